@@ -1,0 +1,3 @@
+from ortstress.cli.main import main
+
+main()

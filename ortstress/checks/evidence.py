@@ -1,0 +1,55 @@
+"""What the checks read, and what they return."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from ortstress.data.history import TEARDOWN, Call, History
+from ortstress.data.plan import Plan
+from ortstress.data.trial import Trial
+from ortstress.profiling.trace import Trace
+
+# The events of one whole run, by name.
+Shape = Counter[str]
+
+
+@dataclass(frozen=True)
+class Expectation:
+    """What serial runs of a session's model look like in a trace."""
+
+    # By input; None where that is not steady or not known.
+    shapes: Sequence[Shape | None] = ()
+    # Node names with a backslash, by what they turn into when written unescaped.
+    altered_names: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Evidence:
+    plan: Plan
+    trial: Trial
+    history: History
+    # By path: the trace files that exist.
+    traces: Mapping[str, Trace] = field(default_factory=dict)
+    expectations: Mapping[str, Expectation] = field(default_factory=dict)
+    modules: Sequence[str] = ()
+
+    def thread_name(self, thread: int) -> str:
+        return "teardown" if thread == TEARDOWN else self.trial.threads[thread].name
+
+
+@dataclass(frozen=True)
+class Symptom:
+    kind: str
+    # The same for every occurrence of one fault.
+    cause: str
+    message: str
+    thread: int | None = None
+    step: int | None = None
+
+    @classmethod
+    def at(cls, call: Call, kind: str, cause: str, message: str) -> "Symptom":
+        return cls(kind, cause, message, call.thread, call.step)
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.kind, self.cause

@@ -1,0 +1,26 @@
+"""How many calls were really in flight together. Without any, a quiet trial shows nothing."""
+
+from collections.abc import Iterable
+
+from ortstress.data.history import TEARDOWN, History
+
+
+def count_overlapping(intervals: Iterable[tuple[int, int]]) -> int:
+    """The intervals that share time with another."""
+    count, cluster, reach = 0, 0, 0
+    for begin, end in sorted(intervals):
+        if begin < reach:
+            count += 2 if cluster == 1 else 1
+            cluster += 1
+        else:
+            cluster = 1
+        reach = max(reach, end)
+    return count
+
+
+def overlapping_calls(history: History) -> int:
+    return count_overlapping(
+        (call.launched or call.begin, call.end)
+        for call in history.calls
+        if call.kind != "sleep" and call.thread != TEARDOWN
+    )

@@ -1,0 +1,1 @@
+"""Arguments, and the wiring from each command to the engine and its listeners."""

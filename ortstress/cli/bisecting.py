@@ -1,0 +1,37 @@
+"""`bisect`."""
+
+import math
+from pathlib import Path
+
+from ortstress.cli.running import settings_from, tell
+from ortstress.cli.values import option_value
+from ortstress.engine.bisect import Bisection
+from ortstress.engine.runtime import check_version, newest_release
+from ortstress.errors import BadInput
+from ortstress.report.case import is_case, open_case
+from ortstress.scenario.loading import load_variants
+from ortstress.scenario.schema import Seconds
+
+
+def bisect_releases(
+    target: str, good: str, bad: str, budget: str, settings: list[str] | None, allow_native: bool
+) -> None:
+    ends = [check_version(good, "--good"), check_version(bad, "--bad")]
+    good, bad = (newest_release() if end == "latest" else end for end in ends)
+    if is_case(Path(target)) and settings:
+        raise BadInput("--set changes a scenario, not a case. Give the case's scenario.yaml instead.")
+    subject = (
+        open_case(Path(target), allow_native)
+        if is_case(Path(target))
+        else load_variants(target, settings_from(settings))
+    )
+    verdict = Bisection(subject, option_value("--budget", budget, Seconds), tell).between(good, bad)
+    if verdict.fixed:
+        tell(f"\nFixed in {verdict.newer}: the last release with this {verdict.kind} is {verdict.older}.")
+    else:
+        tell(f"\nIntroduced in {verdict.newer}: the last release without this {verdict.kind} is {verdict.older}.")
+    if verdict.untestable:
+        tell(f"These lie between the two and could not be tested: {', '.join(verdict.untestable)}.")
+    percent = min(99.9, math.floor(verdict.confidence * 1000) / 10)
+    advice = " Raise --budget for more." if percent < 95 else ""
+    tell(f"Confidence {percent:g}%, if no release hides the fault better than the ones that showed it.{advice}")

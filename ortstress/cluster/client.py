@@ -1,0 +1,131 @@
+"""Sends a run's search to a Dask scheduler, and counts the news as if the trials had run here."""
+
+import io
+import time
+import uuid
+import zipfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from ortstress.cluster.messages import Job, News
+from ortstress.engine.outcome import Outcome
+from ortstress.engine.run import Run
+from ortstress.engine.subject import Subject
+from ortstress.engine.supervisor import scratch_folder
+from ortstress.engine.worker import Interrupted
+from ortstress.errors import CannotRun
+from ortstress.report.portable import Packer
+from ortstress.scenario.loading import to_yaml
+
+_CONNECT_SECONDS, _SET_UP_SECONDS, _WIND_DOWN_SECONDS = 10, 600, 15
+_POLL_SECONDS = 0.05
+
+
+class ClusterSearch:
+    def __init__(self, address: str) -> None:
+        try:
+            import distributed
+        except ImportError as error:
+            raise CannotRun("--cluster needs Dask. Install ortstress with the extra dask.") from error
+        self._dask = distributed
+        self._address = address
+
+    def __call__(self, run: Run, subjects: Sequence[Subject]) -> None:
+        from ortstress.cluster.task import search_share
+
+        try:
+            client = self._dask.Client(self._address, timeout=_CONNECT_SECONDS, set_as_default=False)
+        except (OSError, ValueError) as error:
+            raise CannotRun(f"no Dask scheduler answers at {self._address}: {error}") from error
+        with client:
+            try:
+                client.wait_for_workers(1, timeout=_CONNECT_SECONDS)
+            except TimeoutError as error:
+                raise CannotRun(f"the Dask scheduler at {self._address} has no workers. Start some.") from error
+            runtime, labels = run.supervisor.runtime, [subject.variant.label for subject in subjects]
+            tasks, name = sum(client.nthreads().values()), f"ortstress-{uuid.uuid4().hex}"
+            version, longest = subjects[0].build.version, run.search.budget + _WIND_DOWN_SECONDS
+            job = Job(name, labels, tasks, run.search.trials, runtime.ort, runtime.chosen_python, version, longest)
+            queue, stop = self._dask.Queue(name, client=client), self._dask.Event(name, client=client)
+            archive = client.scatter(_archive(subjects), broadcast=True, hash=False)
+            encoded = msgspec.json.encode(job)
+            futures = [client.submit(search_share, encoded, archive, task, pure=False) for task in range(tasks)]
+            try:
+                _Collector(run, subjects, queue, stop, futures).collect()
+            finally:
+                if client.status == "running":
+                    stop.set()
+
+
+class _Collector:
+    def __init__(self, run: Run, subjects: Sequence[Subject], queue: Any, stop: Any, futures: list[Any]) -> None:
+        self._run = run
+        self._subjects = {subject.variant.label: subject for subject in subjects}
+        self._queue = queue
+        self._stop = stop
+        self._futures = futures
+        self._started: set[int] = set()
+        self._finished: set[int] = set()
+        self._problem = ""
+
+    def collect(self) -> None:
+        run, deadline, stopping = self._run, time.monotonic() + _SET_UP_SECONDS, False
+        while True:
+            all_done = all(future.done() for future in self._futures)
+            for encoded in self._queue.get(batch=True):
+                self._take(msgspec.json.decode(encoded, type=News))
+            if run.supervisor.stop.is_set():
+                raise Interrupted
+            if all_done or time.monotonic() > deadline:
+                break
+            if self._started and not stopping and run.is_over():
+                self._stop.set()
+                deadline, stopping = time.monotonic() + _WIND_DOWN_SECONDS, True
+            elif self._started and not stopping:
+                deadline = float("inf")
+            time.sleep(_POLL_SECONDS)
+        errors = [future.exception() for future in self._futures if future.status == "error"]
+        if not self._started:
+            reason = self._problem or (repr(errors[0]) if errors else "no task started")
+            raise CannotRun(f"the cluster ran nothing: {reason}. Each Dask worker needs this ortstress installed.")
+        if len(self._finished) < len(self._futures):
+            run.tally.note("A Dask worker was lost. Its findings up to then are kept; its share was not finished.")
+
+    def _take(self, news: News) -> None:
+        tally = self._run.tally
+        if news.is_first:
+            if not self._started:
+                tally.began = time.monotonic()  # remote set-up is outside the budget too
+            elif news.task in self._started:
+                tally.note("A Dask worker was lost. Its findings up to then are kept, and its share began again.")
+            self._started.add(news.task)
+        for number, variant in enumerate(news.variants):
+            tally.add_counts(variant, {} if number else news.strategies)
+        tally.paths.update(news.paths)
+        for failure in news.failures:
+            outcome = Outcome(self._subjects[failure.label], failure.trial, failure.history, failure.symptoms)
+            tally.sight(outcome, failure.strategy)
+        if news.problem:
+            self._problem = news.problem
+            tally.note(f"A Dask task gave up: {news.problem}")
+        if news.is_last and (news.variants or news.problem):
+            self._finished.add(news.task)
+            tally.report.coverage.boundaries_seen += news.boundaries[0]
+            tally.report.coverage.boundaries_resolved += news.boundaries[1]
+            if news.statistics and self._run.statistics:
+                self._run.statistics.merge(news.statistics)
+
+
+def _archive(subjects: Sequence[Subject]) -> bytes:
+    packed, packer = io.BytesIO(), Packer(private=False)
+    with scratch_folder() as scratch, zipfile.ZipFile(packed, "w") as archive:
+        for number, subject in enumerate(subjects):
+            folder = Path(scratch) / str(number)
+            folder.mkdir()
+            (folder / "scenario.yaml").write_text(to_yaml(packer.pack(subject, folder)), encoding="utf-8")
+        for path in Path(scratch).rglob("*"):
+            archive.write(path, path.relative_to(scratch))
+    return packed.getvalue()

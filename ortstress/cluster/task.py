@@ -1,0 +1,104 @@
+"""One Dask task. ORT runs in our own child processes, so its crash is a finding and never a dead Dask worker."""
+
+import dataclasses
+import io
+import time
+import zipfile
+from collections.abc import Callable
+from pathlib import Path
+
+import distributed
+import msgspec
+
+from ortstress.cluster.messages import Failure, Job, News
+from ortstress.engine.events import Bus
+from ortstress.engine.prepare import Preparer
+from ortstress.engine.runner import Runner
+from ortstress.engine.runtime import choose_runtime
+from ortstress.engine.subject import Subject
+from ortstress.engine.supervisor import explain_failure, scratch_folder
+from ortstress.engine.tally import Tally
+from ortstress.errors import OrtStressError
+from ortstress.profiling.statistics import Statistics
+from ortstress.report.case import read_inputs
+from ortstress.scenario.loading import load_variants
+from ortstress.search.portfolio import Portfolio, make_seats
+
+_NEWS_SECONDS = 0.3
+
+
+def search_share(encoded: bytes, archive: bytes, task: int) -> None:
+    job = msgspec.json.decode(encoded, type=Job)
+    queue, stop = distributed.Queue(job.name), distributed.Event(job.name)
+
+    def send(news: News) -> None:
+        queue.put(msgspec.json.encode(news))
+
+    try:
+        with scratch_folder() as scratch:
+            if not stop.is_set():
+                zipfile.ZipFile(io.BytesIO(archive)).extractall(Path(scratch) / "variants")
+                _search_with_matching_ort(job, task, Path(scratch), send, stop.is_set)
+                return
+        send(News(task, is_last=True))
+    except (OrtStressError, OSError) as error:
+        send(News(task, is_last=True, problem=explain_failure(error)))
+
+
+def _search_with_matching_ort(
+    job: Job, task: int, scratch: Path, send: Callable[[News], None], is_stopped: Callable[[], bool]
+) -> None:
+    for ort, python in ((job.ort, job.python), (job.version, None)):
+        with Runner(choose_runtime(ort, python, print).python, scratch) as runner:
+            preparer, subjects = Preparer(runner, print), []
+            for number, label in enumerate(job.labels):
+                folder = scratch / "variants" / str(number)
+                variant = dataclasses.replace(load_variants(folder / "scenario.yaml")[0], label=label)
+                subjects.append(preparer.prepare(variant, read_inputs(folder, variant)))
+            if subjects[0].build.version == job.version:
+                return _search(job, task, runner, subjects, send, is_stopped)
+    send(News(task, is_last=True, problem=f"it does not have ORT {job.version}"))
+
+
+def _search(
+    job: Job,
+    task: int,
+    runner: Runner,
+    subjects: list[Subject],
+    send: Callable[[News], None],
+    is_stopped: Callable[[], bool],
+) -> None:
+    config = subjects[0].variant.profiling
+    runner.statistics = Statistics(config, task) if config.active else None
+    seats = make_seats(subjects, None, job.tasks, job.trials)[task :: job.tasks]
+    deadline, sent_at = time.monotonic() + job.longest_seconds, time.monotonic()
+    send(News(task, is_first=True))
+    tally = _new_tally(subjects)
+    for seat, trial in ((seat, trial) for seat in Portfolio(seats).turns() for trial in seat.turn()):
+        outcome = runner.run(seat.subject, trial)
+        seat.record(outcome)
+        tally.count(dataclasses.replace(outcome, symptoms=[]), seat.strategy)
+        if outcome.symptoms or time.monotonic() - sent_at > _NEWS_SECONDS:
+            label = seat.subject.variant.label
+            failures = [Failure(label, seat.strategy, trial, outcome.history, outcome.symptoms)] * bool(
+                outcome.symptoms
+            )
+            send(_news(task, tally, failures))
+            tally, sent_at = _new_tally(subjects), time.monotonic()
+            if is_stopped() or sent_at > deadline:
+                break
+    last = _news(task, tally, [])
+    last.is_last, last.statistics = True, runner.statistics and runner.statistics.collected
+    last.boundaries = sum(seat.boundaries.seen for seat in seats), sum(seat.boundaries.resolved for seat in seats)
+    send(last)
+
+
+def _new_tally(subjects: list[Subject]) -> Tally:
+    tally = Tally(Bus())
+    tally.begin(subjects)
+    return tally
+
+
+def _news(task: int, tally: Tally, failures: list[Failure]) -> News:
+    report = tally.conclude()
+    return News(task, report.variants, report.coverage.trials_by_strategy, list(tally.paths), failures)

@@ -1,0 +1,1 @@
+"""Plain data that crosses between the supervisor and its workers. Standard library only."""

@@ -1,0 +1,111 @@
+"""A history: what happened in one trial. Times are monotonic nanoseconds."""
+
+from dataclasses import dataclass, field
+
+# The thread number of the calls that close sessions after the actors have finished.
+TEARDOWN = -1
+
+
+@dataclass
+class Call:
+    thread: int
+    step: int
+    kind: str
+    session: str
+    input: int = 0
+    tid: int = 0
+    # Which creation of the session took the call.
+    instance: int = -1
+    begin: int = 0
+    end: int = 0
+    error: str | None = None
+    # start_profiling: "opened" or "". end_profiling and close: the trace's path or "".
+    # A profiled run: its trace's prefix. replay: "uncaptured" if it bypassed the graph.
+    result: str = ""
+    terminated: bool = False
+    mismatch: str | None = None
+    child_signal: int = 0
+    # replay: when the graph was launched, after any wait for the device.
+    launched: int = 0
+    # The window that the guard let this run into, and when.
+    window: int = -1
+    admitted: int = 0
+    # Under control: a digest of the sites passed, and where locks still held were taken.
+    path: int = 0
+    sites: list[int] = field(default_factory=list)
+    locks_held: list[int] = field(default_factory=list)
+
+
+@dataclass
+class Transition:
+    """The profiler's own opening or ending, inside the call that asked for it."""
+
+    begin: int
+    end: int
+    thread: int
+    step: int
+
+
+@dataclass
+class Window:
+    number: int
+    instance: int
+    session: str
+    # Opened by enable_profiling, with the session.
+    initial: bool = False
+    prefix: str = ""
+    # Wall-clock time of the trace's ts 0.
+    clock: int = 0
+    opening: Transition | None = None
+    endings: list[Transition] = field(default_factory=list)
+    path: str = ""
+
+
+@dataclass
+class Switch:
+    """A preemption that took place."""
+
+    preemption: int
+    where: str
+    begin: int
+    end: int
+    walk: list[int] = field(default_factory=list)
+
+
+@dataclass
+class Acquisition:
+    """A lock taken while others were held. Locks are numbered by lifetime, not by address."""
+
+    thread: int
+    lock: int
+    held: list[int]
+    site: int
+
+
+@dataclass
+class Death:
+    # "crash" or "hang"
+    kind: str
+    signal: str
+    phase: str
+    # Per thread: the steps it finished, and whether it was inside the next one.
+    progress: list[tuple[int, bool]]
+    deadlock: str = ""
+
+
+@dataclass
+class History:
+    calls: list[Call] = field(default_factory=list)
+    windows: list[Window] = field(default_factory=list)
+    switches: list[Switch] = field(default_factory=list)
+    acquisitions: list[Acquisition] = field(default_factory=list)
+    # Times that a thread blocked or spun in something unmodelled and was let go.
+    lapses: int = 0
+    # Wall clock less monotonic clock; None if the wall clock was set during the trial.
+    wall_offset: int | None = None
+    # When the actors were let go. Trace events before it belong to set-up.
+    begin: int = 0
+    # Leak trials: (runs so far, resident bytes), from after the warm-up.
+    memory: list[tuple[int, int]] = field(default_factory=list)
+    death: Death | None = None
+    stderr: str = ""

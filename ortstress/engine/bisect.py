@@ -1,0 +1,106 @@
+"""`ortstress bisect`: the release in which a fault came or went."""
+
+import math
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ortstress.checks.evidence import Symptom
+from ortstress.engine.hunt import Hunter, narrowed_to
+from ortstress.engine.prepare import Preparer
+from ortstress.engine.replay import same_fault
+from ortstress.engine.runner import Runner
+from ortstress.engine.runtime import choose_runtime, releases_between, version_key
+from ortstress.engine.supervisor import scratch_folder
+from ortstress.errors import BadInput, CannotRun, OrtStressError
+from ortstress.report.case import OpenedCase
+from ortstress.report.model import Rate
+from ortstress.scenario.variant import Variant
+
+_ENOUGH_HITS = 5
+
+
+@dataclass
+class Verdict:
+    kind: str
+    # Neighbours in release order, with the change between them.
+    older: str
+    newer: str
+    fixed: bool
+    # The chance that no release called clean only hid the fault.
+    confidence: float
+    rates: dict[str, Rate]
+    untestable: list[str] = field(default_factory=list)
+
+
+class Bisection:
+    def __init__(self, target: OpenedCase | Sequence[Variant], seconds: float, tell: Callable[[str], None]) -> None:
+        self._target = target
+        self._seconds = seconds
+        self._tell = tell
+        self._rates: dict[str, Rate] = {}
+        self._kind = target.record.finding.kind if isinstance(target, OpenedCase) else ""
+
+    def between(self, good: str, bad: str) -> Verdict:
+        if good == bad:
+            raise BadInput("--good and --bad name the same release.")
+        if not self._fails(bad):
+            raise CannotRun(
+                f"--bad {bad} did not fail in {self._rates[bad].tries} trials. Raise --budget, or check it."
+            )
+        if self._fails(good):
+            raise CannotRun(f"--good {good} fails too ({self._rates[good]} trials). Choose a release further away.")
+        fixed = version_key(bad) < version_key(good)
+        releases, untestable = releases_between(good, bad), []
+        while len(releases) > 2:
+            middle = len(releases) // 2
+            try:
+                like_the_oldest = self._fails(releases[middle]) == fixed
+            except OrtStressError as error:
+                self._tell(f"{releases[middle]}: skipped: {str(error).splitlines()[0]}")
+                untestable.append(releases.pop(middle))
+                continue
+            releases = releases[middle:] if like_the_oldest else releases[: middle + 1]
+        older, newer = releases
+        between = [each for each in untestable if version_key(older) < version_key(each) < version_key(newer)]
+        return Verdict(self._kind, older, newer, fixed, confidence(list(self._rates.values())), self._rates, between)
+
+    def _is_quarry(self, symptom: Symptom) -> bool:
+        if isinstance(self._target, OpenedCase):
+            return same_fault(self._target, exactly=False)(symptom)
+        # A scenario's fault is the first that the bad release shows.
+        self._kind = self._kind or symptom.kind
+        return symptom.kind == self._kind
+
+    def _fails(self, version: str) -> bool:
+        python, target = choose_runtime(version, None, self._tell).python, self._target
+        with scratch_folder() as scratch, Runner(python, Path(scratch), threading.Event()) as runner:
+            preparer, hunter = Preparer(runner, self._tell), Hunter(runner, self._is_quarry)
+            if not isinstance(target, OpenedCase):
+                catch = hunter.search([preparer.prepare(v) for v in target], None, self._seconds, _ENOUGH_HITS)
+            elif target.record.trial.schedule and target.record.trial.schedule.preemptions:
+                subject = narrowed_to(target.prepare(preparer), target.record.trial)
+                catch = hunter.search([subject], "auto", self._seconds, _ENOUGH_HITS)
+            else:
+                catch = hunter.repeat(
+                    target.prepare(preparer), target.record.trial, 1 << 30, self._seconds, _ENOUGH_HITS
+                )
+        self._rates[version] = rate = catch.rate
+        self._tell(f"{version}: {f'{self._kind} in {rate}' if rate.hits else f'clean in {rate.tries}'} trials")
+        return rate.hits > 0
+
+
+def confidence(rates: Sequence[Rate]) -> float:
+    """Supposes that a release which hid the fault has it as rarely as the rarest release that showed it.
+
+    That rate is itself uncertain, so the chance of a miss is averaged over its Beta posterior.
+    """
+    rarest = min((rate for rate in rates if rate.hits), key=lambda rate: rate.hits / rate.tries)
+    hits, misses = rarest.hits, rarest.tries - rarest.hits + 1
+
+    def chance_to_hide(tries: int) -> float:
+        log = math.lgamma
+        return math.exp(log(misses + tries) - log(misses) + log(hits + misses) - log(hits + misses + tries))
+
+    return math.prod(1 - chance_to_hide(rate.tries) for rate in rates if not rate.hits)

@@ -1,0 +1,91 @@
+"""What the engine tells its listeners. The console, the log and each kind of report are listeners."""
+
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from ortstress.data.plan import Build
+from ortstress.engine.outcome import Outcome
+from ortstress.engine.subject import Subject
+from ortstress.report.model import Finding, Report, Sighting
+
+
+@dataclass(frozen=True)
+class Noted:
+    text: str
+
+
+@dataclass(frozen=True)
+class Started:
+    name: str
+    build: Build
+    subjects: Sequence[Subject]
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Progressed:
+    activity: str
+    seconds: float
+    trials: int
+    runs: int
+    findings: int
+
+
+@dataclass(frozen=True)
+class TrialFinished:
+    number: int
+    strategy: str
+    outcome: Outcome
+
+
+@dataclass(frozen=True)
+class FindingSeen:
+    """For the first time. The report is as it stands now."""
+
+    finding: Finding
+    cause: str
+    outcome: Outcome
+    report: Report
+
+
+@dataclass(frozen=True)
+class FindingExplained:
+    finding: Finding
+    cause: str
+    outcome: Outcome
+    # The same fault in other variants, each with a trial that shows it.
+    elsewhere: Sequence[tuple[Sighting, Outcome]]
+    # For trying repro.py.
+    seconds_to_spare: float
+
+
+@dataclass(frozen=True)
+class Finished:
+    report: Report
+    # For timelines: each finding's trial, or with none, a trial with much overlap.
+    shown: Sequence[tuple[Finding | None, Outcome]]
+
+
+Event = Noted | Started | Progressed | TrialFinished | FindingSeen | FindingExplained | Finished
+Listener = Callable[[Event], None]
+
+
+class Bus:
+    """Listeners hear one event at a time, from any thread."""
+
+    def __init__(self, listeners: Sequence[Listener] = ()) -> None:
+        self.listeners = list(listeners)
+        self._lock = threading.RLock()
+
+    def emit(self, event: Event) -> None:
+        """Every listener hears the event, even if one fails: a full disk must not silence the console."""
+        failure = None
+        with self._lock:
+            for listener in self.listeners:
+                try:
+                    listener(event)
+                except OSError as error:
+                    failure = failure or error
+        if failure is not None:
+            raise failure

@@ -1,0 +1,79 @@
+"""Looks for one particular fault: to measure its rate, or to find it again."""
+
+import dataclasses
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from ortstress.checks.evidence import Symptom
+from ortstress.data.trial import Trial
+from ortstress.engine.outcome import Outcome
+from ortstress.engine.runner import Runner
+from ortstress.engine.subject import Subject
+from ortstress.report.model import Rate
+from ortstress.search.portfolio import Portfolio, make_seats
+
+
+@dataclass
+class Catch:
+    rate: Rate = field(default_factory=Rate)
+    # The first trial that showed the fault.
+    outcome: Outcome | None = None
+
+
+@dataclass
+class Hunter:
+    runner: Runner
+    is_quarry: Callable[[Symptom], bool]
+    on_outcome: Callable[[Outcome], None] = lambda outcome: None
+
+    def quarry_in(self, outcome: Outcome) -> Symptom | None:
+        return next(filter(self.is_quarry, outcome.symptoms), None)
+
+    def attempt(self, subject: Subject, trial: Trial, catch: Catch | None = None) -> Outcome:
+        outcome = self.runner.run(subject, trial)
+        self.on_outcome(outcome)
+        if catch is not None:
+            catch.rate.tries += 1
+            if self.quarry_in(outcome):
+                catch.rate.hits += 1
+                catch.outcome = catch.outcome or outcome
+        return outcome
+
+    def repeat(
+        self, subject: Subject, trial: Trial, tries: int, seconds: float, hits: int = 0, renew: bool = False
+    ) -> Catch:
+        """At least one try. Stops early after `seconds`, or after that many `hits`."""
+        catch, deadline = Catch(), time.monotonic() + seconds
+        while True:
+            if renew:
+                self.runner.renew(subject)
+            self.attempt(subject, trial, catch)
+            if catch.rate.tries >= tries or time.monotonic() >= deadline or 0 < hits <= catch.rate.hits:
+                return catch
+
+    def search(
+        self,
+        subjects: Sequence[Subject],
+        strategy: str | None,
+        seconds: float,
+        hits: int = 1,
+        trials: int | None = None,
+    ) -> Catch:
+        catch, deadline = Catch(), time.monotonic() + seconds
+        for seat in Portfolio(make_seats(subjects, strategy, 1, trials)).turns():
+            for trial in seat.turn():
+                seat.record(self.attempt(seat.subject, trial, catch))
+                if catch.rate.hits >= hits or time.monotonic() >= deadline:
+                    break
+            else:
+                continue
+            break
+        return catch
+
+
+def narrowed_to(subject: Subject, trial: Trial) -> Subject:
+    """The subject with this trial's program in place of the scenario's."""
+    return dataclasses.replace(
+        subject, threads=tuple(t for t in trial.threads if t.steps), only_sessions=trial.sessions
+    )

@@ -1,0 +1,79 @@
+"""A load's throughput, latency and memory, in total and over time."""
+
+import statistics
+from typing import Any
+
+import numpy as np
+
+from ortstress.data.load import BEGIN, DUE, END, STEP, Tick
+from ortstress.data.trial import RUN_KINDS, Trial
+from ortstress.engine.latency import Latencies
+from ortstress.engine.streams import Streams
+from ortstress.engine.subject import Subject
+from ortstress.report.model import LoadResult, Sample
+
+_MAX_SAMPLES = 400
+
+
+class Meter:
+    def __init__(self, subject: Subject, trial: Trial) -> None:
+        assert trial.load is not None
+        self._trial = trial
+        self._load = trial.load
+        self._result = LoadResult(subject.variant.label, trial.load.rate)
+        self._latencies = Latencies()
+        self._streams = Streams()
+        self._sample_ns = max(0.25, trial.load.seconds / _MAX_SAMPLES) * 1e9
+        self._recent = Latencies()
+        self._sampled_at = self._last_end = 0
+        self.begin = 0
+        self.overlapped = 0
+
+    def take(self, tick: Tick, rows_by_thread: "list[np.ndarray[Any, Any]]") -> None:
+        self.begin, self._sampled_at = tick.begin, self._sampled_at or tick.begin
+        rows = np.concatenate(rows_by_thread)
+        failed = [call for call in tick.calls if call.kind in RUN_KINDS and (call.error or call.mismatch)]
+        self._result.runs += len(rows) + len(failed)
+        self._result.missed += tick.missed
+        latencies = rows[:, END] - rows[:, DUE]
+        self._latencies.add(latencies)
+        self._recent.add(latencies)
+        self._last_end = max(self._last_end, int(rows[:, END].max(initial=0)))
+        others = np.array([(call.begin, call.end) for call in tick.calls if call.thread >= 0], np.int64).reshape(-1, 2)
+        self.overlapped += _count_overlapping(np.concatenate([rows[:, [BEGIN, END]], others]))
+        for thread, own in zip(self._trial.threads, rows_by_thread, strict=True):
+            for number, step in enumerate(thread.steps):
+                if step.kind == "replay":
+                    mine = own[own[:, STEP] == number]
+                    self._streams.add(thread.name, step.settings.get("captured", True), mine[:, END] - mine[:, DUE])
+        if tick.now - self._sampled_at >= self._sample_ns:
+            recent, seconds = self._recent.milliseconds(), (tick.now - self._sampled_at) / 1e9
+            at, rate = (tick.now - self.begin) / 1e9, self._recent.count / seconds
+            self._result.samples.append(Sample(at, rate, recent["p50"], recent["p99"], tick.resident_bytes / 1e6))
+            self._recent, self._sampled_at = Latencies(), tick.now
+
+    def count_window(self, events: int, runs: int) -> None:
+        self._result.windows += 1
+        self._result.events += events
+        self._result.runs_in_windows += runs
+
+    def result(self) -> LoadResult:
+        result = self._result
+        result.seconds = max(self._load.seconds, (self._last_end - self.begin) / 1e9)
+        result.throughput = result.runs / result.seconds
+        result.latency_ms = self._latencies.milliseconds()
+        result.streams = self._streams.results(result.variant)
+        # The first quarter is warm-up. Medians, since each window's trace swells and then goes.
+        memory = [sample.memory_mb for sample in result.samples]
+        if quarter := len(memory) // 4:
+            result.memory_growth_mb = statistics.median(memory[-quarter:]) - statistics.median(
+                memory[quarter : 2 * quarter]
+            )
+        return result
+
+
+def _count_overlapping(intervals: "np.ndarray[Any, Any]") -> int:
+    """As checks.overlap counts, for far more calls."""
+    begins, ends = intervals[np.argsort(intervals[:, 0])].T
+    joins = begins[1:] < np.maximum.accumulate(ends)[:-1]
+    return int(np.count_nonzero(np.append(joins, False) | np.append(False, joins)))

@@ -1,0 +1,60 @@
+"""Turns a dead worker into a history, or into an error if ORT is not what killed it."""
+
+import re
+import signal
+
+from ortstress.data.history import Death, History
+from ortstress.data.journal import DEADLOCK_STATUS, PHASES
+from ortstress.data.trial import Trial
+from ortstress.engine.worker import Ended, Worker
+from ortstress.errors import CannotRun
+from ortstress.scheduler.control import describe_site
+
+_FAULTS = (signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGTRAP)
+_DEADLOCK = re.compile(r"^ortstress-deadlock (\d+) (\w+) (\d+) (\d+)\n", re.MULTILINE)
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
+
+
+class KilledFromOutside(CannotRun):
+    def __init__(self, how: str) -> None:
+        super().__init__(
+            f"a worker was killed from outside ({how}), perhaps for lack of memory. That is no finding against ORT."
+        )
+
+
+def examine(worker: Worker, trial: Trial, ended: Ended) -> History:
+    stderr = without_colour(worker.take_stderr())
+    progress = [(count // 2, bool(count % 2)) for count in worker.journal.progress[: len(trial.threads)]]
+    phase = PHASES[worker.journal.phase]
+    if ended.hung or ended.status == DEADLOCK_STATUS:
+        death = Death("hang", "", phase, progress, _describe_deadlock(worker, trial, stderr))
+    elif -ended.status in _FAULTS:
+        death = Death("crash", signal.Signals(-ended.status).name, phase, progress)
+    elif ended.status < 0:
+        raise KilledFromOutside(signal.strsignal(-ended.status) or f"signal {-ended.status}")
+    else:
+        raise CannotRun(f"a worker exited with status {ended.status}, outside any ORT fault:\n{stderr[-2000:]}")
+    return History(death=death, stderr=_with_thread_names(worker, trial, _DEADLOCK.sub("", stderr)))
+
+
+def without_colour(text: str) -> str:
+    return _COLOUR.sub("", text)
+
+
+def _describe_deadlock(worker: Worker, trial: Trial, stderr: str) -> str:
+    names = [thread.name for thread in trial.threads]
+    return "; ".join(
+        f"{names[int(waiter)]} waits at {describe_site(int(site), worker.build.modules)} for "
+        f"{'the GIL' if lock == 'gil' else 'a mutex'}, which {names[int(holder)]} holds"
+        for waiter, lock, holder, site in _DEADLOCK.findall(stderr)
+    )
+
+
+def _with_thread_names(worker: Worker, trial: Trial, stderr: str) -> str:
+    for index, thread in enumerate(trial.threads):
+        native, python = (
+            f"thread {worker.journal.native_ids[index]}:",
+            f"0x{worker.journal.python_ids[index]:016x}",
+        )
+        stderr = stderr.replace(native, f"{native[:-1]} [{thread.name}]:").replace(python, f"{python} [{thread.name}]")
+    return stderr

@@ -1,0 +1,72 @@
+"""A variant made ready to test: its plan, its program, and what serial runs showed."""
+
+import dataclasses
+import functools
+import random
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from ortstress.checks.evidence import Expectation
+from ortstress.data.plan import Build, Plan
+from ortstress.data.trial import PROFILING_KINDS, RUN_KINDS, Thread, Trial
+from ortstress.scenario.model import ModelInfo
+from ortstress.scenario.variant import Variant
+
+_ONE_THREAD = {"intra_op_num_threads": 1, "inter_op_num_threads": 1, "execution_mode": "ORT_SEQUENTIAL"}
+
+
+@dataclass(frozen=True, eq=False)
+class Subject:
+    variant: Variant
+    plan: Plan
+    build: Build
+    threads: tuple[Thread, ...]
+    # By the scenario's session names. Lanes have names of their own in the plan.
+    models: Mapping[str, ModelInfo]
+    input_folders: Mapping[str, str]
+    expectations: Mapping[str, Expectation]
+    load_seconds: float
+    only_sessions: tuple[str, ...] = ()
+
+    @property
+    def is_concurrent(self) -> bool:
+        return sum(any(step.kind != "sleep" for step in thread.steps) for thread in self.threads) > 1
+
+    @property
+    def has_lanes(self) -> bool:
+        return any(session.graph for session in self.plan.sessions.values())
+
+    @property
+    def is_large(self) -> bool:
+        return any(session.large for session in self.plan.sessions.values())
+
+    def program(self, dice: random.Random | None = None) -> Trial:
+        """Without dice, neighbouring calls take neighbouring inputs."""
+        threads = []
+        for offset, thread in enumerate(self.threads):
+            steps = list(thread.steps)
+            for number, step in enumerate(steps):
+                if step.kind in RUN_KINDS or step.kind == "fork":
+                    count = self.plan.sessions[step.session].input_count
+                    chosen = dice.randrange(count) if dice else (offset + number) % count
+                    steps[number] = dataclasses.replace(step, input=chosen)
+            threads.append(Thread(thread.name, tuple(steps)))
+        return Trial(self.only_sessions or tuple(self.plan.sessions), tuple(threads), reuse_sessions=self.is_large)
+
+    @functools.cached_property
+    def without_profiling(self) -> "Subject":
+        return self._with_options({"enable_profiling": False}, self.plan)
+
+    @functools.cached_property
+    def without_pools(self) -> "Subject":
+        process = dataclasses.replace(self.plan.process, global_pool=None)
+        return self._with_options(_ONE_THREAD, dataclasses.replace(self.plan, process=process))
+
+    def _with_options(self, options: Mapping[str, object], plan: Plan) -> "Subject":
+        sessions = {name: dataclasses.replace(s, options={**s.options, **options}) for name, s in plan.sessions.items()}
+        return dataclasses.replace(self, plan=dataclasses.replace(plan, sessions=sessions))
+
+    def uses_profiler(self, trial: Trial) -> bool:
+        return any(self.plan.sessions[name].profiles_from_start for name in trial.sessions) or any(
+            step.kind in PROFILING_KINDS or step.settings.get("profile") for step in trial.steps
+        )

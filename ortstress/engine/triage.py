@@ -1,0 +1,128 @@
+"""Turns the trial that first showed a fault into the best one to hand over."""
+
+import dataclasses
+import math
+import time
+
+from ortstress.data.trial import Preemption, Schedule, Trial
+from ortstress.engine.controls import find_needs
+from ortstress.engine.hunt import Catch, Hunter, narrowed_to
+from ortstress.engine.outcome import Outcome
+from ortstress.engine.runner import Runner
+from ortstress.engine.tally import Entry, describe
+from ortstress.report.model import Rate, Sighting
+from ortstress.search.rounds import along_walk
+from ortstress.search.shrink import shrink, size_of
+
+_TRIES, _UNSTEADY_TRIES = 20, 200
+# Two threads, three steps, one preemption: a fresh search of the pairs would find nothing smaller.
+_AS_SMALL_AS_A_PAIR = (2, 3, 1)
+
+
+class Triage:
+    def __init__(self, runner: Runner, entry: Entry, seconds: float) -> None:
+        self._hunter = Hunter(runner, lambda symptom: symptom.key == entry.key)
+        self._entry = entry
+        self._seconds = seconds
+        self._subject = entry.best.subject
+
+    def explain(self) -> Outcome:
+        """Fills in the finding, and returns the trial that it now describes."""
+        finding, outcome = self._entry.finding, self._entry.best
+        if outcome.trial.load is None:
+            trial = dataclasses.replace(outcome.trial, survey=False)
+            began = time.monotonic()
+            catch = self._measure(trial, 0.1, tries=5)
+            # If a single try overran the allowance, more would only overrun it further.
+            affordable = (time.monotonic() - began) / catch.rate.tries < self._seconds / 4
+            if affordable and not trial.leak_seconds:
+                catch = self._improve(trial, catch)
+            outcome, finding.replay = catch.outcome or outcome, catch.rate
+            finding.needs, finding.undetermined = find_needs(self._hunter, outcome, catch.rate, self._seconds * 0.2)
+        symptom = self._hunter.quarry_in(outcome)
+        assert symptom is not None
+        describe(finding, outcome, symptom)
+        if outcome.trial.schedule and self._subject.plan.uses_pool:
+            finding.notes.append("ORT's own pool threads ran free, so the schedule alone does not fix the outcome.")
+        if outcome.history.lapses:
+            finding.notes.append("A thread blocked in something that the scheduler does not model, and was let go.")
+        return outcome
+
+    def elsewhere(self) -> list[tuple[Sighting, Outcome]]:
+        """The other variants' schedules, each with its own rate."""
+        others = []
+        for sighting in self._entry.finding.variants:
+            sample = self._entry.samples[sighting.variant]
+            if sample.subject is self._subject:
+                sighting.replay = self._entry.finding.replay
+            elif sample.trial.schedule and len(others) < 3:
+                sighting.replay = self._hunter.repeat(sample.subject, sample.trial, 5, self._seconds * 0.05).rate
+                others.append((sighting, sample))
+        return others
+
+    def _measure(self, trial: Trial, share: float, tries: int = _TRIES) -> Catch:
+        self._hunter.runner.renew(self._subject)
+        return self._hunter.repeat(self._subject, trial, tries, self._seconds * share)
+
+    def _improve(self, original: Trial, first: Catch) -> Catch:
+        trial, rate = original, first.rate
+        if trial.schedule is None or rate.hits < rate.tries:
+            trial, rate = self._under_control(trial) or (trial, rate)
+        if rate.hits:
+            trial = self._shrunk(self._pinned(trial), rate)
+        if trial.schedule and any(size > most for size, most in zip(size_of(trial), _AS_SMALL_AS_A_PAIR, strict=False)):
+            smaller = self._under_control(trial)
+            trial = min(trial, self._shrunk(*smaller), key=size_of) if smaller else trial
+        catch = self._measure(trial, 0.2, _TRIES if rate.hits == rate.tries else _UNSTEADY_TRIES)
+        if trial != original and catch.rate.hits < catch.rate.tries:
+            # Smaller is no gain if it fails far less often.
+            again = self._measure(original, 0.1, _UNSTEADY_TRIES)
+            if _share(again.rate) > 2 * _share(catch.rate) or not catch.outcome:
+                return again
+        return catch
+
+    def _under_control(self, trial: Trial) -> tuple[Trial, Rate] | None:
+        """A schedule that shows the same fault every time it is tried."""
+        deadline = time.monotonic() + self._seconds * 0.3
+        in_order = dataclasses.replace(trial, schedule=Schedule(tuple(range(len(trial.threads)))))
+        found = self._hunter.repeat(self._subject, in_order, 1, 0).outcome
+        if found is None:
+            found = self._hunter.search(
+                [narrowed_to(self._subject, trial)], "explore", deadline - time.monotonic()
+            ).outcome
+        if found is None:
+            return None
+        threads = tuple(dataclasses.replace(thread, delay_us=0) for thread in found.trial.threads)
+        candidate = self._pinned(dataclasses.replace(found.trial, threads=threads, survey=False))
+        rate = self._hunter.repeat(self._subject, candidate, 5, self._seconds * 0.1).rate
+        return (candidate, rate) if rate.hits == rate.tries else None
+
+    def _pinned(self, trial: Trial) -> Trial:
+        """Counts of instructions drift with hash tables and heap layout. Addresses do not."""
+        schedule = trial.schedule
+        if schedule is None or not any(p.at.instructions and not p.at.address for p in schedule.preemptions):
+            return trial
+        survey = self._hunter.attempt(self._subject, dataclasses.replace(trial, survey=True))
+        preemptions = list(schedule.preemptions)
+        for switch in survey.history.switches:
+            old = preemptions[switch.preemption]
+            if not old.at.address and len(switch.walk) > old.at.instructions:
+                preemptions[switch.preemption] = Preemption(old.thread, old.step, along_walk(old.at, switch.walk)[-1])
+        pinned = dataclasses.replace(trial, schedule=Schedule(schedule.order, tuple(preemptions)))
+        return pinned if self._hunter.repeat(self._subject, pinned, 1, 0).outcome else trial
+
+    def _shrunk(self, trial: Trial, rate: Rate) -> Trial:
+        deadline = time.monotonic() + self._seconds * 0.3
+        steady = rate.hits == rate.tries
+        is_exact = steady and trial.schedule is not None and not self._subject.plan.uses_pool
+        tries = 1 if is_exact else 3 if steady else min(10, math.ceil(2 / _share(rate)))
+
+        def fails(candidate: Trial) -> bool:
+            results = (self._hunter.quarry_in(self._hunter.attempt(self._subject, candidate)) for _ in range(tries))
+            return all(results) if steady else any(results)
+
+        return shrink(trial, fails, lambda: time.monotonic() > deadline)
+
+
+def _share(rate: Rate) -> float:
+    return rate.hits / max(1, rate.tries)

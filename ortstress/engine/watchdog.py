@@ -1,0 +1,68 @@
+"""Tells a hang from a slow model or a busy machine.
+
+A worker that finishes no step is hung in one of two ways. It is asleep, every thread of it, look
+after look. Or it has burnt far more CPU time than its slowest serial run needs. Neither counts wall
+time alone, so a loaded or suspended machine causes no false hang.
+"""
+
+import contextlib
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from ortstress.data.journal import RUNNING, Journal
+
+LOOK_SECONDS = 0.1
+
+
+@dataclass(frozen=True)
+class Patience:
+    asleep_seconds: float
+    cpu_seconds: float
+
+
+# Loading a model may take any amount of work. Only a load that has long stopped working is hung.
+LOADING = Patience(asleep_seconds=120, cpu_seconds=float("inf"))
+
+
+class Watchdog:
+    def __init__(self, pid: int, journal: Journal, patience: Patience) -> None:
+        self._pid = pid
+        self._journal = journal
+        self._patience = patience
+        self._pulse = b""
+        self._asleep = self._cpu_at_progress = self._cpu = 0.0
+
+    def sees_hang(self) -> bool:
+        """Call once for every LOOK_SECONDS of waiting."""
+        try:
+            process = psutil.Process(self._pid)
+            family = [process, *process.children()]
+            cpu = sum(sum(member.cpu_times()[:2]) for member in family)
+            awake = any(map(_is_awake, family))
+        except (psutil.Error, OSError):
+            return False
+        pulse, used, self._cpu = self._journal.pulse(), cpu - self._cpu, cpu
+        if pulse != self._pulse:
+            self._pulse, self._asleep, self._cpu_at_progress = pulse, 0.0, cpu
+            return False
+        # Threads that wait for the GIL, or for the scheduler, wake now and then to look around.
+        if awake or used > 0.3 * LOOK_SECONDS:
+            self._asleep = max(0.0, self._asleep - LOOK_SECONDS)
+        else:
+            self._asleep += LOOK_SECONDS
+        patience = self._patience if self._journal.phase >= RUNNING else LOADING
+        return self._asleep > patience.asleep_seconds or cpu - self._cpu_at_progress > patience.cpu_seconds
+
+
+def _is_awake(process: psutil.Process) -> bool:
+    """Running, waiting for a core or a disk, or stopped from outside."""
+    tasks = Path(f"/proc/{process.pid}/task")
+    if not tasks.is_dir():
+        return process.status() == psutil.STATUS_STOPPED
+    for task in tasks.iterdir():
+        with contextlib.suppress(OSError):
+            if (task / "stat").read_bytes().rpartition(b") ")[2][:1] in b"RDTt":
+                return True
+    return False

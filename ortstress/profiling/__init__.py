@@ -1,0 +1,1 @@
+"""Profiling windows on stock ORT, and the traces that they write."""

@@ -1,0 +1,213 @@
+"""An InferenceSession whose profiler can be started and ended while it serves."""
+
+import contextlib
+import os
+import threading
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, Self
+
+from ortstress.errors import suggest
+from ortstress.profiling.config import ProfilingConfig
+from ortstress.profiling.guards import GUARDS, Guard, Primitives, Release
+from ortstress.profiling.opener import UserOpener
+from ortstress.profiling.windows import (
+    InitialWindow,
+    Opener,
+    Session,
+    Window,
+    await_callbacks,
+    best_window,
+    callback_threads,
+    unique_prefix,
+)
+
+DEFAULT_PREFIX = "onnxruntime_profile_"
+_METADATA = frozenset(
+    {
+        "get_inputs",
+        "get_modelmeta",
+        "get_outputs",
+        "get_overridable_initializers",
+        "get_provider_options",
+        "get_providers",
+        "get_session_options",
+    }
+)
+_CLOSED = "this ProfiledSession is closed"
+
+
+def _unobserved(window: Window) -> Window:
+    return window
+
+
+class ProfiledSession:
+    """Takes InferenceSession's arguments. Any thread may call any method at any time.
+
+    `guard` is "drain" (every run is whole in a trace or absent), or one of the weaker designs
+    "double_checked" and "none", which exist to be tested. `config` turns statistics on.
+    """
+
+    def __init__(
+        self,
+        path_or_bytes: str | bytes | os.PathLike[str],
+        sess_options: Any = None,
+        providers: Sequence[Any] | None = None,
+        provider_options: Sequence[Mapping[str, Any]] | None = None,
+        *,
+        guard: str = "drain",
+        config: ProfilingConfig | None = None,
+        **kwargs: Any,
+    ) -> None:
+        if guard not in GUARDS:
+            raise ValueError(f"unknown guard {guard!r}. {suggest(str(guard), GUARDS)}")
+        if not isinstance(path_or_bytes, bytes):
+            # A twin may be loaded after the process has changed its directory.
+            path_or_bytes = os.path.abspath(path_or_bytes)
+        arguments = {"providers": providers, "provider_options": provider_options, **kwargs}
+        opener = UserOpener(path_or_bytes, sess_options, arguments)
+        self._assemble(opener, opener.initial_prefix, guard)
+        config = config or ProfilingConfig()
+        if config.active:
+            from ortstress.profiling.statistics import Statistics
+
+            self._statistics = Statistics(config)
+
+    @classmethod
+    def _around(
+        cls,
+        opener: Opener,
+        initial_prefix: str | None,
+        guard: str,
+        sync: Primitives,
+        observe: Callable[[Window], Window],
+    ) -> Self:
+        """For workers, which bring their own driver, locks and observer."""
+        self = cls.__new__(cls)
+        self._assemble(opener, initial_prefix, guard, sync, observe)
+        return self
+
+    def _assemble(
+        self,
+        opener: Opener,
+        prefix: str | None,
+        guard: str,
+        sync: Primitives = threading,
+        observe: Callable[[Window], Window] = _unobserved,
+    ) -> None:
+        # Without a guard a session is ORT as it is, colliding file names included.
+        if prefix is not None and guard != "none":
+            prefix = unique_prefix(prefix)
+        self._opener = opener
+        self._observe = observe
+        self._statistics: Any = None
+        self._session: Session = opener(prefix)
+        initial = None if prefix is None else observe(InitialWindow(self._session, prefix))
+        self._guard: Guard | None = GUARDS[guard](self._session, initial, sync)
+
+    def run(
+        self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: Any = None
+    ) -> list[Any]:
+        session, release = self._enter()
+        try:
+            outputs: list[Any] = session.run(output_names, input_feed, run_options)
+            return outputs
+        finally:
+            if release is not None:
+                release()
+
+    def run_async(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        callback: Callable[[Any, Any, str], None],
+        user_data: Any = None,
+        run_options: Any = None,
+    ) -> None:
+        """The run counts as in flight until `callback` returns, so do not end profiling from it."""
+        session, release = self._enter()
+        threads = callback_threads(session)
+
+        def finished(outputs: Any, data: Any, error: str) -> None:
+            threads.add(threading.get_ident())
+            try:
+                callback(outputs, data, error)
+            finally:
+                if release is not None:
+                    release()
+
+        try:
+            session.run_async(output_names, input_feed, finished, user_data, run_options)
+        except BaseException:
+            if release is not None:
+                release()
+            raise
+
+    @contextlib.contextmanager
+    def lease(self) -> Iterator[Session]:
+        """The InferenceSession that should take the next run, for IOBinding and other direct calls."""
+        session, release = self._enter()
+        try:
+            yield session
+        finally:
+            if release is not None:
+                release()
+
+    def start_profiling(self, file_prefix: str | os.PathLike[str] = DEFAULT_PREFIX) -> bool:
+        """Open a window. If one is open already, warn, change nothing and return False."""
+        guard, session = self._guard, self._session
+        if guard is None or session is None:
+            raise RuntimeError(_CLOSED)
+        prefix = unique_prefix(os.fspath(file_prefix) or DEFAULT_PREFIX)
+        folder = os.path.dirname(prefix) or "."
+        # ORT would go on without a word, and return the path of a file that it never wrote.
+        if not os.access(folder, os.W_OK | os.X_OK):
+            raise OSError(f"cannot write a trace in {folder!r}: create it, or give another file_prefix")
+        opened = guard.start(self._observe(best_window(session, prefix, self._opener)))
+        if not opened:
+            warnings.warn("profiling is already on; start_profiling changed nothing", stacklevel=2)
+        return opened
+
+    def end_profiling(self) -> str:
+        """End the window and return the path of its trace, or "" if none is open."""
+        guard = self._guard
+        return "" if guard is None else self._counted(guard.end())
+
+    def close(self) -> str:
+        """End any window, as `end_profiling` does, and release the model."""
+        guard, self._guard = self._guard, None
+        if guard is None:
+            return ""
+        path = guard.end()
+        session, self._session = self._session, None
+        if session is not None:
+            await_callbacks(session)
+        return self._counted(path)
+
+    def statistics(self) -> dict[str, Any] | None:
+        """What `config` collected from the windows that have ended, or None if it is not enabled."""
+        return None if self._statistics is None else dict(self._statistics.summary())
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in _METADATA:
+            raise AttributeError(f"ProfiledSession has no {name!r}; lease() gives the InferenceSession")
+        if self._session is None:
+            raise RuntimeError(_CLOSED)
+        return getattr(self._session, name)
+
+    def _enter(self) -> tuple[Session, Release | None]:
+        guard = self._guard
+        if guard is None:
+            raise RuntimeError(_CLOSED)
+        return guard.enter()
+
+    def _counted(self, path: str) -> str:
+        if path and self._statistics is not None:
+            self._statistics.add_file(path)
+        return path

@@ -1,0 +1,132 @@
+"""The stored form of a case, and opening one. Nothing here unpickles, or loads a library unasked."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from zipfile import BadZipFile
+
+import msgspec
+
+from ortstress.data.plan import Build
+from ortstress.data.trial import Trial
+from ortstress.engine.prepare import Preparer, StoredInputs
+from ortstress.engine.subject import Subject
+from ortstress.errors import BadInput
+from ortstress.report.model import Finding
+from ortstress.scenario.loading import load_variants
+from ortstress.scenario.variant import Variant
+from ortstress.worker.tensors import load_arrays
+
+FORMAT = 1
+_NATIVE = re.compile(r"\.(so|dll|dylib)\b|lib(rary)?_paths?", re.IGNORECASE)
+
+
+class CaseRecord(msgspec.Struct, kw_only=True):
+    """case.json. Fields may be added, with a default; none may go or change meaning."""
+
+    format: int = FORMAT
+    finding: Finding
+    cause: str
+    trial: Trial
+    ort: Build
+    # The release that --ort chose, which a replay then uses by default.
+    requested_ort: str | None = None
+    variant: str = ""
+    machine: dict[str, str] = {}
+    private: bool = False
+
+
+def session_folder(case: Path, number: int) -> Path:
+    """By position: a session's name is the user's text, and no file name."""
+    return case / f"session-{number}"
+
+
+@dataclass(frozen=True)
+class OpenedCase:
+    folder: Path
+    record: CaseRecord
+    variant: Variant
+    inputs: StoredInputs
+
+    def prepare(self, preparer: Preparer) -> Subject:
+        subject = preparer.prepare(self.variant, self.inputs)
+        if problem := _mismatch(self.record.trial, subject):
+            raise BadInput(f"{self.folder / 'case.json'}: {problem}. Restore the case's files as they were written.")
+        return subject
+
+
+def is_case(path: Path) -> bool:
+    return (path / "case.json").is_file() or (path.name == "case.json" and path.is_file())
+
+
+def open_case(path: Path, allow_native: bool) -> OpenedCase:
+    if not is_case(path):
+        cases = sorted(map(str, path.glob("cases/*"))) if path.is_dir() else []
+        advice = f"Its cases are: {', '.join(cases)}" if cases else "Give a folder from a report's cases/."
+        raise BadInput(f"{path} is not a case: it has no case.json. {advice}")
+    folder = path if path.is_dir() else path.parent
+    record = _read_record(folder / "case.json")
+    if not (folder / "scenario.yaml").is_file():
+        raise BadInput(f"{folder}: scenario.yaml is missing. Copy the whole case folder.")
+    variants = load_variants(folder / "scenario.yaml")
+    variant = variants[0]
+    libraries = _native_libraries(variant)
+    if libraries and not allow_native:
+        raise BadInput(
+            f"{folder} would load native code: {', '.join(libraries)}. If you trust its source, add --allow-native."
+        )
+    for session in variant.scenario.sessions.values() if record.private else ():
+        if not session.model.startswith("builtin:") and not (folder / session.model).is_file():
+            raise BadInput(
+                f"{folder} was saved with --private. To replay it, copy the model to {folder / session.model}."
+            )
+    return OpenedCase(folder.absolute(), record, variant, read_inputs(folder, variant))
+
+
+def _read_record(path: Path) -> CaseRecord:
+    try:
+        data = msgspec.json.decode(path.read_bytes().removeprefix(b"\xef\xbb\xbf"), type=dict)
+        if data.get("format") != FORMAT:
+            raise BadInput(f"{path} has format {data.get('format')}, and this ortstress reads {FORMAT}. Upgrade it.")
+        return msgspec.convert(data, CaseRecord)
+    except (msgspec.DecodeError, OSError, UnicodeDecodeError) as error:
+        raise BadInput(f"{path} is damaged: {error}. Copy the case again.") from error
+
+
+def _native_libraries(variant: Variant) -> list[str]:
+    scenario = variant.scenario
+    named = [scenario.library] if scenario.library else []
+    for session in scenario.sessions.values():
+        entries = [*session.provider_options.items(), *session.config.items()]
+        named += session.custom_ops + [value for key, value in entries if _NATIVE.search(f"{key} {value}")]
+    return named
+
+
+def read_inputs(folder: Path, variant: Variant) -> StoredInputs:
+    inputs = {}
+    for number, name in enumerate(variant.scenario.sessions):
+        home = session_folder(folder, number)
+        paths = [home / f"inputs-{index}.npz" for index in range(len(list(home.glob("inputs-*.npz"))))]
+        try:
+            inputs[name] = [load_arrays(path) for path in paths]
+        except (ValueError, OSError, KeyError, EOFError, BadZipFile, TypeError) as error:
+            raise BadInput(f"{home}: an inputs file is damaged, or holds pickled objects: {error}") from error
+    return inputs
+
+
+def _mismatch(trial: Trial, subject: Subject) -> str:
+    sessions = subject.plan.sessions
+    allowed = {step.signature for thread in subject.threads for step in thread.steps}
+    if not trial.steps or not {*trial.sessions} <= sessions.keys():
+        return "its trial does not use the sessions of scenario.yaml"
+    for step in trial.steps:
+        if step.signature not in allowed or not 0 <= step.input < sessions[step.session].input_count:
+            return f"its step {step.kind} on {step.session} is not in scenario.yaml, or lacks its input"
+    if len(trial.threads) > len(subject.threads) + 1:
+        return "its trial has more threads than scenario.yaml"
+    schedule = trial.schedule
+    if schedule and sorted(schedule.order) != list(range(len(trial.threads))):
+        return "its schedule does not name each thread once"
+    if schedule and not all(0 <= preemption.thread < len(trial.threads) for preemption in schedule.preemptions):
+        return "its schedule preempts a thread that it does not have"
+    return ""

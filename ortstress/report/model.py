@@ -1,0 +1,152 @@
+"""The contents of report.json. Fields may be added, with a default; none may go or change meaning."""
+
+from typing import Any
+
+from msgspec import Struct, field
+
+from ortstress.data.plan import Build
+
+FORMAT = 1
+# Marks the failing row of an interleaving.
+FAILS = "✗"
+
+
+class Rate(Struct):
+    hits: int = 0
+    tries: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.hits} of {self.tries}"
+
+
+class Sighting(Struct):
+    """A finding in one variant of the matrix."""
+
+    variant: str
+    count: int = 0
+    case: str | None = None
+    replay: Rate = field(default_factory=Rate)
+
+
+class Interleaving(Struct):
+    """The failing trial with one column per thread. Each row has text in one column."""
+
+    threads: list[str] = []
+    rows: list[tuple[int, str]] = []
+
+
+class Finding(Struct):
+    kind: str
+    message: str
+    known: bool = False
+    count: int = 0
+    first_trial: int = 0
+    first_seconds: float = 0.0
+    case: str | None = None
+    replay: Rate = field(default_factory=Rate)
+    command: str = ""
+    strategy: str = ""
+    # "instructions" or "steps" for a schedule, "none" for free-running threads.
+    control: str = "none"
+    threads: int = 0
+    steps: int = 0
+    preemptions: int = 0
+    # Of "overlap", "pool" and "profiler". None if the controls were not run.
+    needs: list[str] | None = None
+    undetermined: list[str] = []
+    contract: str = ""
+    contract_reason: str = ""
+    repro: str = ""
+    notes: list[str] = []
+    variants: list[Sighting] = []
+    interleaving: Interleaving = field(default_factory=Interleaving)
+    stderr: str = ""
+
+
+class VariantResult(Struct):
+    label: str
+    trials: int = 0
+    controlled_trials: int = 0
+    runs: int = 0
+    overlapped_calls: int = 0
+    cut_off_runs: int = 0
+    traces: int = 0
+    # Counted in traces: model_run events with no node.
+    proven_replays: int = 0
+    not_compared: list[str] = []
+
+
+class Coverage(Struct):
+    trials_by_strategy: dict[str, int] = {}
+    distinct_paths: int = 0
+    boundaries_seen: int = 0
+    boundaries_resolved: int = 0
+    # Controlled trials in which a thread had to be let go.
+    trials_with_lapses: int = 0
+
+
+class Sample(Struct):
+    seconds: float
+    runs_per_second: float
+    p50_ms: float
+    p99_ms: float
+    memory_mb: float
+
+
+class StreamResult(Struct):
+    variant: str
+    lane: str
+    replays: int
+    uncaptured_runs: int
+    captured_ms: dict[str, float]
+    uncaptured_ms: dict[str, float]
+    # Uncaptured over captured.
+    ratio: dict[str, float]
+
+
+class LoadResult(Struct):
+    variant: str
+    rate: float | None
+    seconds: float = 0.0
+    runs: int = 0
+    throughput: float = 0.0
+    missed: int = 0
+    latency_ms: dict[str, float] = {}
+    memory_growth_mb: float = 0.0
+    windows: int = 0
+    events: int = 0
+    runs_in_windows: int = 0
+    samples: list[Sample] = []
+    streams: list[StreamResult] = []
+
+
+class Report(Struct, kw_only=True):
+    format: int = FORMAT
+    verdict: str = "inconclusive"
+    reason: str = ""
+    name: str = ""
+    seed: int = 0
+    trials: int = 0
+    runs: int = 0
+    seconds: float = 0.0
+    runs_per_second: float = 0.0
+    # Of `seconds`, the part before shrinking and explaining.
+    search_seconds: float = 0.0
+    overlapped_calls: int = 0
+    interrupted: bool = False
+    strict: bool = False
+    ort: Build | None = None
+    findings: list[Finding] = []
+    variants: list[VariantResult] = []
+    coverage: Coverage = field(default_factory=Coverage)
+    loads: list[LoadResult] = []
+    streams: list[StreamResult] = []
+    statistics: dict[str, Any] | None = None
+    notes: list[str] = []
+
+    def fails(self, finding: Finding) -> bool:
+        return self.strict or not finding.known
+
+    @property
+    def exit_status(self) -> int:
+        return {"pass": 0, "fail": 1}.get(self.verdict, 3)

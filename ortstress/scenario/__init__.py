@@ -1,0 +1,1 @@
+"""Scenario files, models and inputs."""

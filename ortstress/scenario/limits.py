@@ -1,0 +1,13 @@
+"""Limits on input, well above real use. docs/scenarios.md lists them."""
+
+FILE_BYTES = 1 << 20
+NESTING = 32
+# Values in a scenario once its aliases are expanded.
+VALUES = 200_000
+SESSIONS = 256
+THREADS = 255
+POOL_THREADS = 1024
+STEPS = 1_000_000
+VARIANTS = 256
+TENSOR_BYTES = 1 << 31
+INPUT_SETS = 16

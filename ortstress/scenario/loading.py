@@ -1,0 +1,177 @@
+"""From a file, a bundled name or a model, and `--set` options, to the variants of a scenario."""
+
+import dataclasses
+import io
+import itertools
+import math
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from ruamel.yaml import YAML
+
+from ortstress.errors import BadInput, suggest
+from ortstress.scenario import limits
+from ortstress.scenario.paths import assign, find, place_of
+from ortstress.scenario.reader import fold, read
+from ortstress.scenario.rules import check_rules
+from ortstress.scenario.schema import Known, Scenario
+from ortstress.scenario.suite import suite_for
+from ortstress.scenario.tree import Node, parse_tree, read_tree
+from ortstress.scenario.variant import Variant
+
+Setting = tuple[str, Node]
+_PACKAGE = Path(__file__).parent.parent
+
+
+def bundled_scenarios() -> dict[str, Path]:
+    # The second place is a checkout's.
+    folder = _PACKAGE / "bundled" if (_PACKAGE / "bundled").is_dir() else _PACKAGE.parent / "scenarios"
+    return {str(path.relative_to(folder).with_suffix("")): path for path in sorted(folder.rglob("*.yaml"))}
+
+
+def parse_setting(text: str, option: str = "--set") -> Setting:
+    key, equals, value = text.partition("=")
+    if not equals or not key.strip():
+        raise BadInput(f"{option} {text}: write dotted.key=value, as in sessions.main.guard=drain.")
+    return key.strip(), parse_tree(value, option)
+
+
+def tree_of(data: Any, source: str) -> Node:
+    """For a scenario, or one value, that is given in Python."""
+    return parse_tree(to_yaml(msgspec.to_builtins(data, enc_hook=os.fspath)), source)
+
+
+def load_source(source: str | Path) -> tuple[Node, Path]:
+    """The scenario's tree, and the file that it stands for."""
+    path = Path(source).expanduser()
+    if not path.is_file():
+        bundled = bundled_scenarios()
+        if str(source) not in bundled:
+            advice = "It is a folder; for a case, use `ortstress replay`." if path.is_dir() else ""
+            raise BadInput(
+                f"{source}: no such file or bundled scenario. {advice or suggest(Path(source).stem, bundled)}"
+            )
+        path = bundled[str(source)]
+    if path.suffix.lower() == ".onnx":
+        return tree_of(suite_for(path), str(path)), path
+    return read_tree(path), path
+
+
+def load_variants(source: str | Path, settings: Sequence[Setting] = ()) -> list[Variant]:
+    return variants_of(*load_source(source), settings)
+
+
+def variants_of(tree: Node, path: Path, settings: Sequence[Setting] = ()) -> list[Variant]:
+    if tree.value is None:
+        tree.fail("", "the scenario is empty. It needs `sessions` and `actors`: see docs/scenarios.md.")
+    if not isinstance(tree.value, dict):
+        tree.fail("", "a scenario is a mapping with `sessions` and `actors`: see docs/scenarios.md.")
+    for key, value in settings:
+        tree = assign(tree, key, value)
+    assert isinstance(tree.value, dict)
+    axes = _axes(tree, [key for key, _ in settings])
+    # Keys that begin with x- or a dot are there to hold anchors.
+    kept = {k: v for k, v in tree.value.items() if fold(k) != "matrix" and not k.startswith(("x-", "."))}
+    variants: list[Variant] = []
+    for cell in itertools.product(*axes.values()):
+        varied = Node(kept, tree.place)
+        # --set has the last word, also over a matrix key with a `*` in it.
+        for key, value in [*zip(axes, cell, strict=True), *settings]:
+            if fold(key.split(".")[0]) != "matrix":
+                varied = assign(varied, key, value)
+        scenario = read(varied, Scenario)
+        scenario = msgspec.structs.replace(scenario, name=scenario.name or path.stem)
+        variant = Variant(scenario, _label(list(axes), cell), path.parent, varied)
+        check_rules(variant)
+        known = tuple(entry for entry in scenario.known if _applies(entry, variant))
+        if all(scenario != other.scenario for other in variants):
+            variants.append(dataclasses.replace(variant, known=known))
+    return variants
+
+
+def _axes(tree: Node, overridden: Sequence[str]) -> dict[str, list[Node]]:
+    matrix = next(iter(find(tree, "matrix")), Node(None, ""))
+    if matrix.value is not None and not isinstance(matrix.value, dict):
+        matrix.fail("matrix", "needs entries such as `sessions.main.guard: [none, drain]`.")
+    axes = {}
+    for key, values in (matrix.value or {}).items():
+        if values.value == []:
+            values.fail(f"matrix.{key}", "has no values. Give at least one.")
+        if fold(key) not in map(fold, overridden):
+            axes[key] = values.value if isinstance(values.value, list) else [values]
+    size = math.prod(map(len, axes.values()))
+    if size > limits.VARIANTS:
+        matrix.fail("matrix", f"has {size:,} combinations, and the limit is {limits.VARIANTS}. Split it.")
+    return axes
+
+
+def _label(keys: list[str], cell: Sequence[Node]) -> str:
+    short = [key.rsplit(".", 1)[-1] for key in keys]
+    names = [name if short.count(name) == 1 else key for key, name in zip(keys, short, strict=True)]
+    return " ".join(f"{name}={_brief(value.plain())}" for name, value in zip(names, cell, strict=True))
+
+
+def _brief(value: Any) -> str:
+    if isinstance(value, dict):
+        return "+".join(key if isinstance(item, dict) else f"{key}:{_brief(item)}" for key, item in value.items())
+    return "+".join(map(_brief, value)) if isinstance(value, list) else str(value)
+
+
+def _applies(entry: Known, variant: Variant) -> bool:
+    """Compares by meaning: a value holds if setting it would change nothing, for some name under a `*`."""
+    current = _with_default_guards(variant.scenario)
+
+    def holds(key: str, text: str) -> bool:
+        place = place_of(variant.tree, "known")
+        head, star, tail = key.partition(".*")
+        names = [name for node in find(variant.tree, head) for name in node.plain() or ()] if star else []
+        keys = [f"{head}.{name}{tail}" for name in names] or [key]
+        changed = [read(assign(variant.tree, each, Node(text, place)), Scenario) for each in keys]
+        return any(_with_default_guards(msgspec.structs.replace(c, name=current.name)) == current for c in changed)
+
+    # Lists, not generators, so that every entry is checked for mistakes.
+    verdicts = [[holds(key, text) for text in texts] for key, texts in entry.when.items()]
+    return all(map(any, verdicts))
+
+
+def _with_default_guards(scenario: Scenario) -> Scenario:
+    replace = msgspec.structs.replace
+    sessions = {name: replace(session, guard=session.guard or "none") for name, session in scenario.sessions.items()}
+    return replace(scenario, sessions=sessions)
+
+
+def to_yaml(data: Any) -> str:
+    yaml, text = YAML(typ="safe", pure=True), io.StringIO()
+    yaml.default_flow_style = None
+    yaml.representer.sort_base_mapping_type_on_output = False
+    yaml.representer.ignore_aliases = lambda data: True
+    yaml.width = 110
+    yaml.dump(data, text)
+    return text.getvalue()
+
+
+def tree_as_yaml(tree: Node, settings: Sequence[Setting]) -> str:
+    def retyped(value: Any) -> Any:
+        """A tree holds only text, which YAML would put in quotes."""
+        if isinstance(value, dict):
+            return {key: retyped(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [retyped(item) for item in value]
+        is_integer = isinstance(value, str) and re.fullmatch(r"0|-?[1-9][0-9]*", value)
+        return int(value) if is_integer else {"true": True, "false": False}.get(value, value)
+
+    for key, value in settings:
+        tree = assign(tree, key, value)
+    return to_yaml(retyped(tree.plain()))
+
+
+def scenario_data(scenario: Scenario) -> dict[str, Any]:
+    """The scenario as a person would write it."""
+    data: dict[str, Any] = msgspec.to_builtins(scenario)
+    for actor in data["actors"].values():
+        actor["steps"] = [step if any(step.values()) else next(iter(step)) for step in actor["steps"]]
+    return {"name": data.pop("name", "")} | data

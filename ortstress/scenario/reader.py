@@ -1,0 +1,164 @@
+"""Reads a tree as a type of the schema, forgiving spelling and naming the place of each mistake."""
+
+import functools
+import math
+import re
+import types
+from decimal import Decimal, InvalidOperation
+from typing import Annotated, Any, Literal, TypeVar, Union, cast, get_args, get_origin
+
+import msgspec
+
+from ortstress.errors import suggest
+from ortstress.scenario import schema
+from ortstress.scenario.tree import Node
+
+T = TypeVar("T")
+TRUE, FALSE = ("true", "yes", "on", "1"), ("false", "no", "off", "0")
+_UNITS = {
+    name: seconds
+    for names, seconds in (
+        ("us µs μs", 1e-6),
+        ("ms msec millisecond milliseconds", 1e-3),
+        ("s sec secs second seconds", 1.0),
+        ("m min mins minute minutes", 60.0),
+        ("h hr hour hours", 3600.0),
+    )
+    for name in names.split()
+}
+_LONGEST_SECONDS = 366 * 86400
+
+
+def fold(name: str) -> str:
+    """Equal for the spellings of one name."""
+    return re.sub(r"[\s-]", "_", name.strip().lower())
+
+
+def read(node: Node, kind: type[T], key: str = "") -> T:
+    return cast(T, _read(node, kind, key))
+
+
+def _read(node: Node, kind: Any, key: str) -> Any:
+    origin, arguments = get_origin(kind), get_args(kind)
+    if origin is Annotated:
+        return _within(node, _read(node, arguments[0], key), arguments[1], key)
+    if origin in (Union, types.UnionType):
+        return None if node.value is None else _read(node, arguments[0], key)
+    if origin is list:
+        items = node.value if isinstance(node.value, list) else [] if node.value is None else [node]
+        return [_read(item, arguments[0], f"{key}[{index}]") for index, item in enumerate(items)]
+    if origin is dict:
+        return {name: _read(item, arguments[1], f"{key}.{name}") for name, item in _entries(node, key).items()}
+    if kind is schema.Step:
+        return _step(node, key)
+    if isinstance(kind, type) and issubclass(kind, msgspec.Struct):
+        return _section(node, kind, key)
+    if not isinstance(node.value, str):
+        found = "nothing" if node.value is None else "a list" if isinstance(node.value, list) else "a mapping"
+        node.fail(key, f"needs a single value, and has {found}.")
+    if origin is Literal:
+        return _choose(node, node.value, arguments, key, "value")
+    return node.value if kind is str else _SCALARS[kind](node, node.value.strip(), key)
+
+
+def _entries(node: Node, key: str) -> dict[str, Node]:
+    if node.value is None:
+        return {}
+    if not isinstance(node.value, dict):
+        found = "a list" if isinstance(node.value, list) else f"the text {node.value[:40]!r}"
+        node.fail(key, f"needs `key: value` entries, with a space after each colon, and has {found}.")
+    return node.value
+
+
+def _choose(node: Node, word: str, valid: Any, key: str, noun: str) -> str:
+    for name in valid:
+        if fold(name) == fold(word):
+            return str(name)
+    node.fail(key, f"unknown {noun} '{word}'. {suggest(word, valid)}")
+
+
+@functools.cache
+def _fields(kind: type[msgspec.Struct]) -> dict[str, msgspec.structs.FieldInfo]:
+    return {field.encode_name: field for field in msgspec.structs.fields(kind)}
+
+
+def _section(node: Node, kind: type[msgspec.Struct], key: str) -> Any:
+    fields, values, seen = _fields(kind), {}, set()
+    for word, item in _entries(node, key).items():
+        inner = f"{key}.{word}" if key else word
+        valid = [*fields, "matrix"] if kind is schema.Scenario else fields
+        field = fields[_choose(item, word, valid, inner, "key")]
+        if field.name in seen:
+            item.fail(inner, f"'{field.encode_name}' is given twice. Keep one.")
+        seen.add(field.name)
+        if item.value is not None or field.required:
+            values[field.name] = _read(item, field.type, inner)
+    for name, field in fields.items():
+        if field.required and field.name not in values:
+            node.fail(key, f"the key '{name}' is missing. Add it.")
+    return kind(**values)
+
+
+def _step(node: Node, key: str) -> dict[str, Any]:
+    entries = {node.value: Node(None, node.place)} if isinstance(node.value, str) else _entries(node, key)
+    if len(entries) != 1:
+        node.fail(key, "a step is one name, or one name with settings, as in `run` or `{sleep: 2ms}`.")
+    ((word, settings),) = entries.items()
+    name = _choose(node, word, schema.STEPS, key, "step")
+    kind = schema.STEPS[name]
+    if isinstance(settings.value, str) and len(_fields(kind)) == 1:
+        settings = Node({next(iter(_fields(kind))): settings}, settings.place)
+    return {name: _section(settings, kind, f"{key}.{name}")}
+
+
+def _within(node: Node, value: Any, bounds: msgspec.Meta, key: str) -> Any:
+    if bounds.min_length and len(value) < bounds.min_length:
+        node.fail(key, "is empty. Add at least one entry.")
+    if bounds.ge is not None and value < bounds.ge:
+        node.fail(key, f"{value} is too small. The least is {bounds.ge}.")
+    if bounds.gt is not None and value <= bounds.gt:
+        node.fail(key, f"{value} is too small. It must be above {bounds.gt}.")
+    if bounds.le is not None and value > bounds.le:
+        node.fail(key, f"{value} is too large. The limit is {bounds.le:,}.")
+    return value
+
+
+def _boolean(node: Node, text: str, key: str) -> bool:
+    if text.lower() not in TRUE + FALSE:
+        node.fail(key, f"'{text}' is neither true nor false.")
+    return text.lower() in TRUE
+
+
+def _decimal(node: Node, text: str, key: str) -> Decimal:
+    try:
+        number = Decimal(text)
+    except InvalidOperation:
+        node.fail(key, f"'{text}' is not a number. Write digits, with a point for decimals and no commas.")
+    if not number.is_finite() or not math.isfinite(float(number)):
+        node.fail(key, f"'{text}' is not a finite number.")
+    return number
+
+
+def _integer(node: Node, text: str, key: str) -> int:
+    number = _decimal(node, text, key)
+    if number != number.to_integral_value() or abs(number) >= 1 << 63:
+        node.fail(key, f"'{text}' is not a whole number of at most 18 digits.")
+    return int(number)
+
+
+def _seconds(node: Node, text: str, key: str) -> float:
+    found = re.fullmatch(r"(.*?[\d.])\s*([^\d\s.]*)", text.lower(), re.DOTALL)
+    if found is None or (found[2] or "s") not in _UNITS:
+        node.fail(key, f"'{text}' is not a duration. Write a number and a unit: 500us, 2ms, 20s, 5m or 1h.")
+    seconds = float(_decimal(node, found[1], key)) * _UNITS[found[2] or "s"]
+    if not 0 <= seconds <= _LONGEST_SECONDS:
+        node.fail(key, f"'{text}' must be from zero to a year.")
+    return seconds
+
+
+_SCALARS: dict[Any, Any] = {
+    bool: _boolean,
+    int: _integer,
+    float: lambda node, text, key: float(_decimal(node, text, key)),
+    schema.Seconds: _seconds,
+}

@@ -1,0 +1,85 @@
+"""Mistakes that involve more than one key."""
+
+from ortstress.data.plan import CPU, CUDA, WEBGPU
+from ortstress.data.trial import LIFETIME_KINDS, RUN_KINDS
+from ortstress.errors import suggest
+from ortstress.scenario import limits
+from ortstress.scenario.schema import Session
+from ortstress.scenario.variant import Variant
+
+_PROVIDERS = {"cpu": CPU, "cuda": CUDA, "webgpu": WEBGPU}
+
+
+def provider_name(session: Session) -> str:
+    short = session.provider.lower().removesuffix("executionprovider")
+    return _PROVIDERS.get(short, session.provider)
+
+
+def check_rules(variant: Variant) -> None:
+    scenario = variant.scenario
+    _check_actors(variant)
+    if len(scenario.sessions) > limits.SESSIONS:
+        variant.fail("sessions", f"the limit is {limits.SESSIONS} sessions.")
+    if scenario.library and scenario.api != "c":
+        variant.fail("library", "only the C API loads a library of your own. Add `api: c`.")
+    if scenario.logging.callback and scenario.api == "c":
+        variant.fail("logging.callback", "this is the Python API's log callback. Remove `api: c`.")
+    if scenario.load and not scenario.load.duration:
+        variant.fail("load.duration", "must be longer than zero.")
+    if not scenario.search.budget:
+        variant.fail("search.budget", "must be longer than zero.")
+    for name, session in scenario.sessions.items():
+        _check_session(variant, name, session)
+        if "replay" in variant.kinds_on(name):
+            _check_lanes(variant, name, session)
+    _ = variant.profiling
+
+
+def _check_actors(variant: Variant) -> None:
+    scenario = variant.scenario
+    for name, actor in scenario.actors.items():
+        if not actor.session and len(scenario.sessions) > 1:
+            variant.fail(f"actors.{name}", f"say which `session` it uses: {', '.join(scenario.sessions)}.")
+        for session in actor.session:
+            if session not in scenario.sessions:
+                variant.fail(f"actors.{name}.session", f"no session '{session}'. {suggest(session, scenario.sessions)}")
+    threads = sum(actor.threads for actor in scenario.actors.values())
+    if threads > limits.THREADS:
+        variant.fail("actors", f"{threads} threads in all, and the limit is {limits.THREADS}.")
+    steps = sum(a.threads * a.repeat * len(a.steps) * (len(a.session) or 1) for a in scenario.actors.values())
+    if steps > limits.STEPS:
+        variant.fail("actors", f"{steps:,} steps in a trial, and the limit is {limits.STEPS:,}. Use `load`.")
+
+
+def _check_session(variant: Variant, name: str, session: Session) -> None:
+    scenario, key, provider = variant.scenario, f"sessions.{name}", provider_name(session)
+    if not provider.endswith("ExecutionProvider"):
+        advice = f"{suggest(provider, _PROVIDERS)} ORT's full names, such as {CUDA}, work too."
+        variant.fail(f"{key}.provider", f"unknown provider '{provider}'. {advice}")
+    if scenario.api == "c" and provider != CPU:
+        variant.fail(f"{key}.provider", "`api: c` drives the CPU provider only. Remove one of the two.")
+    steps = variant.steps_on(name)
+    if scenario.api != "c" and any(settings.get("profile") for _, settings in steps):
+        variant.fail("actors", "run-level profiling (`profile: true`) exists only in the C API. Add `api: c`.")
+    intra = scenario.global_thread_pool.intra if scenario.global_thread_pool else session.options.intra_op_num_threads
+    if intra == 1 and "run_async" in variant.kinds_on(name):
+        variant.fail(f"{key}.options.intra_op_num_threads", "run_async needs a pool. Set 2 or more threads.")
+    if session.options.enable_cpu_mem_arena is False and "shrink_arena" in variant.kinds_on(name):
+        variant.fail(f"{key}.options.enable_cpu_mem_arena", "shrink_arena needs the arena. Turn it on.")
+    for input_name, spec in session.inputs.items():
+        ways = [spec.file is not None, spec.value is not None, spec.low is not None or spec.high is not None]
+        if sum(ways) > 1 or (spec.file and spec.shape is not None):
+            variant.fail(f"{key}.inputs.{input_name}", "give one of `file`, `value`, or `low` and `high`.")
+
+
+def _check_lanes(variant: Variant, name: str, session: Session) -> None:
+    key = f"sessions.{name}"
+    if provider_name(session) not in (CUDA, WEBGPU):
+        variant.fail(f"{key}.provider", "`replay` needs graph capture. Set the provider to cuda or webgpu.")
+    others = variant.kinds_on(name) & ((RUN_KINDS - {"replay"}) | LIFETIME_KINDS)
+    if others:
+        advice = "For an uncaptured run use `{replay: {captured: false}}`; otherwise use a second session."
+        variant.fail(key, f"a session with lanes cannot also take `{min(others)}`. {advice}")
+    load = variant.scenario.load
+    if load and (load.window or "start_profiling" in variant.kinds_on(name)):
+        variant.fail("load", "lanes capture every window's session in advance, so a load cannot open windows.")

@@ -1,0 +1,181 @@
+"""YAML as a tree of text that knows its own lines. Types are the schema's business, not YAML's."""
+
+import codecs
+import io
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NoReturn
+
+from ruamel.yaml import YAML
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.events import (
+    AliasEvent,
+    CollectionEndEvent,
+    MappingStartEvent,
+    ScalarEvent,
+    SequenceStartEvent,
+)
+
+from ortstress.errors import BadInput
+from ortstress.scenario import limits
+
+_NULLS = ("", "~", "null", "Null", "NULL")
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+
+@dataclass(frozen=True)
+class Node:
+    value: "str | list[Node] | dict[str, Node] | None"
+    # "file:line", or the option that set it.
+    place: str
+
+    def fail(self, key: str, problem: str) -> NoReturn:
+        raise BadInput(f"{self.place}: {key}: {problem}" if key else f"{self.place}: {problem}")
+
+    def plain(self) -> Any:
+        if isinstance(self.value, list):
+            return [item.plain() for item in self.value]
+        if isinstance(self.value, dict):
+            return {key: item.plain() for key, item in self.value.items()}
+        return self.value
+
+
+def sniff_encoding(head: bytes) -> str:
+    for mark, encoding in _MARKS:
+        if head.startswith(mark):
+            return encoding
+    if len(head) >= 2 and (head[0] == 0) != (head[1] == 0):
+        return "utf-16-be" if head[0] == 0 else "utf-16-le"
+    return "utf-8-sig"
+
+
+def read_tree(path: Path) -> Node:
+    try:
+        with path.open("rb") as file:
+            data = file.read(limits.FILE_BYTES + 1)
+    except OSError as error:
+        raise BadInput(f"{path}: cannot be read: {error.strerror}") from error
+    if len(data) > limits.FILE_BYTES:
+        raise BadInput(f"{path}: a scenario may be {limits.FILE_BYTES >> 20} MiB at most. Use `repeat` and `file`.")
+    try:
+        text = data.decode(sniff_encoding(data))
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise BadInput(f"{path}:{line}: this is not UTF-8 or UTF-16 text. Save the file as UTF-8.") from error
+    return parse_tree(text, str(path), numbered=True)
+
+
+def parse_tree(text: str, source: str, numbered: bool = False) -> Node:
+    text = io.StringIO(text, newline=None).read().rstrip("\x1a")
+    builder = _Builder(source, numbered)
+    try:
+        for event in YAML(typ="safe", pure=True).parse(_with_inner_tabs_as_spaces(text)):
+            builder.take(event)
+    except MarkedYAMLError as error:
+        mark = error.problem_mark or error.context_mark
+        raise BadInput(f"{builder.place(mark.line)}: {_syntax_advice(text, mark.line, error)}") from error
+    except (YAMLError, AssertionError, ValueError, OverflowError) as error:
+        raise BadInput(f"{source}: this is not YAML text: {' '.join(str(error).split())}") from error
+    documents = [node for node in builder.documents if node.value is not None]
+    if len(documents) > 1:
+        documents[1].fail("", "a second YAML document begins here. Keep one scenario in a file.")
+    return documents[0] if documents else Node(None, builder.place(0))
+
+
+def _with_inner_tabs_as_spaces(text: str) -> str:
+    """YAML allows a tab after a colon or before a comment, and the parser does not."""
+    lines = []
+    for line in text.split("\n"):
+        body = line.lstrip(" \t")
+        if not body or body.startswith("#"):
+            line = line.replace("\t", " ")
+        elif "\t" in body and '"' not in body and "'" not in body:
+            line = line[: -len(body)] + body.replace("\t", " ")
+        lines.append(line)
+    return "\n".join(lines)
+
+
+def _syntax_advice(text: str, line: int, error: MarkedYAMLError) -> str:
+    content = "".join(text.split("\n")[line : line + 1])
+    if "\t" in content:
+        return "this line has a tab, which YAML does not allow there. Use spaces."
+    if "\xa0" in content:
+        return "this line has a no-break space, as pasted text often does. Use plain spaces."
+    began = f" ({error.context}, from line {error.context_mark.line + 1})" if error.context_mark else ""
+    return f"not valid YAML: {error.problem}{began}. Check the indentation, brackets and quotes."
+
+
+@dataclass
+class _Open:
+    is_mapping: bool
+    place: str
+    anchor: str | None
+    values_before: int
+    items: list[Node]
+
+
+class _Builder:
+    """Works from parser events, so that the limits apply before anything is expanded."""
+
+    def __init__(self, source: str, numbered: bool) -> None:
+        self._source = source
+        self._numbered = numbered
+        self._open: list[_Open] = []
+        self._anchors: dict[str, tuple[Node, int]] = {}
+        self._values = 0
+        self.documents: list[Node] = []
+
+    def place(self, line: int) -> str:
+        return f"{self._source}:{line + 1}" if self._numbered else self._source
+
+    def take(self, event: Any) -> None:
+        place = self.place(event.start_mark.line)
+        if isinstance(event, MappingStartEvent | SequenceStartEvent):
+            if len(self._open) == limits.NESTING:
+                raise BadInput(f"{place}: nested more than {limits.NESTING} deep. No scenario key needs that.")
+            self._open.append(_Open(isinstance(event, MappingStartEvent), place, event.anchor, self._values, []))
+        elif isinstance(event, CollectionEndEvent):
+            done = self._open.pop()
+            node = Node(_mapping(done.items) if done.is_mapping else done.items, done.place)
+            self._values += 1
+            self._add(node, done.anchor, self._values - done.values_before)
+        elif isinstance(event, ScalarEvent):
+            self._values += 1
+            is_null = not event.style and event.value in _NULLS
+            self._add(Node(None if is_null else event.value, place), event.anchor, 1)
+        elif isinstance(event, AliasEvent):
+            if event.anchor not in self._anchors:
+                raise BadInput(f"{place}: *{event.anchor} has no finished &{event.anchor} above it.")
+            node, size = self._anchors[event.anchor]
+            self._values += size
+            self._add(node, None, size)
+        if self._values > limits.VALUES:
+            raise BadInput(f"{place}: aliases expand to over {limits.VALUES:,} values. Use `repeat` instead.")
+
+    def _add(self, node: Node, anchor: str | None, size: int) -> None:
+        if anchor:
+            self._anchors[anchor] = (node, size)
+        (self._open[-1].items if self._open else self.documents).append(node)
+
+
+def _mapping(items: list[Node]) -> dict[str, Node]:
+    merged: dict[str, Node] = {}
+    own: dict[str, Node] = {}
+    for key, item in zip(items[::2], items[1::2], strict=True):
+        if not isinstance(key.value, str):
+            key.fail("", "a key must be a name.")
+        if key.value == "<<":
+            for parent in item.value if isinstance(item.value, list) else [item]:
+                if not isinstance(parent.value, dict):
+                    key.fail("<<", "only mappings can be merged.")
+                merged = parent.value | merged
+        elif key.value in own:
+            key.fail(key.value, f"given twice; the first is at {own[key.value].place}. Keep one.")
+        else:
+            own[key.value] = Node(item.value, key.place)
+    return merged | own

@@ -1,0 +1,58 @@
+"""One cell of a scenario's matrix, which remembers where each of its values was written."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NoReturn
+
+import msgspec
+
+from ortstress.errors import BadInput
+from ortstress.profiling.config import ProfilingConfig
+from ortstress.scenario.paths import place_of
+from ortstress.scenario.schema import Known, Scenario
+from ortstress.scenario.tree import Node
+
+
+@dataclass(frozen=True)
+class Variant:
+    scenario: Scenario
+    # The matrix values, as in "guard=drain".
+    label: str
+    # What relative paths start from.
+    folder: Path
+    tree: Node
+    # The `known` entries whose `when` holds here.
+    known: tuple[Known, ...] = ()
+
+    def fail(self, key: str, problem: str) -> NoReturn:
+        raise BadInput(f"{place_of(self.tree, key)}: {key}: {problem}")
+
+    def file(self, key: str, written: str) -> Path:
+        path = self.folder / Path(written).expanduser()
+        if not path.is_file() and "\\" in written:
+            path = self.folder / written.replace("\\", "/")
+        if not path.is_file():
+            self.fail(key, f"there is no file {path}. A relative path starts from the scenario's folder.")
+        return path.absolute()
+
+    @property
+    def profiling(self) -> ProfilingConfig:
+        try:
+            return ProfilingConfig(**msgspec.to_builtins(self.scenario.profiling))
+        except ValueError as error:
+            self.fail("profiling", f"{error}.")
+
+    def steps_on(self, session: str) -> list[tuple[str, dict[str, Any]]]:
+        return [
+            (kind, msgspec.to_builtins(settings))
+            for actor in self.scenario.actors.values()
+            if session in (actor.session or self.scenario.sessions)
+            for step in actor.steps
+            for kind, settings in step.items()
+        ]
+
+    def kinds_on(self, session: str) -> set[str]:
+        return {kind for kind, _ in self.steps_on(session)}
+
+    def is_known(self, kind: str, message: str) -> bool:
+        return any(entry.kind in (None, kind) and entry.match.lower() in message.lower() for entry in self.known)

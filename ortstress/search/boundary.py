@@ -1,0 +1,98 @@
+"""Boundary search: finds where one thread's step depends on another's, knowing nothing of either.
+
+Stop the victim at two positions and let the rival run. If the two trials take different paths, one
+thread touched something in between that the other reads. Bisect to that place, over points first
+and then over instructions: a check-then-use race sits right beside it. A window whose two ends
+behave alike is invisible here; random positions and PCT are for those.
+"""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+
+from ortstress.data.trial import GUARD_MODULE, MODULE_SHIFT, Position
+from ortstress.engine.outcome import Outcome
+from ortstress.scheduler.native import MAX_WALK
+from ortstress.search.pairs import VICTIM, Pair
+from ortstress.search.rounds import Round, Steps, along_walk, positions_of, surveyed_sites
+
+Behaviour = Callable[[Outcome], Hashable]
+
+
+@dataclass
+class Boundaries:
+    seen: int = 0
+    resolved: int = 0
+    # The positions on both sides of each resolved boundary, with their pairs.
+    landmarks: list[tuple[Pair, Position]] = field(default_factory=list)
+
+
+def _results(outcome: Outcome) -> Hashable:
+    results = tuple((bool(call.result), call.window >= 0, call.terminated) for call in outcome.history.calls)
+    return results, frozenset(symptom.key for symptom in outcome.symptoms)
+
+
+def _results_and_paths(outcome: Outcome) -> Hashable:
+    return _results(outcome), tuple(call.path for call in outcome.history.calls)
+
+
+def search_boundaries(pair: Pair, found: Boundaries) -> Round:
+    survey = yield pair.trial(None, survey=True)
+    points = positions_of(surveyed_sites(survey, VICTIM, pair.last_step(VICTIM)))
+    if not points:
+        return
+    behaviour: Behaviour = _results_and_paths
+    # Threads that run free make paths differ by themselves, and then only results can be trusted.
+    if survey.subject.plan.uses_pool and behaviour(survey) != behaviour((yield pair.trial(None))):
+        behaviour = _results
+    first = yield pair.trial(points[0])
+    search = _Bisection(pair, behaviour, found)
+    if behaviour(first) != behaviour(survey):
+        found.seen += 1
+        yield from search.split([*points, None], behaviour(first), behaviour(survey), search.refine)
+
+
+class _Bisection:
+    def __init__(self, pair: Pair, behaviour: Behaviour, found: Boundaries) -> None:
+        self._pair = pair
+        self._behaviour = behaviour
+        self._found = found
+
+    def split(
+        self,
+        positions: Sequence[Position | None],
+        at_first: Hashable,
+        at_last: Hashable,
+        narrowest: Callable[[Position | None, Position | None, Hashable, Hashable], Round],
+    ) -> Round:
+        brackets = [(0, len(positions) - 1, at_first, at_last)]
+        while brackets:
+            low, high, at_low, at_high = brackets.pop()
+            if high - low == 1:
+                yield from narrowest(positions[low], positions[high], at_low, at_high)
+                continue
+            middle = (low + high) // 2
+            at_middle = self._behaviour((yield self._pair.trial(positions[middle])))
+            halves = [(middle, high, at_middle, at_high), (low, middle, at_low, at_middle)]
+            differing = [half for half in halves if half[2] != half[3]]
+            self._found.seen += len(differing) - 1
+            brackets += differing
+
+    def refine(self, before: Position | None, after: Position | None, at_before: Hashable, at_after: Hashable) -> Round:
+        assert before is not None
+        is_native = 0 < before.site >> MODULE_SHIFT < GUARD_MODULE
+        instructions = (yield from walk_from(self._pair, before)) if is_native else []
+        yield from self.split([before, *instructions, after], at_before, at_after, self._resolve)
+
+    def _resolve(self, before: Position | None, after: Position | None, *behaviours: Hashable) -> Round:
+        self._found.resolved += 1
+        self._found.landmarks += [(self._pair, position) for position in (before, after) if position]
+        yield from ()
+
+
+def walk_from(pair: Pair, point: Position) -> Steps[list[Position]]:
+    """The victim's instructions from a point to the next."""
+    trial = pair.trial(Position(point.site, point.nth, instructions=MAX_WALK), survey=True)
+    outcome = yield trial
+    assert trial.schedule is not None
+    last = len(trial.schedule.preemptions) - 1
+    return along_walk(point, next((s.walk for s in outcome.history.switches if s.preemption == last), []))

@@ -1,0 +1,38 @@
+"""PCT: random priorities, and a few random points at which the running thread drops to the lowest.
+
+After Burckhardt, Kothari, Musuvathi and Nagarakatte, ASPLOS 2010. It departs from the paper in
+three ways, so the paper's bound does not hold. A change point is a place in one thread's step, not
+a count of all events, so that it survives shrinking. The step is drawn first, so that a short step
+is as likely as a long one. And a change point may lie some instructions past a point.
+"""
+
+import dataclasses
+import random
+
+from ortstress.data.trial import Position, Preemption, Schedule
+from ortstress.engine.subject import Subject
+from ortstress.search.rounds import Round, positions_of, shortened
+
+_TRIALS_PER_SURVEY = 40
+_MAX_CHANGE_POINTS = 4
+_MAX_INSTRUCTIONS = 40
+
+
+def search_pct(subject: Subject, dice: random.Random) -> Round:
+    while True:
+        program = shortened(subject.program(dice))
+        count = len(program.threads)
+        first = Schedule(tuple(dice.sample(range(count), count)))
+        survey = yield dataclasses.replace(program, schedule=first, survey=True)
+        points = {(call.thread, call.step): positions_of(call.sites) for call in survey.history.calls if call.sites}
+        steps = [(index, step) for index, thread in enumerate(program.threads) for step in range(len(thread.steps))]
+        for number in range(_TRIALS_PER_SURVEY):
+            preemptions = []
+            for place in sorted(dice.choices(steps, k=dice.randint(1, _MAX_CHANGE_POINTS))):
+                at = dice.choice(points.get(place) or [Position()])
+                instructions = dice.randint(1, _MAX_INSTRUCTIONS) if dice.random() < 0.3 else 0
+                preemptions.append(Preemption(*place, Position(at.site, at.nth, instructions=instructions)))
+            schedule = Schedule(tuple(dice.sample(range(count), count)), tuple(preemptions))
+            # Some races get one chance per process.
+            is_last = number == _TRIALS_PER_SURVEY - 1
+            yield dataclasses.replace(program, schedule=schedule, fresh_process=is_last and not subject.is_large)

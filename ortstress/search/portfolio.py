@@ -1,0 +1,148 @@
+"""Shares the budget between variants and strategies.
+
+A seat is one endless, seeded stream of trials. What a seat tries depends only on its own earlier
+outcomes, so the trials do not depend on how many workers take turns with the seats.
+"""
+
+import threading
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from ortstress.data.trial import LIFETIME_KINDS, Trial
+from ortstress.engine.outcome import Outcome
+from ortstress.engine.subject import Subject
+from ortstress.search.boundary import Boundaries, search_boundaries
+from ortstress.search.leaks import search_leaks
+from ortstress.search.pairs import pairs_of
+from ortstress.search.pct import search_pct
+from ortstress.search.random_positions import search_random_positions
+from ortstress.search.rounds import Round, dice_for, interleave
+from ortstress.search.stress import search_stress
+
+_FREE = (("stress", 3.0), ("leak", 1.0))
+_CONTROLLED = (
+    ("boundary", 1.5),
+    ("boundary", 1.5),
+    ("boundary", 1.5),
+    ("random", 1.5),
+    ("pct", 1.0),
+    ("hypothesis", 0.4),
+)
+_SHARES = {"stress": _FREE, "explore": _CONTROLLED, "auto": (_FREE[0], *_CONTROLLED, _FREE[1])}
+_BOUNDARY_SEATS = 3
+# In ordinary trials. Costs are reckoned, not timed, so that one worker takes seats in a repeatable order.
+_TURN, _CRASH, _HANG, _NEW_PROCESS, _LARGE_TRIAL, _PER_SECOND = 16, 10, 400, 8, 16, 300
+
+
+@dataclass(eq=False)
+class Seat:
+    subject: Subject
+    weight: float
+    # Rounds to play in order, by strategy name. The last is endless.
+    rounds: Iterator[tuple[str, Round]]
+    boundaries: Boundaries
+    quota: float = float("inf")
+    trials: int = 0
+    spent: float = 0.0
+    taken: bool = False
+    strategy: str = ""
+    _round: Round | None = field(default=None, repr=False)
+    _outcome: Outcome | None = field(default=None, repr=False)
+
+    def next_trial(self) -> Trial:
+        while True:
+            if self._round is None:
+                self.strategy, self._round = next(self.rounds)
+            try:
+                return next(self._round) if self._outcome is None else self._round.send(self._outcome)
+            except StopIteration:
+                self._round = self._outcome = None
+
+    def record(self, outcome: Outcome) -> None:
+        self._outcome = outcome
+        self.trials += 1
+        self.spent += _cost(outcome)
+
+    def turn(self) -> Iterator[Trial]:
+        """A few trials in a row, since a change of variant may cost a new process."""
+        until = self.spent + _TURN
+        while self.spent < until and self.trials < self.quota:
+            yield self.next_trial()
+
+
+def _cost(outcome: Outcome) -> float:
+    trial, death, subject = outcome.trial, outcome.history.death, outcome.subject
+    steps = trial.steps
+    cost = 1 + len(steps) / 20 + _NEW_PROCESS * trial.fresh_process + _PER_SECOND * trial.leak_seconds
+    if subject.is_large or subject.has_lanes:
+        cost += _LARGE_TRIAL * (1 + sum(step.kind in (*LIFETIME_KINDS, "start_profiling") for step in steps))
+    return cost + (0 if death is None else _HANG if death.kind == "hang" and not death.deadlock else _CRASH)
+
+
+def _rounds(subject: Subject, strategy: str, place: int, copy: int, found: Boundaries) -> Iterator[tuple[str, Round]]:
+    dice = dice_for(subject.variant.scenario.seed, subject.variant.label, strategy, place, copy)
+    if strategy == "leak" and not copy:
+        yield "leak", search_leaks(subject)
+    if strategy in ("stress", "leak"):
+        yield "stress", search_stress(subject, dice)
+    if strategy == "hypothesis":
+        from ortstress.search.generated import search_generated
+
+        yield "hypothesis", search_generated(subject, dice)
+    pairs = pairs_of(subject.program()) if strategy != "pct" else []
+    if strategy == "boundary" and not copy:
+        yield (
+            "boundary",
+            interleave((search_boundaries(p, found) for p in pairs[place::_BOUNDARY_SEATS]), width=6),
+        )
+    if pairs:
+        yield "random", search_random_positions(pairs, dice)
+    yield "pct", search_pct(subject, dice)
+
+
+def make_seats(subjects: Sequence[Subject], strategy: str | None, workers: int, trials: int | None) -> list[Seat]:
+    """`strategy` overrides the scenario's. With `trials`, each seat gets a fixed share of them."""
+    seats: list[Seat] = []
+    for copy in range(workers):
+        # More seats only for more workers than seats, and never where the trials must stay the same.
+        if copy and (trials or len(seats) >= 2 * workers):
+            break
+        by_subject = [
+            _seats_of(subject, strategy or subject.variant.scenario.search.strategy, copy) for subject in subjects
+        ]
+        seats += [own[rank] for rank in range(max(map(len, by_subject))) for own in by_subject if rank < len(own)]
+    if trials:
+        total, given, due = sum(seat.weight for seat in seats), 0, 0.0
+        for seat in seats:
+            due += trials * seat.weight / total
+            seat.quota = min(trials, int(due + 0.999)) - given
+            given += int(seat.quota)
+    return seats
+
+
+def _seats_of(subject: Subject, strategy: str, copy: int) -> list[Seat]:
+    seats = []
+    for number, (name, weight) in enumerate(_SHARES[strategy]):
+        place, found = [each for each, _ in _SHARES[strategy][:number]].count(name), Boundaries()
+        seats.append(Seat(subject, weight, _rounds(subject, name, place, copy, found), found))
+    return seats
+
+
+class Portfolio:
+    def __init__(self, seats: Sequence[Seat]) -> None:
+        self.seats = seats
+        self._lock = threading.Lock()
+
+    def turns(self) -> Iterator[Seat]:
+        """For one worker: again and again, the free seat that is furthest behind its share."""
+        while True:
+            with self._lock:
+                free = [seat for seat in self.seats if not seat.taken and seat.trials < seat.quota]
+                if not free:
+                    return
+                seat = min(free, key=lambda seat: seat.spent / seat.weight)
+                seat.taken = True
+            try:
+                yield seat
+            finally:
+                seat.taken = False

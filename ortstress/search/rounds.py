@@ -1,0 +1,79 @@
+"""What the strategies share."""
+
+import dataclasses
+import random
+from collections import Counter, deque
+from collections.abc import Callable, Generator, Iterable, Sequence
+from typing import TypeVar
+
+from ortstress.data.trial import Position, Trial
+from ortstress.engine.outcome import Outcome
+
+T = TypeVar("T")
+Steps = Generator[Trial, Outcome, T]
+Round = Steps[None]
+# Under control a longer thread shows nothing new, and makes every trial dearer.
+_MAX_CONTROLLED_STEPS = 24
+
+
+def dice_for(*seed: object) -> random.Random:
+    """Text seeds are hashed the same way in every process."""
+    return random.Random(repr(seed))
+
+
+def positions_of(sites: Sequence[int]) -> list[Position]:
+    visits: Counter[int] = Counter()
+    positions = []
+    for site in sites:
+        positions.append(Position(site, visits[site]))
+        visits[site] += 1
+    return positions
+
+
+def surveyed_sites(outcome: Outcome, thread: int, step: int) -> list[int]:
+    return next((call.sites for call in outcome.history.calls if (call.thread, call.step) == (thread, step)), [])
+
+
+def along_walk(start: Position, walk: Sequence[int]) -> list[Position]:
+    """Each instruction of a walk, counted from the nearest address that a breakpoint can reach first."""
+    seen: set[int] = set()
+    positions: list[Position] = []
+    for address in walk:
+        if address in seen:
+            positions.append(dataclasses.replace(positions[-1], instructions=positions[-1].instructions + 1))
+        else:
+            positions.append(Position(start.site, start.nth, address))
+        seen.add(address)
+    return positions
+
+
+def shortened(program: Trial) -> Trial:
+    threads = tuple(dataclasses.replace(t, steps=t.steps[:_MAX_CONTROLLED_STEPS]) for t in program.threads)
+    return dataclasses.replace(program, threads=threads)
+
+
+def interleave(rounds: Iterable[Round], width: int) -> Round:
+    """One trial from each of the first `width` unfinished rounds in turn."""
+    waiting = iter(rounds)
+    active: deque[tuple[Round, Outcome | None]] = deque()
+    while True:
+        while len(active) < width and (following := next(waiting, None)) is not None:
+            active.append((following, None))
+        if not active:
+            return
+        current, outcome = active.popleft()
+        try:
+            trial = next(current) if outcome is None else current.send(outcome)
+        except StopIteration:
+            continue
+        active.append((current, (yield trial)))
+
+
+def drive(steps: Steps[T], run: Callable[[Trial], Outcome]) -> T:
+    try:
+        trial = next(steps)
+        while True:
+            trial = steps.send(run(trial))
+    except StopIteration as finished:
+        result: T = finished.value
+        return result

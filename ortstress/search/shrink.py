@@ -1,0 +1,71 @@
+"""Cuts a failing trial down to the fewest threads, steps and preemptions that still fail."""
+
+import dataclasses
+from collections.abc import Callable, Collection, Iterator
+
+from ortstress.data.trial import Preemption, Schedule, Thread, Trial
+
+Place = tuple[int, int]
+
+
+def size_of(trial: Trial) -> tuple[int, ...]:
+    preemptions = len(trial.schedule.preemptions) if trial.schedule else 0
+    return len(trial.threads), len(trial.steps), preemptions, len(trial.sessions), trial.fresh_process
+
+
+def without_steps(trial: Trial, dropped: Collection[Place]) -> Trial:
+    """Threads left empty go too, and the schedule is renumbered to match."""
+    threads: list[Thread] = []
+    moved: dict[Place, Place] = {}
+    for index, thread in enumerate(trial.threads):
+        kept = [number for number in range(len(thread.steps)) if (index, number) not in dropped]
+        moved |= {(index, number): (len(threads), place) for place, number in enumerate(kept)}
+        if kept:
+            threads.append(dataclasses.replace(thread, steps=tuple(thread.steps[number] for number in kept)))
+    schedule = trial.schedule
+    if schedule is not None:
+        renumbered = {old[0]: new[0] for old, new in moved.items()}
+        schedule = Schedule(
+            tuple(renumbered[index] for index in schedule.order if index in renumbered),
+            tuple(
+                Preemption(*moved[p.thread, p.step], p.at) for p in schedule.preemptions if (p.thread, p.step) in moved
+            ),
+        )
+    return dataclasses.replace(trial, threads=tuple(threads), schedule=schedule)
+
+
+def _simpler(trial: Trial) -> Iterator[Trial]:
+    """The boldest cuts come first."""
+    schedule = trial.schedule
+    for index, thread in enumerate(trial.threads):
+        yield without_steps(trial, {(index, number) for number in range(len(thread.steps))})
+    size = max(len(thread.steps) for thread in trial.threads) // 2
+    while size:
+        for index, thread in enumerate(trial.threads):
+            for start in reversed(range(0, len(thread.steps), size)):
+                yield without_steps(trial, {(index, number) for number in range(start, start + size)})
+        size //= 2
+    for number, preemption in enumerate(schedule.preemptions if schedule else ()):
+        assert schedule is not None
+        rest = schedule.preemptions[:number] + schedule.preemptions[number + 1 :]
+        yield dataclasses.replace(trial, schedule=Schedule(schedule.order, rest))
+        # A preemption that only holds its thread back can give way to a later place in the order.
+        last = (*(index for index in schedule.order if index != preemption.thread), preemption.thread)
+        yield dataclasses.replace(trial, schedule=Schedule(last, rest))
+    used = {step.session for step in trial.steps}
+    for idle in (name for name in trial.sessions if name not in used):
+        yield dataclasses.replace(trial, sessions=tuple(name for name in trial.sessions if name != idle))
+    if trial.fresh_process:
+        yield dataclasses.replace(trial, fresh_process=False)
+
+
+def shrink(trial: Trial, fails: Callable[[Trial], bool], out_of_time: Callable[[], bool]) -> Trial:
+    while True:
+        for candidate in _simpler(trial):
+            if out_of_time():
+                return trial
+            if candidate.threads and fails(candidate):
+                trial = candidate
+                break
+        else:
+            return trial

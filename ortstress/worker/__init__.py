@@ -1,0 +1,1 @@
+"""Runs in the interpreter under test. Imports only the standard library, numpy, anyio and ORT."""

@@ -1,0 +1,104 @@
+"""One thread of a trial."""
+
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from ortstress.data.history import Call
+from ortstress.data.trial import Step, Thread
+from ortstress.scheduler.control import Uncontrolled
+from ortstress.worker.drivers.base import is_from_ort, one_line
+from ortstress.worker.observer import current
+from ortstress.worker.reference import References
+from ortstress.worker.sessions import Sessions
+from ortstress.worker.stage import Stage
+
+_MAX_HELD_BYTES = 1 << 27
+Performer = Callable[["Actor", Step, Call], None]
+
+
+class Actor:
+    def __init__(
+        self,
+        index: int,
+        thread: Thread,
+        stage: Stage,
+        sessions: Sessions,
+        control: Uncontrolled,
+        performers: Mapping[str, Performer],
+    ) -> None:
+        self.index = index
+        self.thread = thread
+        self.stage = stage
+        self.sessions = sessions
+        self.control = control
+        self.calls: list[Call] = []
+        # Long runs turn this off, to keep memory flat.
+        self.holds_outputs = True
+        # Set while a listener has raised ORT's log level.
+        self.run_log_level: int | None = None
+        self.standing_options: Any = None
+        # Asynchronous runs not yet waited for, and what must live until they end.
+        self.pending: list[threading.Event] = []
+        self.keepsakes: list[Any] = []
+        self.tid = 0
+        self._performers = performers
+        self._held: list[tuple[Call, References, Sequence[Any]]] = []
+        self._held_bytes = 0
+
+    def take_thread(self) -> None:
+        journal = self.stage.journal
+        self.tid = journal.native_ids[self.index] = threading.get_native_id()
+        journal.python_ids[self.index] = threading.get_ident()
+
+    def perform_all(self) -> None:
+        control, progress, index = self.control, self.stage.journal.progress, self.index
+        control.enter(index)
+        try:
+            for number, step in enumerate(self.thread.steps):
+                control.begin_step(index, number)
+                progress[index] += 1
+                call = self.perform(number, step)
+                control.end_step(call)
+                progress[index] += 1
+                self.calls.append(call)
+        finally:
+            control.leave()
+
+    def perform(self, number: int, step: Step) -> Call:
+        call = current.call = Call(self.index, number, step.kind, step.session, step.input, self.tid)
+        call.begin = time.monotonic_ns()
+        pending = len(self.pending)
+        try:
+            self._performers[step.kind](self, step, call)
+        except Exception as error:
+            if not is_from_ort(error):
+                raise
+            call.error = one_line(error)
+            del self.pending[pending:]
+        if not call.end and len(self.pending) == pending:
+            call.end = time.monotonic_ns()
+        current.call = None
+        return call
+
+    def await_async(self) -> None:
+        for finished in self.pending:
+            finished.wait()
+            self.stage.journal.enter(self.stage.journal.phase)
+        self.pending.clear()
+        self.keepsakes.clear()
+
+    def judge(self, step: Step, call: Call, references: References, outputs: Sequence[Any]) -> None:
+        call.end = time.monotonic_ns()
+        call.mismatch = references.mismatch(call.input, outputs)
+        wanted = self.holds_outputs and step.settings.get("hold", True)
+        if wanted and call.mismatch is None and self._held_bytes < _MAX_HELD_BYTES:
+            self._held.append((call, references, outputs))
+            self._held_bytes += sum(getattr(output, "nbytes", 0) for output in outputs)
+
+    def judge_again(self) -> None:
+        for call, references, outputs in self._held:
+            if mismatch := references.mismatch(call.input, outputs):
+                call.mismatch = f"{mismatch}; it was right when the call returned, and changed later"
+        self._held.clear()

@@ -1,0 +1,70 @@
+"""Serial runs that say what is right: outputs from a fresh session per input, and whole traces."""
+
+import dataclasses
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+from ortstress.data.plan import Baseline, SessionPlan
+from ortstress.errors import BadInput
+from ortstress.profiling.windows import Session
+from ortstress.worker.drivers.base import is_from_ort, one_line
+from ortstress.worker.graphs.lane import trace_of_replays
+from ortstress.worker.reference import References
+from ortstress.worker.stage import Stage
+from ortstress.worker.tensors import fresh_copy
+
+T = TypeVar("T")
+_SERIAL = {"intra_op_num_threads": 1, "inter_op_num_threads": 1, "execution_mode": "ORT_SEQUENTIAL"}
+
+
+def measure_baseline(stage: Stage, plan: SessionPlan, profiled: bool) -> Baseline:
+    serial = dataclasses.replace(plan, options=plan.options | _SERIAL)
+    references = References(plan)
+    run_seconds = load_seconds = 0.0
+    repeats = []
+    for number, feed in enumerate(references.feeds):
+        began = time.monotonic()
+        session = _open(stage, serial, None)
+        loaded = time.monotonic()
+        try:
+            references.save(number, session.run(None, fresh_copy(feed)))
+            again = time.monotonic()
+            repeats.append(session.run(None, fresh_copy(feed)))
+        except Exception as error:
+            if not is_from_ort(error) and not isinstance(error, ValueError):
+                raise
+            given = ", ".join(f"'{name}' {array.dtype}{list(array.shape)}" for name, array in feed.items())
+            raise BadInput(f"inputs: the model fails even serially on {given}.\n  {one_line(error)}") from error
+        run_seconds = max(run_seconds, time.monotonic() - again)
+        load_seconds = max(load_seconds, loaded - began)
+        del session
+        stage.journal.enter(stage.journal.phase)
+    unsteady = {name for n, outputs in enumerate(repeats) for name in references.differences(n, outputs)}
+    return Baseline(
+        run_seconds,
+        load_seconds,
+        tuple(sorted(unsteady)),
+        tuple(_trace_of_runs(stage, serial, references) for _ in range(2 if profiled else 0)),
+        _explained(lambda: trace_of_replays(stage, plan)) if plan.graph and plan.graph.capture else "",
+    )
+
+
+def _trace_of_runs(stage: Stage, plan: SessionPlan, references: References) -> str:
+    session = _open(stage, plan, stage.trace_prefix())
+    for feed in references.feeds:
+        session.run(None, fresh_copy(feed))
+    return str(session.end_profiling())
+
+
+def _open(stage: Stage, plan: SessionPlan, prefix: str | None) -> Session:
+    return _explained(lambda: stage.driver.open(plan, prefix))
+
+
+def _explained(load: Callable[[], T]) -> T:
+    try:
+        return load()
+    except Exception as error:
+        if not is_from_ort(error) and not isinstance(error, ValueError):
+            raise
+        raise BadInput(f"model: ORT refuses it, with these options.\n  {one_line(error)}") from error

@@ -1,0 +1,14 @@
+"""ORT's Python and C APIs, behind the Python one's method names."""
+
+from ortstress.data.plan import ProcessPlan
+from ortstress.worker.drivers.base import Driver
+
+
+def load_driver(process: ProcessPlan) -> Driver:
+    if process.api == "c":
+        from ortstress.worker.drivers.c_api import CDriver
+
+        return CDriver(process.library)
+    from ortstress.worker.drivers.python_api import PythonDriver
+
+    return PythonDriver()

@@ -1,0 +1,1 @@
+"""Graph capture and replay: one lane, over a small device interface."""

@@ -1,0 +1,62 @@
+"""Repeats a program on the same sessions and samples the process's memory between rounds."""
+
+import ctypes
+import gc
+import mmap
+import resource
+import time
+from pathlib import Path
+
+from ortstress.data.history import History
+from ortstress.data.trial import RUN_KINDS, Trial
+from ortstress.scheduler.control import Uncontrolled
+from ortstress.worker.actor import Actor
+from ortstress.worker.stage import Stage
+from ortstress.worker.trial import Company
+
+_WARM_UP_ROUNDS, _MEASURED_ROUNDS = 3, 7
+
+
+def resident_bytes() -> int:
+    statm = Path("/proc/self/statm")
+    if not statm.exists():
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    resident, shared = statm.read_text().split()[1:3]
+    return (int(resident) - int(shared)) * mmap.PAGESIZE
+
+
+def _settled_memory() -> int:
+    gc.collect()
+    # Free pages that malloc merely keeps are not a leak.
+    getattr(ctypes.CDLL(None), "malloc_trim", int)(0)
+    return resident_bytes()
+
+
+async def run_leak_trial(stage: Stage, trial: Trial) -> History:
+    company = Company(stage, trial, Uncontrolled())
+    rounds = _WARM_UP_ROUNDS + _MEASURED_ROUNDS
+    runs = [0] * len(company.actors)
+
+    def repeat(actor: Actor) -> None:
+        actor.holds_outputs = False
+        deadline = time.monotonic() + trial.leak_seconds / rounds
+        progress = stage.journal.progress
+        while True:
+            for number, step in enumerate(actor.thread.steps):
+                progress[actor.index] += 1
+                call = actor.perform(number, step)
+                actor.await_async()
+                progress[actor.index] += 1
+                runs[actor.index] += step.kind in RUN_KINDS
+                if not actor.calls and (call.mismatch or (call.error and not call.terminated)):
+                    actor.calls.append(call)
+            stage.driver.reap()
+            if time.monotonic() > deadline:
+                return
+
+    for done in range(1, rounds + 1):
+        for group in [[actor] for actor in company.actors] if trial.serial else [company.actors]:
+            await company.play(repeat, group)
+        if done >= _WARM_UP_ROUNDS:
+            company.history.memory.append((sum(runs), _settled_memory()))
+    return company.finish()

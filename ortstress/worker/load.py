@@ -1,0 +1,216 @@
+"""Runs a load: actors repeat their steps until the time is up, and the results stream out in ticks."""
+
+import array
+import base64
+import gc
+import json
+import random
+import threading
+import time
+from typing import Any
+
+import anyio
+
+from ortstress.data.channel import Channel
+from ortstress.data.history import Call, History
+from ortstress.data.load import Tick
+from ortstress.data.trial import RUN_KINDS, Step, Trial
+from ortstress.scheduler.control import Uncontrolled
+from ortstress.worker.actor import Actor
+from ortstress.worker.drivers.base import is_from_ort, one_line
+from ortstress.worker.leak import resident_bytes
+from ortstress.worker.rotation import Rotation
+from ortstress.worker.stage import Stage
+from ortstress.worker.tensors import fresh_copy
+from ortstress.worker.trial import Company, clock_was_set, wall_offset
+
+_TICK_SECONDS = 0.1
+# How long after the end an open loop may work off the arrivals that were due before it.
+_GRACE_NS = 2_000_000_000
+
+
+class _Arrivals:
+    """One Poisson stream that all threads serve, like the queue in front of a server."""
+
+    def __init__(self, rate: float, seed: int) -> None:
+        self._rate = rate
+        self._random = random.Random(seed)
+        self._lock = threading.Lock()
+        self.last = 0
+
+    def take(self, start: int) -> int:
+        with self._lock:
+            self.last = (self.last or start) + int(self._random.expovariate(self._rate) * 1e9)
+            return self.last
+
+
+class _Load:
+    def __init__(self, stage: Stage, trial: Trial, channel: Channel) -> None:
+        assert trial.load is not None
+        self._stage = stage
+        self._channel = channel
+        self._duration = int(trial.load.seconds * 1e9)
+        self._arrivals = _Arrivals(trial.load.rate, trial.load.seed) if trial.load.rate else None
+        self.company = Company(stage, trial, Uncontrolled())
+        *self._callers, keeper = self.company.actors
+        self._rotation = Rotation(keeper, self._callers, trial.load)
+        self._rows: list[list[int]] = [[] for _ in self.company.actors]
+        # The quick path gives `terminate` nothing to hold, and takes its session for granted.
+        self._quick = all(step.kind not in ("terminate", "create_session", "drop_session") for step in trial.steps)
+        self._offset = wall_offset()
+
+    @property
+    def _deadline(self) -> int:
+        return self.company.history.begin + self._duration
+
+    def act(self, actor: Actor) -> None:
+        actor.holds_outputs = False
+        if not actor.thread.steps:
+            self._rotation.keep(self._deadline)
+        elif self._quick and not self._arrivals and all(map(_is_plain_run, actor.thread.steps)):
+            self._run_flat_out(actor)
+        else:
+            self._repeat_steps(actor)
+
+    def _run_flat_out(self, actor: Actor) -> None:
+        """The same as `_repeat_steps` on plain runs, with all that can be hoisted out of the loop."""
+        program: list[Any] = []
+        for number, step in enumerate(actor.thread.steps):
+            instance = actor.sessions.get(step.session)
+            references = self._stage.references(instance.plan)
+            feed, label = fresh_copy(references.feeds[step.input]), (number, step.input, instance.number)
+            program.append((instance.profiled.run, feed, references.quick_check(step.input), label))
+        rows, progress, index = self._rows[actor.index], self._stage.journal.progress, actor.index
+        now, deadline = time.monotonic_ns, self._deadline
+        progress[index] = count = 1
+        end = now()
+        while end < deadline:
+            for run, feed, is_right, label in program:
+                begin = now()
+                try:
+                    outputs = run(None, feed, actor.standing_options)
+                except Exception as error:
+                    end = now()
+                    self._note_failure(actor, label, begin, end, error)
+                else:
+                    end = now()
+                    if is_right(outputs):
+                        rows += (*label, begin, begin, end)
+                    else:
+                        self._note_failure(actor, label, begin, end, outputs)
+                progress[index] = count = count + 2
+                if end >= deadline:
+                    break
+        progress[index] = count - 1
+
+    def _note_failure(self, actor: Actor, label: tuple[int, int, int], begin: int, end: int, got: Any) -> None:
+        number, input_number, instance = label
+        session = actor.thread.steps[number].session
+        call = Call(actor.index, number, "run", session, input_number, actor.tid, instance, begin, end)
+        if not isinstance(got, Exception):
+            call.mismatch = self._stage.references(self._stage.plan.sessions[session]).mismatch(input_number, got)
+        elif is_from_ort(got):
+            call.error = one_line(got)
+        else:
+            raise got
+        actor.calls.append(call)
+
+    def _repeat_steps(self, actor: Actor) -> None:
+        rows, progress, deadline = self._rows[actor.index], self._stage.journal.progress, self._deadline
+        paced = self._arrivals is not None and any(step.kind in RUN_KINDS for step in actor.thread.steps)
+        while True:
+            for number, step in enumerate(actor.thread.steps):
+                due = self._await_arrival() if paced and step.kind in RUN_KINDS else 0
+                if due >= deadline or time.monotonic_ns() >= deadline + (_GRACE_NS if paced else 0):
+                    return
+                progress[actor.index] += 1
+                call = actor.perform(number, step)
+                if actor.pending:
+                    actor.await_async()
+                    self._stage.driver.reap()
+                progress[actor.index] += 1
+                if step.kind in RUN_KINDS and not (call.error or call.mismatch):
+                    rows += (
+                        number,
+                        call.input,
+                        call.instance,
+                        due or call.launched or call.begin,
+                        call.begin,
+                        call.end,
+                    )
+                    if call.result and step.settings.get("profile"):
+                        actor.calls.append(call)
+                elif step.kind != "sleep":
+                    actor.calls.append(call)
+
+    def _await_arrival(self) -> int:
+        assert self._arrivals is not None
+        due = self._arrivals.take(self.company.history.begin)
+        while due < self._deadline and (wait := due - time.monotonic_ns()) > 0:
+            time.sleep(min(wait / 1e9, 0.5))
+            self._stage.journal.enter(self._stage.journal.phase)
+        return due
+
+    def missed(self) -> int:
+        arrivals, count = self._arrivals, 0
+        while arrivals and arrivals.last and count < 1_000_000 and arrivals.take(0) < self._deadline:
+            count += 1
+        return count
+
+    def tick(self, last: History | None = None) -> None:
+        while message := self._channel.receive(timeout=0):
+            self._rotation.commands.put(json.loads(message[1]))
+        sessions, actors = self.company.sessions, self.company.actors
+        answers = _take(self._rotation.answers)
+        # Windows first: then the calls that ended them are in this tick or a later one.
+        ended = [window for window in sessions.windows if window.endings or last]
+        for window in ended:
+            sessions.windows.remove(window)
+        offset = wall_offset()
+        tick = Tick(
+            begin=self.company.history.begin,
+            now=time.monotonic_ns(),
+            resident_bytes=resident_bytes(),
+            wall_offset=None if clock_was_set(self._offset, offset) else offset,
+            tids=[actor.tid for actor in actors],
+            rows=[base64.b64encode(array.array("q", _take(rows))).decode() for rows in self._rows],
+            calls=last.calls if last else [call for actor in actors for call in _take(actor.calls)],
+            windows=ended,
+            open_since=min((w.opening.begin if w.opening else 1 for w in sessions.windows), default=0),
+            missed=self.missed() if last else 0,
+            answers=answers + (_take(self._rotation.answers) if last else []),
+        )
+        self._offset = offset
+        self._channel.send("tick", tick)
+
+
+def _is_plain_run(step: Step) -> bool:
+    return step.kind == "run" and not step.settings
+
+
+def _take(items: list[Any]) -> list[Any]:
+    """Empties a list that other threads append to."""
+    taken = items[:]
+    del items[: len(taken)]
+    return taken
+
+
+async def run_load(stage: Stage, trial: Trial, channel: Channel) -> History:
+    load = _Load(stage, trial, channel)
+
+    async def keep_ticking() -> None:
+        while True:
+            await anyio.sleep(_TICK_SECONDS)
+            if load.company.history.begin:
+                load.tick()
+
+    gc.enable()
+    try:
+        async with anyio.create_task_group() as group:
+            group.start_soon(keep_ticking)
+            await load.company.play(load.act)
+            group.cancel_scope.cancel()
+    finally:
+        gc.disable()
+    load.tick(load.company.finish())
+    return History(begin=load.company.history.begin)

@@ -1,0 +1,98 @@
+"""The thread of a load that rotates profiling windows and carries out `ortstress attach` commands."""
+
+import queue
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from ortstress.data.trial import Load, Step
+from ortstress.worker.actor import Actor
+from ortstress.worker.state import read_state
+
+_POLL_SECONDS = 0.02
+_IDLE_POLL_SECONDS = 0.2
+
+
+class Rotation:
+    def __init__(self, actor: Actor, callers: Sequence[Actor], load: Load) -> None:
+        self._actor = actor
+        self._callers = callers
+        self._load = load
+        self.commands: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()
+        self.answers: list[tuple[int, Any]] = []
+        plans = actor.stage.plan.sessions
+        self._rotating = list(plans) if load.window_seconds else []
+        # A visitor must not provoke the races that a weaker guard allows.
+        self._safe = [name for name, plan in plans.items() if plan.guard == "drain" and not plan.graph]
+        self._requested: list[str] = []
+        self._open = [name for name in self._rotating if plans[name].profiles_from_start]
+        self._opened_at = (time.monotonic(), 0)
+        # Traces that the supervisor has yet to check. No window opens while it is behind.
+        self._unchecked = 0
+
+    def keep(self, deadline: int) -> None:
+        while (left := (deadline - time.monotonic_ns()) / 1e9) > 0:
+            if self._open and self._is_due():
+                self._end_windows()
+            if not self._open and self._unchecked <= len(self._actor.sessions.live):
+                self._open_windows()
+            try:
+                pause = _POLL_SECONDS if self._rotating or self._requested else _IDLE_POLL_SECONDS
+                command = self.commands.get(timeout=min(left, pause))
+            except queue.Empty:
+                continue
+            answer = self._obey(command)
+            if "number" in command:
+                self.answers.append((command["number"], answer))
+
+    def _steps_done(self) -> int:
+        return sum(self._actor.stage.journal.progress[: len(self._callers)]) // 2
+
+    def _is_due(self) -> bool:
+        since, steps = self._opened_at
+        seconds = self._load.window_seconds
+        too_old = seconds is not None and time.monotonic() - since >= seconds
+        return too_old or self._steps_done() - steps >= self._load.window_runs
+
+    def _perform(self, kind: str, session: str) -> bool:
+        progress = self._actor.stage.journal.progress
+        progress[self._actor.index] += 1
+        call = self._actor.perform(0, Step(kind, session))
+        progress[self._actor.index] += 1
+        self._actor.calls.append(call)
+        return bool(call.result)
+
+    def _open_windows(self) -> None:
+        wanted = dict.fromkeys(self._rotating + self._requested)
+        self._opened_at = (time.monotonic(), self._steps_done())
+        self._open = [name for name in wanted if self._perform("start_profiling", name)]
+
+    def _end_windows(self) -> None:
+        self._unchecked += sum(self._perform("end_profiling", name) for name in self._open)
+        self._open = []
+
+    def _obey(self, command: dict[str, Any]) -> Any:
+        match command["do"]:
+            case "checked":
+                self._unchecked = max(0, self._unchecked - 1)
+            case "state":
+                return read_state(self._actor.sessions)
+            case "log_level":
+                self._set_log_level(command["level"])
+            case "open_window" | "close_window":
+                self._end_windows()
+                self._requested = self._safe if command["do"] == "open_window" else []
+                self._open_windows()
+                return self._open
+        return None
+
+    def _set_log_level(self, level: int | None) -> None:
+        """A live session ignores the default logger's level, but a run's own level overrides the session's."""
+        stage = self._actor.stage
+        stage.driver.set_log_level(stage.plan.process.log_level if level is None else level)
+        for caller in self._callers:
+            options = None
+            if level is not None:
+                options = stage.driver.run_options()
+                options.logid, options.log_severity_level = str(caller.index), level
+            caller.run_log_level, caller.standing_options = level, options

@@ -1,0 +1,104 @@
+"""A worker: answers the supervisor's requests, one at a time."""
+
+import gc
+import json
+import os
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NoReturn
+
+import anyio
+
+from ortstress.data.channel import Channel
+from ortstress.data.journal import Journal
+from ortstress.data.plan import Build, Plan, ProcessPlan, SessionPlan
+from ortstress.data.trial import Trial
+from ortstress.data.wire import revive
+from ortstress.errors import CannotRun, OrtStressError
+from ortstress.worker.baseline import measure_baseline
+from ortstress.worker.drivers import load_driver
+from ortstress.worker.drivers.base import Driver
+from ortstress.worker.dying import die_with_parent, write_stacks_on_death
+from ortstress.worker.identity import control_and_describe
+from ortstress.worker.leak import run_leak_trial
+from ortstress.worker.load import run_load
+from ortstress.worker.stage import Stage
+from ortstress.worker.trial import run_trial
+
+_TRIALS_PER_COLLECTION = 64
+
+
+def prepare_server(channel: Channel, process: ProcessPlan, folder: Path) -> Callable[[Channel], NoReturn]:
+    """Does, before the fork, all that needs no threads. Returns what the forked worker runs."""
+    driver = load_driver(process)
+    build = control_and_describe(driver, process)
+    journal = Journal(folder / "journal")
+    write_stacks_on_death()
+    anyio.run(anyio.lowlevel.checkpoint)  # imports the event loop's modules
+    gc.collect()
+    gc.freeze()
+    channel.send("build", build)
+
+    def serve(own_channel: Channel) -> NoReturn:
+        try:
+            die_with_parent()
+            # A collection inside a trial would run destructors at moments that no schedule names.
+            gc.disable()
+            own_channel.send("ready", os.getpid())
+            anyio.run(_Server(own_channel, driver, build, journal, folder).serve)
+        except (EOFError, BrokenPipeError):
+            pass
+        except BaseException:
+            traceback.print_exc()
+        os._exit(1)
+
+    return serve
+
+
+class _Server:
+    def __init__(self, channel: Channel, driver: Driver, build: Build, journal: Journal, folder: Path) -> None:
+        self._channel = channel
+        self._driver = driver
+        self._build = build
+        self._journal = journal
+        self._folder = folder
+        self._stages: dict[int, Stage] = {}
+        self._trials = 0
+        self._tags = {f"{tag}:{os.getpid()}": tag for tag in ("plan", "baseline", "trial")}
+
+    async def serve(self) -> None:
+        while True:
+            tag, body = self._channel.receive() or ("", b"")
+            if tag not in self._tags:
+                continue  # a late command for a load, or a request meant for a worker that was killed
+            try:
+                self._channel.send("done", await self._answer(self._tags[tag], json.loads(body)))
+            except Exception as error:
+                cause: BaseException = error
+                while isinstance(cause, BaseExceptionGroup):
+                    cause = cause.exceptions[0]
+                if isinstance(cause, OSError | MemoryError):
+                    cause = CannotRun(f"the worker ran out of resources in {self._folder}: {cause!r}")
+                if not isinstance(cause, OrtStressError):
+                    raise
+                self._channel.send("refused", {"message": str(cause), "status": cause.exit_status})
+
+    async def _answer(self, tag: str, request: dict[str, Any]) -> object:
+        if tag == "plan":
+            plan = revive(Plan, request["plan"])
+            if not self._stages:
+                self._driver.configure(plan.process)
+            self._stages[request["id"]] = Stage(plan, self._driver, self._build, self._journal, self._folder)
+            return None
+        stage = self._stages[request["id"]]
+        if tag == "baseline":
+            session: SessionPlan = stage.plan.sessions[request["session"]]
+            return measure_baseline(stage, session, request["profiled"])
+        self._trials += 1
+        if self._trials % _TRIALS_PER_COLLECTION == 0:
+            gc.collect()
+        trial = revive(Trial, request["trial"])
+        if trial.load is not None:
+            return await run_load(stage, trial, self._channel)
+        return await (run_leak_trial if trial.leak_seconds else run_trial)(stage, trial)

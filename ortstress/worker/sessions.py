@@ -1,0 +1,111 @@
+"""The live sessions of one trial."""
+
+import itertools
+import time
+import weakref
+from dataclasses import dataclass, field
+from typing import Any
+
+from ortstress.data import history
+from ortstress.data.history import TEARDOWN, Call
+from ortstress.data.plan import SessionPlan
+from ortstress.data.trial import LIFETIME_KINDS, Trial
+from ortstress.profiling.guards import Primitives
+from ortstress.profiling.session import ProfiledSession
+from ortstress.profiling.windows import Session, Window
+from ortstress.worker.drivers.base import is_from_ort, one_line
+from ortstress.worker.graphs.lane import GraphSession
+from ortstress.worker.observer import ObservedWindow, current
+from ortstress.worker.stage import Stage
+from ortstress.worker.tensors import fresh_copy
+
+
+@dataclass
+class Instance:
+    """One creation of a session. It is destroyed with the last reference to this object."""
+
+    number: int
+    plan: SessionPlan
+    profiled: ProfiledSession
+    # The ORT session behind the guard.
+    bare: "weakref.ref[Session]"
+    graph: GraphSession | None = None
+    shared_binding: tuple[Session, Any] | None = None
+    # The options of the runs in flight, for `terminate`.
+    in_flight: dict[int, tuple[Call, Any]] = field(default_factory=dict)
+
+
+class Sessions:
+    def __init__(self, stage: Stage, trial: Trial, sync: Primitives) -> None:
+        self._stage = stage
+        self._sync = sync
+        self._instance_numbers = itertools.count()
+        self._window_numbers = itertools.count()
+        steps = trial.steps
+        self._starts = [step.session for step in steps if step.kind == "start_profiling"]
+        self._may_start = trial.load is not None
+        self.windows: list[history.Window] = []
+        self.live: dict[str, Instance] = {}
+        churned = {step.session for step in steps if step.kind in LIFETIME_KINDS}
+        for name in trial.sessions:
+            self.create(name, reuse=trial.reuse_sessions and name not in churned)
+
+    def get(self, name: str) -> Instance:
+        """As in a server's cache, a dropped session is loaded again by the next step that needs it."""
+        return self.live.get(name) or self.create(name)
+
+    def create(self, name: str, reuse: bool = False) -> Instance:
+        stage, plan = self._stage, self._stage.plan.sessions[name]
+        number, window_numbers, opened = (
+            next(self._instance_numbers),
+            self._window_numbers,
+            self.windows.append,
+        )
+        graph = GraphSession(stage, plan, self._starts.count(name)) if plan.graph else None
+        made: list[weakref.ref[Session]] = []
+
+        def opener(prefix: str | None) -> Session:
+            if graph is not None:
+                session = graph.open(prefix)
+            elif reuse and plan.large and prefix is None:
+                session = stage.kept_session(plan)
+            else:
+                session = stage.driver.open(plan, prefix)
+            if not made:
+                made.append(weakref.ref(session))
+            return session
+
+        def observe(window: Window) -> Window:
+            return ObservedWindow(window, history.Window(next(window_numbers), number, name), opened)
+
+        prefix = stage.trace_prefix(plan.options.get("profile_file_prefix")) if plan.profiles_from_start else None
+        profiled = ProfiledSession._around(opener, prefix, plan.guard, self._sync, observe)
+        instance = Instance(number, plan, profiled, made[0], graph)
+        if (self._may_start or name in self._starts) and prefix is None:
+            self._prime_pool(instance)
+        self.live[name] = instance
+        return instance
+
+    def _prime_pool(self, instance: Instance) -> None:
+        """A pool's first profiled run breaks the unprofiled runs in flight, so let it happen alone."""
+        session = instance.bare()
+        if session is not None and getattr(session, "profiles_runs", False):
+            run = session.profiling_run(self._stage.trace_prefix(), lambda part, began: part.unlink())
+            run.run(None, fresh_copy(self._stage.references(instance.plan).feeds[0]))
+
+    def close(self) -> list[Call]:
+        calls = []
+        for step, name in enumerate(list(self.live)):
+            instance = self.live.pop(name)
+            call = current.call = Call(TEARDOWN, step, "close", name, instance=instance.number)
+            call.begin = time.monotonic_ns()
+            try:
+                call.result = instance.profiled.close()
+            except Exception as error:
+                if not is_from_ort(error):
+                    raise
+                call.error = one_line(error)
+            call.end = time.monotonic_ns()
+            calls.append(call)
+        current.call = None
+        return calls

@@ -1,0 +1,51 @@
+"""What a worker keeps about one plan from trial to trial."""
+
+import os
+import re
+from pathlib import Path
+
+from ortstress.data.journal import Journal
+from ortstress.data.plan import Build, Plan, SessionPlan
+from ortstress.profiling.windows import Session, unique_prefix
+from ortstress.worker.drivers.base import Driver
+from ortstress.worker.reference import References
+from ortstress.worker.tensors import fresh_copy
+
+_MAX_KEPT = 4
+# Large models, most recently used last.
+_kept: dict[str, Session] = {}
+
+
+class Stage:
+    def __init__(self, plan: Plan, driver: Driver, build: Build, journal: Journal, folder: Path) -> None:
+        self.plan = plan
+        self.driver = driver
+        self.build = build
+        self.journal = journal
+        self.traces = os.fspath(folder / "traces")
+        self.warm = False
+        self._references: dict[str, References] = {}
+
+    def references(self, plan: SessionPlan) -> References:
+        if plan.folder not in self._references:
+            self._references[plan.folder] = References(plan)
+        return self._references[plan.folder]
+
+    def trace_prefix(self, chosen: str | None = None) -> str:
+        """A scenario's own prefix is only a name: traces always stay in the worker's folder."""
+        if chosen is None:
+            return unique_prefix(f"{self.traces}/trace")
+        return f"{self.traces}/shared-{re.sub(r'[^A-Za-z0-9]', '-', chosen)[-100:]}"
+
+    def kept_session(self, plan: SessionPlan) -> Session:
+        """Has seen every input, so that trials on it do not depend on the trials before them."""
+        key = repr(plan)
+        session = _kept.pop(key, None)
+        if session is None:
+            session = self.driver.open(plan, None)
+            for feed in 2 * self.references(plan).feeds:
+                session.run(None, fresh_copy(feed))
+        _kept[key] = session
+        for oldest in list(_kept)[:-_MAX_KEPT]:
+            del _kept[oldest]
+        return session

@@ -1,0 +1,159 @@
+"""Runs one trial: anyio starts the actors on its thread pool, and each loops over its own steps."""
+
+import glob
+import select
+import threading
+import time
+from collections.abc import Callable, Sequence
+
+import anyio
+
+from ortstress.data.history import History
+from ortstress.data.journal import CLOSING, MAX_THREADS, RUNNING
+from ortstress.data.trial import Trial
+from ortstress.scheduler.coarse import CoarseControl
+from ortstress.scheduler.control import Uncontrolled
+from ortstress.scheduler.native import NativeControl
+from ortstress.worker.actor import Actor
+from ortstress.worker.sessions import Sessions
+from ortstress.worker.stage import Stage
+from ortstress.worker.steps import PERFORMERS
+from ortstress.worker.tensors import fresh_copy
+
+_CLOCK_JUMP_NS = 3_000
+# Longer than this is slept, which frees the core. Shorter is spun, since a sleep overshoots.
+_SPIN_US = 150
+
+
+class Company:
+    """The sessions and actors of a trial, from set-up to the finished history."""
+
+    def __init__(self, stage: Stage, trial: Trial, control: Uncontrolled) -> None:
+        self.stage = stage
+        self.history = History(wall_offset=wall_offset())
+        self.sessions = Sessions(stage, trial, control)
+        self.actors = [
+            Actor(index, thread, stage, self.sessions, control, PERFORMERS)
+            for index, thread in enumerate(trial.threads)
+        ]
+        self._graphs = [instance.graph for instance in self.sessions.live.values() if instance.graph]
+        self._needs_barrier = bool(self._graphs) or not control.controlled
+        self._limiter = anyio.CapacityLimiter(MAX_THREADS)
+
+    def _begin(self) -> None:
+        self.history.begin = self.history.begin or time.monotonic_ns()
+        self.stage.journal.enter(RUNNING)
+
+    async def play(self, part: Callable[[Actor], None], actors: Sequence[Actor] | None = None) -> None:
+        """Give each actor a thread, let it capture its graphs, and start all together."""
+        actors = self.actors if actors is None else actors
+        barrier = threading.Barrier(len(actors), self._begin) if self._needs_barrier else None
+        if barrier is None:
+            self._begin()
+
+        def on_thread(actor: Actor) -> None:
+            actor.take_thread()
+            if barrier is not None:
+                try:
+                    for graph in self._graphs:
+                        graph.prepare_lane(actor.index, actor.thread.steps)
+                    barrier.wait()
+                except threading.BrokenBarrierError:
+                    return
+                except BaseException:
+                    barrier.abort()
+                    raise
+            part(actor)
+            actor.await_async()
+
+        async def start(actor: Actor) -> None:
+            await anyio.to_thread.run_sync(on_thread, actor, limiter=self._limiter)
+
+        async with anyio.create_task_group() as group:
+            for actor in actors:
+                group.start_soon(start, actor)
+
+    def finish(self) -> History:
+        stage, history = self.stage, self.history
+        stage.journal.enter(CLOSING)
+        self._graphs.clear()
+        history.calls = [call for actor in self.actors for call in actor.calls] + self.sessions.close()
+        stage.driver.reap()
+        # After the sessions are gone: an output must outlive the session that made it.
+        for actor in self.actors:
+            actor.judge_again()
+        history.windows = self.sessions.windows
+        for window in history.windows:
+            if not window.endings:  # its session was dropped, and ORT wrote the trace unasked
+                written = glob.glob(f"{glob.escape(window.prefix)}_*.json")
+                window.path = written[0] if len(written) == 1 else ""
+        if history.wall_offset is not None and clock_was_set(history.wall_offset, wall_offset()):
+            history.wall_offset = None
+        if any(call.kind == "set_log_level" for call in history.calls):
+            stage.driver.set_log_level(stage.plan.process.log_level)
+        return history
+
+
+def wall_offset() -> int:
+    """From the tightest of a few readings, since a thread may be descheduled between two clocks."""
+    readings = [(time.monotonic_ns(), time.time_ns(), time.monotonic_ns()) for _ in range(3)]
+    before, wall, after = min(readings, key=lambda reading: reading[2] - reading[0])
+    return wall - (before + after) // 2
+
+
+def clock_was_set(offset_before: int, offset_after: int) -> bool:
+    return abs(offset_after - offset_before) > _CLOCK_JUMP_NS
+
+
+async def run_trial(stage: Stage, trial: Trial) -> History:
+    if trial.schedule is not None and not trial.fresh_process and not stage.warm:
+        _warm_up(stage)
+    control = _control(stage, trial)
+    company = Company(stage, trial, control)
+    if trial.serial:
+        for actor in company.actors:
+            await company.play(_perform_one_at_a_time, [actor])
+    else:
+        await company.play(_perform_after_delay)
+    control.report(company.history)
+    return company.finish()
+
+
+def _control(stage: Stage, trial: Trial) -> Uncontrolled:
+    if trial.schedule is None:
+        return Uncontrolled()
+    # Longer than this without a point is taken for a spin on something that a parked thread holds.
+    spin_seconds = 0.25 + 4 * stage.plan.run_seconds
+    if stage.build.control == "instructions":
+        return NativeControl(trial.schedule, trial.survey, spin_seconds, stage.build.modules)
+    return CoarseControl(trial.schedule, trial.survey, spin_seconds)
+
+
+def _warm_up(stage: Stage) -> None:
+    """Gets ORT's once-per-process work done, so that a position means the same in every worker."""
+    stage.warm = True
+    for plan in stage.plan.sessions.values():
+        if plan.graph is None:
+            session = stage.driver.open(plan, stage.trace_prefix())
+            session.run(None, fresh_copy(stage.references(plan).feeds[0]), stage.driver.run_options())
+            session.end_profiling()
+
+
+def _perform_after_delay(actor: Actor) -> None:
+    delay = actor.thread.delay_us
+    if delay > _SPIN_US:
+        time.sleep(delay / 1e6)
+    elif delay:
+        until = time.monotonic_ns() + 1000 * delay
+        while time.monotonic_ns() < until:
+            select.select([], [], [], 0)  # lets go of the GIL
+    actor.perform_all()
+
+
+def _perform_one_at_a_time(actor: Actor) -> None:
+    progress = actor.stage.journal.progress
+    for number, step in enumerate(actor.thread.steps):
+        progress[actor.index] += 1
+        actor.calls.append(actor.perform(number, step))
+        actor.await_async()
+        progress[actor.index] += 1

@@ -1,0 +1,6 @@
+# run_async read its inputs after the caller had dropped them.
+x-fault: {kinds: [wrong_output], fails: {ort: 1.29.0}, clean: {ort: 1.30.0}}
+sessions:
+  main: {model: builtin:matmul, options: {intra_op_num_threads: 2}, dims: {batch: 32}}
+actors:
+  caller: {steps: [{run_async: {keep: [options]}}], repeat: 8}
