@@ -15,6 +15,10 @@ actors:
 matrix:
   sessions.lane.graph.device_lock: [true, false]
 known:
-  # Without one lock around the device, sessions on different threads bring the provider down.
-  - {kind: crash, when: {sessions.lane.graph.device_lock: false}}
+  # Without one lock around the device, sessions on different threads corrupt the provider's state.
+  # Mostly it segfaults; sometimes a lane gets another's answer first.
+  - {kind: crash, when: &unlocked {sessions.lane.graph.device_lock: false}}
+  - {kind: wrong_output, when: *unlocked}
+  - {kind: run_error, when: *unlocked}
+  - {kind: hang, when: *unlocked}
 search: {strategy: stress, budget: 20s}

@@ -78,12 +78,10 @@ def _show(summary: dict[str, Any]) -> None:
     for file in summary["files"]:
         if count := file["threads_without_final_run"]:
             lines.append(
-                f"note: {file['file']}: on {plural(count, 'thread')}, events belong to no run: a cut-off run, or ORT_PARALLEL."
+                f"{file['file']}: on {plural(count, 'thread')}, events belong to no run (cut off, or ORT_PARALLEL)."
             )
     lines += [f"{finding['file']}: {finding['kind']}: {finding['message']}" for finding in summary["findings"]]
     events = sum(file["events"] for file in summary["files"])
     verdict = "FAIL" if summary["findings"] else "PASS" if events else "INCONCLUSIVE: no ORT events"
-    lines.append(
-        f"{verdict}: {plural(len(summary['files']), 'file')}, {plural(summary['runs'], 'run')}, {plural(events, 'event')}"
-    )
+    lines.append(f"{verdict}: {plural(summary['runs'], 'run')}, {plural(events, 'event')}")
     print(printable("\n".join(lines)))

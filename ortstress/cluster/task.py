@@ -74,7 +74,7 @@ def _search(
     deadline, sent_at = time.monotonic() + job.longest_seconds, time.monotonic()
     send(News(task, is_first=True))
     tally = _new_tally(subjects)
-    for seat, trial in ((seat, trial) for seat in Portfolio(seats).turns() for trial in seat.turn()):
+    for seat, trial in Portfolio(seats).trials():
         outcome = runner.run(seat.subject, trial)
         seat.record(outcome)
         tally.count(dataclasses.replace(outcome, symptoms=[]), seat.strategy)
@@ -88,7 +88,7 @@ def _search(
             if is_stopped() or sent_at > deadline:
                 break
     last = _news(task, tally, [])
-    last.is_last, last.statistics = True, runner.statistics and runner.statistics.collected
+    last.is_last, last.statistics = True, runner.statistics.collected if runner.statistics else None
     last.boundaries = sum(seat.boundaries.seen for seat in seats), sum(seat.boundaries.resolved for seat in seats)
     send(last)
 

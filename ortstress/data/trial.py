@@ -20,6 +20,8 @@ class Step:
     session: str
     input: int = 0
     settings: dict[str, Any] = field(default_factory=dict)
+    # Long enough, before the step, for ORT's pool threads to stop spinning and sleep.
+    pause_us: int = 0
 
     @property
     def signature(self) -> str:

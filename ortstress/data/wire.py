@@ -27,7 +27,7 @@ def _reviver(kind: Any) -> Callable[[Any], Any]:
         item = _reviver(arguments[0])
         return lambda data: tuple(map(item, data))
     if origin is dict and dataclasses.is_dataclass(arguments[1]):
-        value = _reviver(arguments[1])
+        value = _reviver(cast(Any, arguments[1]))
         return lambda data: {key: value(entry) for key, entry in data.items()}
     if isinstance(kind, type) and dataclasses.is_dataclass(kind):
         revivers = {name: _reviver(hint) for name, hint in get_type_hints(kind).items()}

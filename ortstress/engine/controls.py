@@ -18,7 +18,8 @@ _RESEARCH_TRIALS = 120
 
 def find_needs(hunter: Hunter, outcome: Outcome, rate: Rate, seconds: float) -> tuple[list[str], list[str]]:
     """What the failure needs, and what could not be decided in the time."""
-    needs, undetermined = [], []
+    needs: list[str] = []
+    undetermined: list[str] = []
     controls = list(_controls(outcome.subject, outcome.trial))
     for ingredient, subject, trial in controls:
         if not trial.threads:
@@ -32,9 +33,12 @@ def find_needs(hunter: Hunter, outcome: Outcome, rate: Rate, seconds: float) -> 
         if catch.outcome:
             continue
         # Other options put the same code at other positions, so the old schedule proves little.
-        if trial.schedule and trial.schedule.preemptions and len(trial.threads) > 1:
-            if hunter.search([narrowed_to(subject, trial)], "explore", share, trials=_RESEARCH_TRIALS).outcome:
-                continue
+        has_moved = trial.schedule and trial.schedule.preemptions and len(trial.threads) > 1
+        if (
+            has_moved
+            and hunter.search([narrowed_to(subject, trial)], "explore", share, trials=_RESEARCH_TRIALS).outcome
+        ):
+            continue
         (needs if catch.rate.tries >= wanted else undetermined).append(ingredient)
     return needs, undetermined
 

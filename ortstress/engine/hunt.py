@@ -61,14 +61,10 @@ class Hunter:
         trials: int | None = None,
     ) -> Catch:
         catch, deadline = Catch(), time.monotonic() + seconds
-        for seat in Portfolio(make_seats(subjects, strategy, 1, trials)).turns():
-            for trial in seat.turn():
-                seat.record(self.attempt(seat.subject, trial, catch))
-                if catch.rate.hits >= hits or time.monotonic() >= deadline:
-                    break
-            else:
-                continue
-            break
+        for seat, trial in Portfolio(make_seats(subjects, strategy, 1, trials)).trials():
+            seat.record(self.attempt(seat.subject, trial, catch))
+            if catch.rate.hits >= hits or time.monotonic() >= deadline:
+                break
         return catch
 
 

@@ -66,7 +66,7 @@ class Preparer:
         process = ProcessPlan(
             api=scenario.api,
             library=scenario.library and str(variant.file("library", scenario.library)),
-            global_pool=pool and (pool.intra, pool.inter),
+            global_pool=(pool.intra, pool.inter) if pool else None,
             shared_allocator=scenario.shared_allocator,
             log_level=LOG_LEVELS.index(scenario.logging.level),
             log_callback=scenario.logging.callback,

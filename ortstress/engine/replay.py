@@ -58,7 +58,7 @@ class Replay:
             )
         if not same_build and case.record.trial.schedule:
             catch = hunter.search([narrowed_to(subject, case.record.trial)], "auto", self._seconds)
-            trial = catch.outcome and dataclasses.replace(catch.outcome.trial, survey=False)
+            trial = dataclasses.replace(catch.outcome.trial, survey=False) if catch.outcome else None
         if trial is not None:
             measured = self._repeat(hunter, subject, trial)
             catch = Catch(measured.rate, measured.outcome or catch.outcome)

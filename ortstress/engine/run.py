@@ -90,13 +90,12 @@ class Run:
         coverage.boundaries_resolved += sum(seat.boundaries.resolved for seat in seats)
 
     def _take_turns(self, runner: Runner, portfolio: Portfolio) -> None:
-        for seat in portfolio.turns():
-            for trial in seat.turn():
-                outcome = runner.run(seat.subject, trial)
-                seat.record(outcome)
-                self.tally.count(outcome, seat.strategy)
-                if self.is_over():
-                    return
+        for seat, trial in portfolio.trials():
+            outcome = runner.run(seat.subject, trial)
+            seat.record(outcome)
+            self.tally.count(outcome, seat.strategy)
+            if self.is_over():
+                return
 
     def _run_loads(self, runner: Runner, subjects: Sequence[Subject]) -> None:
         for subject in subjects:

@@ -155,7 +155,7 @@ def _patience(subject: Subject, trial: Trial) -> Patience:
     recorded = len(steps) * subject.plan.run_seconds if trial.load is None else 2.0
     return Patience(
         asleep_seconds=2 + sleep + 10 * slowest,
-        cpu_seconds=10 + 50 * slowest * len(trial.threads) + 20 * recorded,
+        cpu_seconds=6 + 50 * slowest * len(trial.threads) + 20 * recorded,
     )
 
 

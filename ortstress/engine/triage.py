@@ -50,7 +50,7 @@ class Triage:
 
     def elsewhere(self) -> list[tuple[Sighting, Outcome]]:
         """The other variants' schedules, each with its own rate."""
-        others = []
+        others: list[tuple[Sighting, Outcome]] = []
         for sighting in self._entry.finding.variants:
             sample = self._entry.samples[sighting.variant]
             if sample.subject is self._subject:

@@ -48,6 +48,8 @@ class ProfiledSession:
     "double_checked" and "none", which exist to be tested. `config` turns statistics on.
     """
 
+    _statistics: Any = None
+
     def __init__(
         self,
         path_or_bytes: str | bytes | os.PathLike[str],
@@ -100,7 +102,6 @@ class ProfiledSession:
             prefix = unique_prefix(prefix)
         self._opener = opener
         self._observe = observe
-        self._statistics: Any = None
         self._session: Session = opener(prefix)
         initial = None if prefix is None else observe(InitialWindow(self._session, prefix))
         self._guard: Guard | None = GUARDS[guard](self._session, initial, sync)

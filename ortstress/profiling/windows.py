@@ -166,7 +166,7 @@ def best_window(session: Session, prefix: str, opener: Opener) -> Window:
 
 def callback_threads(session: Session) -> set[int]:
     """The pool threads that have run a `run_async` callback of this session."""
-    threads: set[int] = vars(session).setdefault("_ortstress_callback_threads", set())
+    threads: set[int] = session.__dict__.setdefault("_ortstress_callback_threads", set())
     return threads
 
 

@@ -63,12 +63,12 @@ def render_repro(finding: Finding, cause: str, outcome: Outcome, scenario: dict[
         for name, session in plan.sessions.items()
         if name in trial.sessions
     }
-    threads = [[_step(step) for step in thread.steps] for thread in trial.threads if thread.steps]
+    threads = [[each for step in thread.steps for each in _plain(step)] for thread in trial.threads if thread.steps]
     is_race = len(threads) > 1 and (finding.needs is None or "overlap" in finding.needs + finding.undetermined)
     callers = [steps for steps in threads if all(step[0] in RUN_KINDS - {"run_async"} for step in steps)]
     if is_race and trial.schedule and len(callers) < _CALLER_COPIES:
         threads += (callers * _CALLER_COPIES)[: _CALLER_COPIES - len(callers)]
-    kinds = {step.kind for step in trial.steps}
+    kinds = {step[0] for steps in threads for step in steps}
     return render(
         "repro.py.j2",
         finding=finding,
@@ -91,8 +91,9 @@ def render_repro(finding: Finding, cause: str, outcome: Outcome, scenario: dict[
     )
 
 
-def _step(step: Step) -> tuple[str, str, int, dict[str, Any]]:
-    return step.kind, step.session, step.input, step.settings
+def _plain(step: Step) -> list[tuple[str, str, int, dict[str, Any]]]:
+    pause = [("sleep", step.session, 0, {"duration": step.pause_us / 1e6})] if step.pause_us else []
+    return [*pause, (step.kind, step.session, step.input, step.settings)]
 
 
 def measure_repro(python: str, folder: Path, seconds: float) -> str:

@@ -8,7 +8,7 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_h
 
 FLOAT, HALF, INT64, BOOL = TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.INT64, TensorProto.BOOL
 _WIDTH = 16
-_ROWS = ["batch", _WIDTH]
+_ROWS = ("batch", _WIDTH)
 
 
 def _tensor(name: str, shape: Sequence[int | str], kind: int = FLOAT) -> Any:
@@ -101,7 +101,7 @@ def _control_flow() -> GraphProto:
 
 
 def _matmul() -> GraphProto:
-    rows = ["batch", 384]
+    rows = ("batch", 384)
     return _graph([_node("MatMul", "x w", "y")], [_tensor("x", rows)], [_tensor("y", rows)], _weights("w", 384, 384))
 
 
@@ -123,13 +123,8 @@ def _scatter_add() -> GraphProto:
 def _skip_layer_norm() -> GraphProto:
     shape = [1, 64, 256]
     node = _node("SkipLayerNormalization", "x skip gamma beta", "y", domain="com.microsoft")
-    weights = _weights("gamma", 256, dtype=np.float16), _weights("beta", 256, dtype=np.float16)
-    return _graph(
-        [node],
-        [_tensor("x", shape, HALF), _tensor("skip", shape, HALF)],
-        [_tensor("y", shape, HALF)],
-        *weights,
-    )
+    inputs = [_tensor(name, shape if name in ("x", "skip") else shape[-1:], HALF) for name in node.input]
+    return _graph([node], inputs, [_tensor("y", shape, HALF)])
 
 
 def _strings() -> GraphProto:

@@ -73,7 +73,7 @@ class _Maker:
         kind = info.element_type
         if kind not in (*NUMPY_TYPES, *RAW_BITS, STRING):
             variant.fail(key, "this input is not a tensor, and only tensors can be generated or given.")
-        self._dtype = np.dtype(str if kind == STRING else helper.tensor_dtype_to_np_dtype(kind))
+        self._dtype: np.dtype[Any] = np.dtype(str if kind == STRING else helper.tensor_dtype_to_np_dtype(kind))
         self._given = None if spec.file is None else self._load(spec.file)
 
     def _load(self, written: str) -> Array:

@@ -6,6 +6,7 @@ and then over instructions: a check-then-use race sits right beside it. A window
 behave alike is invisible here; random positions and PCT are for those.
 """
 
+import itertools
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 
@@ -16,6 +17,7 @@ from ortstress.search.pairs import VICTIM, Pair
 from ortstress.search.rounds import Round, Steps, along_walk, positions_of, surveyed_sites
 
 Behaviour = Callable[[Outcome], Hashable]
+_EXTRA_SURVEYS = 3
 
 
 @dataclass
@@ -45,15 +47,26 @@ def search_boundaries(pair: Pair, found: Boundaries) -> Round:
     if survey.subject.plan.uses_pool and behaviour(survey) != behaviour((yield pair.trial(None))):
         behaviour = _results
     first = yield pair.trial(points[0])
-    search = _Bisection(pair, behaviour, found)
-    if behaviour(first) != behaviour(survey):
-        found.seen += 1
-        yield from search.split([*points, None], behaviour(first), behaviour(survey), search.refine)
+    if behaviour(first) == behaviour(survey):
+        return
+    found.seen += 1
+    # ORT walks salted hash tables. The sites that this reorders are left out, so that the search repeats.
+    unsteady: set[int] = set()
+    for _ in range(_EXTRA_SURVEYS):
+        again = surveyed_sites((yield pair.trial(None, survey=True)), VICTIM, pair.last_step(VICTIM))
+        if len(again) == len(points):
+            unsteady.update(point.site for point, site in zip(points, again, strict=True) if point.site != site)
+    steady = [point for point in points if point.site not in unsteady]
+    gaps = {point for point, following in itertools.pairwise(points) if following.site in unsteady}
+    search = _Bisection(pair, behaviour, found, gaps)
+    yield from search.split([*steady, None], behaviour(first), behaviour(survey), search.refine)
 
 
 class _Bisection:
-    def __init__(self, pair: Pair, behaviour: Behaviour, found: Boundaries) -> None:
+    def __init__(self, pair: Pair, behaviour: Behaviour, found: Boundaries, gaps: set[Position]) -> None:
         self._pair = pair
+        # Points that are followed by some that were left out.
+        self._gaps = gaps
         self._behaviour = behaviour
         self._found = found
 
@@ -84,7 +97,8 @@ class _Bisection:
         yield from self.split([before, *instructions, after], at_before, at_after, self._resolve)
 
     def _resolve(self, before: Position | None, after: Position | None, *behaviours: Hashable) -> Round:
-        self._found.resolved += 1
+        in_gap = before and after and not after.address and Position(before.site, before.nth) in self._gaps
+        self._found.resolved += not in_gap
         self._found.landmarks += [(self._pair, position) for position in (before, after) if position]
         yield from ()
 

@@ -15,11 +15,11 @@ from dataclasses import dataclass
 import hypothesis
 from hypothesis import strategies as st
 
-from ortstress.data.trial import Position, Preemption, Schedule, Thread, Trial
+from ortstress.data.trial import Position, Preemption, Schedule, Step, Thread, Trial
 from ortstress.engine.subject import Subject
 from ortstress.search.boundary import Boundaries, search_boundaries
 from ortstress.search.pairs import VICTIM, pairs_of
-from ortstress.search.rounds import Round, Steps, interleave, positions_of, shortened
+from ortstress.search.rounds import Round, Steps, interleave, shortened, unordered_positions
 
 _EXAMPLES_PER_BATCH = 25
 
@@ -39,7 +39,7 @@ def draw_atlas(subject: Subject, boundary_trials: int) -> Steps[Atlas]:
     points: dict[str, list[Position]] = {}
     for call in survey.history.calls:
         if call.sites:
-            points.setdefault(program.threads[call.thread].steps[call.step].signature, positions_of(call.sites))
+            points.setdefault(program.threads[call.thread].steps[call.step].signature, unordered_positions(call.sites))
     found = Boundaries()
     landmarks: dict[str, dict[Position, None]] = defaultdict(dict)
     search = interleave((search_boundaries(pair, found) for pair in pairs_of(program)), width=6)
@@ -71,7 +71,7 @@ def trials(draw: st.DrawFn, subject: Subject, atlas: Atlas) -> Trial:
     for thread in program.threads:
         # The same choices are drawn for what is left out, so that shrinking one never shifts another.
         keep_thread, rank = draw(st.integers(0, 3)), draw(st.integers(0, len(program.threads)))
-        steps = []
+        steps: list[Step] = []
         for step in thread.steps:
             keep, preempt, which, instructions, given = (draw(choice) for choice in _STEP_CHOICES)
             if not (keep_thread and keep):

@@ -11,7 +11,7 @@ import random
 
 from ortstress.data.trial import Position, Preemption, Schedule
 from ortstress.engine.subject import Subject
-from ortstress.search.rounds import Round, positions_of, shortened
+from ortstress.search.rounds import Round, shortened, unordered_positions
 
 _TRIALS_PER_SURVEY = 40
 _MAX_CHANGE_POINTS = 4
@@ -24,7 +24,9 @@ def search_pct(subject: Subject, dice: random.Random) -> Round:
         count = len(program.threads)
         first = Schedule(tuple(dice.sample(range(count), count)))
         survey = yield dataclasses.replace(program, schedule=first, survey=True)
-        points = {(call.thread, call.step): positions_of(call.sites) for call in survey.history.calls if call.sites}
+        points = {
+            (call.thread, call.step): unordered_positions(call.sites) for call in survey.history.calls if call.sites
+        }
         steps = [(index, step) for index, thread in enumerate(program.threads) for step in range(len(thread.steps))]
         for number in range(_TRIALS_PER_SURVEY):
             preemptions = []

@@ -12,6 +12,7 @@ from ortstress.data.trial import LIFETIME_KINDS, Trial
 from ortstress.engine.outcome import Outcome
 from ortstress.engine.subject import Subject
 from ortstress.search.boundary import Boundaries, search_boundaries
+from ortstress.search.generated import search_generated
 from ortstress.search.leaks import search_leaks
 from ortstress.search.pairs import pairs_of
 from ortstress.search.pct import search_pct
@@ -74,6 +75,7 @@ def _cost(outcome: Outcome) -> float:
     trial, death, subject = outcome.trial, outcome.history.death, outcome.subject
     steps = trial.steps
     cost = 1 + len(steps) / 20 + _NEW_PROCESS * trial.fresh_process + _PER_SECOND * trial.leak_seconds
+    cost += _PER_SECOND * sum(step.pause_us for step in steps) / 1e6
     if subject.is_large or subject.has_lanes:
         cost += _LARGE_TRIAL * (1 + sum(step.kind in (*LIFETIME_KINDS, "start_profiling") for step in steps))
     return cost + (0 if death is None else _HANG if death.kind == "hang" and not death.deadlock else _CRASH)
@@ -86,8 +88,6 @@ def _rounds(subject: Subject, strategy: str, place: int, copy: int, found: Bound
     if strategy in ("stress", "leak"):
         yield "stress", search_stress(subject, dice)
     if strategy == "hypothesis":
-        from ortstress.search.generated import search_generated
-
         yield "hypothesis", search_generated(subject, dice)
     pairs = pairs_of(subject.program()) if strategy != "pct" else []
     if strategy == "boundary" and not copy:
@@ -133,8 +133,8 @@ class Portfolio:
         self.seats = seats
         self._lock = threading.Lock()
 
-    def turns(self) -> Iterator[Seat]:
-        """For one worker: again and again, the free seat that is furthest behind its share."""
+    def trials(self) -> Iterator[tuple[Seat, Trial]]:
+        """For one worker, from the free seat that is furthest behind its share. Record each outcome on its seat."""
         while True:
             with self._lock:
                 free = [seat for seat in self.seats if not seat.taken and seat.trials < seat.quota]
@@ -143,6 +143,6 @@ class Portfolio:
                 seat = min(free, key=lambda seat: seat.spent / seat.weight)
                 seat.taken = True
             try:
-                yield seat
+                yield from ((seat, trial) for trial in seat.turn())
             finally:
                 seat.taken = False

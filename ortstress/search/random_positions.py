@@ -1,7 +1,8 @@
 """Random positions: stops one or both threads of a pair at any instruction that they pass.
 
-Positions are drawn by distinct address, and by library first. So a hot loop does not drown out
-the code around it, and a small custom operator is not lost beside ORT.
+The library is drawn first, so that a small custom operator is not lost beside ORT. Its instructions
+are found by walking, and drawn by address. In ORT, where a walk varies with hash salts, a position
+is a point and a random number of instructions.
 """
 
 import random
@@ -11,36 +12,40 @@ from collections.abc import Sequence
 from ortstress.data.trial import GUARD_MODULE, MODULE_SHIFT, Position
 from ortstress.search.boundary import walk_from
 from ortstress.search.pairs import RIVAL, VICTIM, Pair
-from ortstress.search.rounds import Round, Steps, positions_of, surveyed_sites
+from ortstress.search.rounds import Round, Steps, surveyed_sites, unordered_positions
 
+_ORT_MODULE = 1
+_MOST_INSTRUCTIONS = 500
 # A walk single-steps, and costs several ordinary trials.
-_TRIALS_PER_WALK = 6
+_TRIALS_PER_WALK = 3
 
 
 class _Chart:
     """The places known so far in one situation's last step."""
 
-    def __init__(self, sites: Sequence[int], dice: random.Random) -> None:
+    def __init__(self, sites: Sequence[int], has_libraries: bool, dice: random.Random) -> None:
+        points = unordered_positions(sites)
         self.by_module: dict[int, list[Position]] = defaultdict(list)
+        for point in filter(lambda point: point.site >> MODULE_SHIFT, points):
+            self.by_module[point.site >> MODULE_SHIFT].append(point)
         self._addresses: set[int] = set()
-        points = positions_of(sites)
-        self.add(points)
-        stretches = {(a.site, b.site): a for a, b in reversed(list(zip(points, points[1:], strict=False)))}
-        native = [(ends, point) for ends, point in stretches.items() if 0 < ends[0] >> MODULE_SHIFT < GUARD_MODULE]
-        dice.shuffle(native)
-        # Last in the list, so walked first: stretches that touch a library other than ORT.
-        native.sort(key=lambda stretch: any(1 < site >> MODULE_SHIFT < GUARD_MODULE for site in stretch[0]))
-        self.unwalked = [point for _, point in native]
+        self.unwalked = [point for point in points if has_libraries and 0 < point.site >> MODULE_SHIFT < GUARD_MODULE]
+        dice.shuffle(self.unwalked)
+        # Last in the list, so walked first: a library's own points, then each site's first visit.
+        self.unwalked.sort(key=lambda point: (point.site >> MODULE_SHIFT, -point.nth))
 
-    def add(self, positions: Sequence[Position]) -> None:
-        for position in positions:
-            address = position.address or position.site
-            if address not in self._addresses and address >> MODULE_SHIFT:
-                self._addresses.add(address)
-                self.by_module[address >> MODULE_SHIFT].append(position)
+    def add(self, walk: Sequence[Position]) -> None:
+        for position in walk:
+            if position.address >> MODULE_SHIFT > _ORT_MODULE and position.address not in self._addresses:
+                self._addresses.add(position.address)
+                self.by_module[position.address >> MODULE_SHIFT].append(position)
 
     def draw(self, module: int, dice: random.Random) -> Position:
-        return dice.choice(self.by_module.get(module) or [Position()])
+        position = dice.choice(self.by_module.get(module) or [Position()])
+        if module != _ORT_MODULE:
+            return position
+        # Even on a logarithmic scale: most stretches between two points are short.
+        return Position(position.site, position.nth, instructions=int(_MOST_INSTRUCTIONS ** dice.random()) - 1)
 
 
 def search_random_positions(pairs: Sequence[Pair], dice: random.Random) -> Round:
@@ -50,7 +55,9 @@ def search_random_positions(pairs: Sequence[Pair], dice: random.Random) -> Round
         situation = pair.situation(VICTIM)
         if situation not in charts:
             survey = yield pair.trial(None, survey=True)
-            charts[situation] = _Chart(surveyed_sites(survey, VICTIM, pair.last_step(VICTIM)), dice)
+            charts[situation] = _Chart(
+                surveyed_sites(survey, VICTIM, pair.last_step(VICTIM)), len(survey.subject.build.modules) > 1, dice
+            )
         return charts[situation]
 
     while True:

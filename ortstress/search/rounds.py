@@ -30,6 +30,11 @@ def positions_of(sites: Sequence[int]) -> list[Position]:
     return positions
 
 
+def unordered_positions(sites: Sequence[int]) -> list[Position]:
+    """ORT walks salted hash tables, so the order of its calls varies. Random choices must not depend on it."""
+    return positions_of(sorted(sites))
+
+
 def surveyed_sites(outcome: Outcome, thread: int, step: int) -> list[int]:
     return next((call.sites for call in outcome.history.calls if (call.thread, call.step) == (thread, step)), [])
 

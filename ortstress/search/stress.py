@@ -4,11 +4,13 @@ import dataclasses
 import itertools
 import random
 
+from ortstress.data.trial import Thread
 from ortstress.engine.subject import Subject
 from ortstress.search.rounds import Round
 
 # Some races get one chance per process, or per session.
-_FRESH_EVERY = 12
+_FRESH_EVERY = 20
+_PAUSE_US = 200_000
 _SHORTEST_STEP_US = 100
 
 
@@ -22,7 +24,21 @@ def search_stress(subject: Subject, dice: random.Random) -> Round:
             dataclasses.replace(thread, delay_us=int(span_us ** dice.random()) if dice.random() < 0.5 else 0)
             for thread in program.threads
         )
+        if subject.plan.uses_pool:
+            threads = _with_pause(threads, dice)
         fresh = number % _FRESH_EVERY == 0
         yield dataclasses.replace(
             program, threads=threads, fresh_process=fresh, reuse_sessions=program.reuse_sessions and not fresh
         )
+
+
+def _with_pause(threads: tuple[Thread, ...], dice: random.Random) -> tuple[Thread, ...]:
+    """A sleeping pool is in another state than a spinning one. That matters most to a fork, which copies it."""
+    places = [(index, number) for index, thread in enumerate(threads) for number in range(min(50, len(thread.steps)))]
+    forks = [(index, number) for index, number in places if threads[index].steps[number].kind == "fork"]
+    if dice.random() > (0.5 if forks else 0.005):
+        return threads
+    index, number = dice.choice(forks or places)
+    steps = list(threads[index].steps)
+    steps[number] = dataclasses.replace(steps[number], pause_us=_PAUSE_US)
+    return (*threads[:index], dataclasses.replace(threads[index], steps=tuple(steps)), *threads[index + 1 :])

@@ -68,6 +68,8 @@ class Actor:
 
     def perform(self, number: int, step: Step) -> Call:
         call = current.call = Call(self.index, number, step.kind, step.session, step.input, self.tid)
+        if step.pause_us:
+            time.sleep(step.pause_us / 1e6)
         call.begin = time.monotonic_ns()
         pending = len(self.pending)
         try:

@@ -1,6 +1,8 @@
 """A worker: answers the supervisor's requests, one at a time."""
 
+import contextlib
 import gc
+import importlib
 import json
 import os
 import traceback
@@ -17,6 +19,7 @@ from ortstress.data.trial import Trial
 from ortstress.data.wire import revive
 from ortstress.errors import CannotRun, OrtStressError
 from ortstress.worker.baseline import measure_baseline
+from ortstress.worker.crew import Crew
 from ortstress.worker.drivers import load_driver
 from ortstress.worker.drivers.base import Driver
 from ortstress.worker.dying import die_with_parent, write_stacks_on_death
@@ -35,7 +38,9 @@ def prepare_server(channel: Channel, process: ProcessPlan, folder: Path) -> Call
     build = control_and_describe(driver, process)
     journal = Journal(folder / "journal")
     write_stacks_on_death()
-    anyio.run(anyio.lowlevel.checkpoint)  # imports the event loop's modules
+    for module in ("anyio._backends._asyncio", "anyio.from_thread", "anyio.to_thread", "zipfile", "encodings.cp437"):
+        with contextlib.suppress(ImportError):
+            importlib.import_module(module)  # or else every new worker would
     gc.collect()
     gc.freeze()
     channel.send("build", build)
@@ -47,11 +52,8 @@ def prepare_server(channel: Channel, process: ProcessPlan, folder: Path) -> Call
             gc.disable()
             own_channel.send("ready", os.getpid())
             anyio.run(_Server(own_channel, driver, build, journal, folder).serve)
-        except (EOFError, BrokenPipeError):
-            pass
-        except BaseException:
-            traceback.print_exc()
-        os._exit(1)
+        finally:
+            os._exit(1)
 
     return serve
 
@@ -68,6 +70,17 @@ class _Server:
         self._tags = {f"{tag}:{os.getpid()}": tag for tag in ("plan", "baseline", "trial")}
 
     async def serve(self) -> None:
+        async with anyio.create_task_group() as group:
+            self._crew = Crew(group)
+            try:
+                await self._answer_requests()
+            except (EOFError, BrokenPipeError):
+                pass
+            except BaseException:
+                traceback.print_exc()
+            os._exit(1)
+
+    async def _answer_requests(self) -> None:
         while True:
             tag, body = self._channel.receive() or ("", b"")
             if tag not in self._tags:
@@ -89,7 +102,9 @@ class _Server:
             plan = revive(Plan, request["plan"])
             if not self._stages:
                 self._driver.configure(plan.process)
-            self._stages[request["id"]] = Stage(plan, self._driver, self._build, self._journal, self._folder)
+            self._stages[request["id"]] = Stage(
+                plan, self._driver, self._build, self._journal, self._folder, self._crew
+            )
             return None
         stage = self._stages[request["id"]]
         if tag == "baseline":

@@ -7,6 +7,7 @@ from pathlib import Path
 from ortstress.data.journal import Journal
 from ortstress.data.plan import Build, Plan, SessionPlan
 from ortstress.profiling.windows import Session, unique_prefix
+from ortstress.worker.crew import Crew
 from ortstress.worker.drivers.base import Driver
 from ortstress.worker.reference import References
 from ortstress.worker.tensors import fresh_copy
@@ -17,7 +18,8 @@ _kept: dict[str, Session] = {}
 
 
 class Stage:
-    def __init__(self, plan: Plan, driver: Driver, build: Build, journal: Journal, folder: Path) -> None:
+    def __init__(self, plan: Plan, driver: Driver, build: Build, journal: Journal, folder: Path, crew: Crew) -> None:
+        self.crew = crew
         self.plan = plan
         self.driver = driver
         self.build = build

@@ -1,15 +1,14 @@
-"""Runs one trial: anyio starts the actors on its thread pool, and each loops over its own steps."""
+"""Runs one trial: sets the sessions up, lets every actor loop over its steps, and gathers the history."""
 
+import functools
 import glob
 import select
 import threading
 import time
 from collections.abc import Callable, Sequence
 
-import anyio
-
 from ortstress.data.history import History
-from ortstress.data.journal import CLOSING, MAX_THREADS, RUNNING
+from ortstress.data.journal import CLOSING, RUNNING
 from ortstress.data.trial import Trial
 from ortstress.scheduler.coarse import CoarseControl
 from ortstress.scheduler.control import Uncontrolled
@@ -38,7 +37,7 @@ class Company:
         ]
         self._graphs = [instance.graph for instance in self.sessions.live.values() if instance.graph]
         self._needs_barrier = bool(self._graphs) or not control.controlled
-        self._limiter = anyio.CapacityLimiter(MAX_THREADS)
+        self._is_load = trial.load is not None
 
     def _begin(self) -> None:
         self.history.begin = self.history.begin or time.monotonic_ns()
@@ -66,12 +65,7 @@ class Company:
             part(actor)
             actor.await_async()
 
-        async def start(actor: Actor) -> None:
-            await anyio.to_thread.run_sync(on_thread, actor, limiter=self._limiter)
-
-        async with anyio.create_task_group() as group:
-            for actor in actors:
-                group.start_soon(start, actor)
+        await self.stage.crew.perform([functools.partial(on_thread, actor) for actor in actors], self._is_load)
 
     def finish(self) -> History:
         stage, history = self.stage, self.history

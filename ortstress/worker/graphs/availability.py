@@ -47,7 +47,8 @@ def _library_problem(ort: Any, major: int) -> str:
     if not provider.exists():
         return ""
     wanted = [f"libcudart.so.{major}", f"libcublas.so.{major}"]
-    if not all(map(_loads, wanted)) and hasattr(ort, "preload_dlls"):
+    # The copies in NVIDIA's wheels, unless the environment points at a whole set of its own.
+    if hasattr(ort, "preload_dlls") and not _is_on_library_path(*wanted, "libcudnn.so.9"):
         ort.preload_dlls()
     missing = [name for name in wanted if not _loads(name)]
     if not missing:
@@ -62,6 +63,11 @@ def _library_problem(ort: Any, major: int) -> str:
     return f"missing libraries: {', '.join(missing)} did not load. Install the extra cuda{major}."
 
 
+def _is_on_library_path(*libraries: str) -> bool:
+    folders = list(filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(":")))
+    return all(any(Path(folder, library).exists() for folder in folders) for library in libraries)
+
+
 def _loads(library: str) -> bool:
     try:
         ctypes.CDLL(library)
@@ -74,8 +80,6 @@ def _loads(library: str) -> bool:
 def require_cuda(ort: Any) -> None:
     if problems := cuda_problems(ort):
         raise CannotRun("no usable CUDA GPU.\n  " + "\n  ".join(problems))
-    if hasattr(ort, "preload_dlls"):
-        ort.preload_dlls()
 
 
 @functools.cache
@@ -105,5 +109,5 @@ def _require_adapter(ort: Any, device: Any) -> None:
     try:
         ort.InferenceSession(model, options, enable_fallback=0)
     except Exception as error:
-        reason = " ".join(str(error).split())[-200:]
+        reason = " ".join(str(error).split()).rpartition(". ")[2][-200:]
         raise CannotRun(f"no WebGPU adapter ({reason}). {_SOFTWARE_VULKAN}") from error

@@ -1,0 +1,61 @@
+"""The actors' threads. anyio starts each once, on its pool; after that a thread takes its parts directly.
+
+Going through the event loop for every trial would cost a fifth of a small trial's time.
+"""
+
+import queue
+from collections.abc import Callable, Sequence
+
+import anyio
+from anyio.abc import TaskGroup
+
+from ortstress.data.journal import MAX_THREADS
+
+Part = Callable[[], None]
+
+
+class Crew:
+    def __init__(self, group: TaskGroup) -> None:
+        self._group = group
+        self._limiter = anyio.CapacityLimiter(MAX_THREADS)
+        self._inboxes: list[queue.SimpleQueue[Part]] = []
+        self._done: queue.SimpleQueue[BaseException | None] = queue.SimpleQueue()
+
+    async def perform(self, parts: Sequence[Part], keep_loop_running: bool = False) -> None:
+        """Part N runs on thread N, all at once. Raises the first exception, after all have ended."""
+        while len(self._inboxes) < len(parts):
+            await self._hire()
+        for inbox, part in zip(self._inboxes, parts, strict=False):
+            inbox.put(part)
+
+        def collect() -> list[BaseException | None]:
+            return [self._done.get() for _ in parts]
+
+        for failure in await anyio.to_thread.run_sync(collect) if keep_loop_running else collect():
+            if failure is not None:
+                raise failure
+
+    async def _hire(self) -> None:
+        inbox: queue.SimpleQueue[Part] = queue.SimpleQueue()
+        started = anyio.Event()
+
+        def work() -> None:
+            anyio.from_thread.run_sync(started.set)
+            while True:
+                # In a call of its own, so that nothing here keeps a finished trial's sessions alive.
+                self._done.put(_failure_of(inbox.get()))
+
+        async def keep() -> None:
+            await anyio.to_thread.run_sync(work, limiter=self._limiter, abandon_on_cancel=True)
+
+        self._group.start_soon(keep)
+        await started.wait()
+        self._inboxes.append(inbox)
+
+
+def _failure_of(part: Part) -> BaseException | None:
+    try:
+        part()
+    except BaseException as error:
+        return error
+    return None
