@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from onnx import helper
+from onnx import TensorProto, helper
 
 from ortstress.errors import suggest
 from ortstress.scenario import limits
@@ -135,7 +135,10 @@ class _Maker:
         return values + 1j * random.uniform(low, high, shape) if family == "c" else values
 
     def _range(self) -> tuple[float, float]:
-        usual: tuple[float, float] = (-1.0, 1.0)
+        bits = RAW_BITS.get(self._info.element_type, 8)
+        # The narrowest types may be unsigned, and would turn every fraction into zero.
+        is_narrow = bits < 8 or self._info.element_type == TensorProto.FLOAT8E8M0
+        usual: tuple[float, float] = (0.5, min(8, 2 ** (bits - 1))) if is_narrow else (-1.0, 1.0)
         if self._dtype.kind in "iu":
             bounds = np.iinfo(self._dtype)
             # 0 and 1 suit masks, type ids and indexes alike. Bytes are usually pixels.

@@ -103,9 +103,10 @@ class _Bisection:
         yield from ()
 
 
-def walk_from(pair: Pair, point: Position) -> Steps[list[Position]]:
-    """The victim's instructions from a point to the next."""
-    trial = pair.trial(Position(point.site, point.nth, instructions=MAX_WALK), survey=True)
+def walk_from(pair: Pair, point: Position, victim_at: Position | None = None) -> Steps[list[Position]]:
+    """The victim's instructions from a point to the next. Or the rival's, while the victim is at `victim_at`."""
+    walk = Position(point.site, point.nth, instructions=MAX_WALK)
+    trial = pair.trial(victim_at, walk, survey=True) if victim_at else pair.trial(walk, survey=True)
     outcome = yield trial
     assert trial.schedule is not None
     last = len(trial.schedule.preemptions) - 1

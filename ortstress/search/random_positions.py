@@ -34,11 +34,15 @@ class _Chart:
         # Last in the list, so walked first: a library's own points, then each site's first visit.
         self.unwalked.sort(key=lambda point: (point.site >> MODULE_SHIFT, -point.nth))
 
-    def add(self, walk: Sequence[Position]) -> None:
+    def add(self, walk: Sequence[Position]) -> list[Position]:
+        """Returns the positions that are new."""
+        new = []
         for position in walk:
             if position.address >> MODULE_SHIFT > _ORT_MODULE and position.address not in self._addresses:
                 self._addresses.add(position.address)
                 self.by_module[position.address >> MODULE_SHIFT].append(position)
+                new.append(position)
+        return new
 
     def draw(self, module: int, dice: random.Random) -> Position:
         position = dice.choice(self.by_module.get(module) or [Position()])
@@ -69,5 +73,10 @@ def search_random_positions(pairs: Sequence[Pair], dice: random.Random) -> Round
             victim.add((yield from walk_from(pair, victim.unwalked.pop())))
         for _ in range(_TRIALS_PER_WALK):
             module = dice.choice(sorted(victim.by_module) or [0])
-            rival_at = charted[RIVAL].draw(module, dice) if dice.random() < 0.5 else None
-            yield pair.trial(victim.draw(module, dice), rival_at)
+            victim_at, rival_at = victim.draw(module, dice), charted[RIVAL].draw(module, dice)
+            if rival_at.address and dice.random() < 0.5:
+                # Code that the rival reaches only now is where a second preemption is most likely to matter.
+                for position in charted[RIVAL].add((yield from walk_from(pair, rival_at, victim_at))):
+                    yield pair.trial(victim_at, position)
+            else:
+                yield pair.trial(victim_at, rival_at if dice.random() < 0.5 else None)

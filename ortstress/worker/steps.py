@@ -143,7 +143,7 @@ def sleep(actor: Actor, step: Step, call: Call) -> None:
 
 
 def set_log_level(actor: Actor, step: Step, call: Call) -> None:
-    actor.stage.driver.set_log_level(LOG_LEVELS.index(step.settings["level"]))
+    actor.stage.driver.set_log_level(LOG_LEVELS.index(step.settings.get("level", "verbose")))
 
 
 def capture_state(actor: Actor, step: Step, call: Call) -> None:
