@@ -14,19 +14,19 @@ import msgspec
 from hypothesis import strategies as st
 from rich.console import Console
 
+from ortstress.campaign.events import FindingSeen
+from ortstress.campaign.hunt import Hunter
+from ortstress.campaign.interleaving import step_text
+from ortstress.campaign.supervisor import scratch_folder
+from ortstress.campaign.tally import describe
 from ortstress.data.trial import Trial
-from ortstress.engine.events import FindingSeen
-from ortstress.engine.hunt import Hunter
 from ortstress.engine.outcome import Outcome
 from ortstress.engine.prepare import Preparer
+from ortstress.engine.results import Finding, Rate, Report
 from ortstress.engine.runner import Runner
 from ortstress.engine.runtime import Runtime, choose_runtime
 from ortstress.engine.subject import Subject
-from ortstress.engine.supervisor import scratch_folder
-from ortstress.engine.tally import describe
 from ortstress.report.bundle import CaseBundles
-from ortstress.report.interleaving import step_text
-from ortstress.report.model import Finding, Rate, Report
 from ortstress.report.tables import columns_of
 from ortstress.report.text import printable
 from ortstress.scenario.loading import load_source, tree_of, variants_of

@@ -3,12 +3,12 @@
 import math
 from pathlib import Path
 
+from ortstress.campaign.bisect import Bisection
+from ortstress.campaign.case import is_case, open_case
 from ortstress.cli.running import settings_from, tell
 from ortstress.cli.values import option_value
-from ortstress.engine.bisect import Bisection
 from ortstress.engine.runtime import check_version, newest_release
 from ortstress.errors import BadInput
-from ortstress.report.case import is_case, open_case
 from ortstress.scenario.loading import load_variants
 from ortstress.scenario.schema import Seconds
 

@@ -8,13 +8,13 @@ from collections.abc import Callable
 from pathlib import Path
 
 from ortstress import __version__
+from ortstress.campaign.supervisor import scratch_folder
 from ortstress.cli.running import tell
 from ortstress.data.plan import Build, ProcessPlan
 from ortstress.engine.prepare import Preparer
 from ortstress.engine.runner import Runner
 from ortstress.engine.runtime import cache_folder, choose_runtime
 from ortstress.engine.subject import Subject
-from ortstress.engine.supervisor import scratch_folder
 from ortstress.errors import CannotRun, OrtStressError
 from ortstress.scenario.loading import tree_of, variants_of
 from ortstress.search.boundary import walk_from

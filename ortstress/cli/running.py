@@ -6,20 +6,20 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from ortstress.campaign.case import open_case
+from ortstress.campaign.events import Bus
+from ortstress.campaign.replay import Replay
+from ortstress.campaign.run import Run
+from ortstress.campaign.supervisor import Supervisor, explain_failure
 from ortstress.cli.values import option_value
 from ortstress.data.plan import LOG_LEVELS
-from ortstress.engine.events import Bus
-from ortstress.engine.replay import Replay
-from ortstress.engine.run import Run
 from ortstress.engine.runtime import choose_runtime
-from ortstress.engine.supervisor import Supervisor, explain_failure
 from ortstress.errors import CannotRun
 from ortstress.live.diagnostics import Diagnostics
 from ortstress.live.hub import INFO, Hub
 from ortstress.live.log import EventLog
 from ortstress.live.server import AttachServer
 from ortstress.report.bundle import CaseBundles
-from ortstress.report.case import open_case
 from ortstress.report.console import ConsoleListener
 from ortstress.report.files import ReportFiles
 from ortstress.report.output import open_output, write_new

@@ -1,6 +1,7 @@
 """Sends a run's search to a Dask scheduler, and counts the news as if the trials had run here."""
 
 import io
+import socket
 import time
 import uuid
 import zipfile
@@ -10,11 +11,11 @@ from typing import Any
 
 import msgspec
 
+from ortstress.campaign.run import Run
+from ortstress.campaign.supervisor import scratch_folder
 from ortstress.cluster.messages import Job, News
 from ortstress.engine.outcome import Outcome
-from ortstress.engine.run import Run
 from ortstress.engine.subject import Subject
-from ortstress.engine.supervisor import scratch_folder
 from ortstress.engine.worker import Interrupted
 from ortstress.errors import CannotRun
 from ortstress.report.portable import Packer
@@ -37,6 +38,8 @@ class ClusterSearch:
         from ortstress.cluster.task import search_share
 
         try:
+            # A plain connection first: Dask takes long to give up, and noisily.
+            socket.create_connection(self._dask.comm.get_address_host_port(self._address), _CONNECT_SECONDS).close()
             client = self._dask.Client(self._address, timeout=_CONNECT_SECONDS, set_as_default=False)
         except (OSError, ValueError) as error:
             raise CannotRun(f"no Dask scheduler answers at {self._address}: {error}") from error
@@ -46,13 +49,19 @@ class ClusterSearch:
             except TimeoutError as error:
                 raise CannotRun(f"the Dask scheduler at {self._address} has no workers. Start some.") from error
             runtime, labels = run.supervisor.runtime, [subject.variant.label for subject in subjects]
-            tasks, name = sum(client.nthreads().values()), f"ortstress-{uuid.uuid4().hex}"
+            homes = [worker for worker, threads in client.nthreads().items() for _ in range(threads)]
+            tasks, name = len(homes), f"ortstress-{uuid.uuid4().hex}"
             version, longest = subjects[0].build.version, run.search.budget + _WIND_DOWN_SECONDS
             job = Job(name, labels, tasks, run.search.trials, runtime.ort, runtime.chosen_python, version, longest)
             queue, stop = self._dask.Queue(name, client=client), self._dask.Event(name, client=client)
             archive = client.scatter(_archive(subjects), broadcast=True, hash=False)
             encoded = msgspec.json.encode(job)
-            futures = [client.submit(search_share, encoded, archive, task, pure=False) for task in range(tasks)]
+            futures = [
+                client.submit(
+                    search_share, encoded, archive, task, pure=False, workers=[home], allow_other_workers=True
+                )
+                for task, home in enumerate(homes)
+            ]
             try:
                 _Collector(run, subjects, queue, stop, futures).collect()
             finally:
@@ -74,7 +83,7 @@ class _Collector:
     def collect(self) -> None:
         run, deadline, stopping = self._run, time.monotonic() + _SET_UP_SECONDS, False
         while True:
-            all_done = all(future.done() for future in self._futures)
+            all_done = all(future.status in ("finished", "error", "cancelled") for future in self._futures)
             for encoded in self._queue.get(batch=True):
                 self._take(msgspec.json.decode(encoded, type=News))
             if run.supervisor.stop.is_set():

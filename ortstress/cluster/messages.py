@@ -5,8 +5,8 @@ import msgspec
 from ortstress.checks.evidence import Symptom
 from ortstress.data.history import History
 from ortstress.data.trial import Trial
+from ortstress.engine.results import VariantResult
 from ortstress.profiling.statistics import Collected
-from ortstress.report.model import VariantResult
 
 
 class Job(msgspec.Struct):

@@ -10,17 +10,17 @@ from pathlib import Path
 import distributed
 import msgspec
 
+from ortstress.campaign.case import read_inputs
+from ortstress.campaign.events import Bus
+from ortstress.campaign.supervisor import explain_failure, scratch_folder
+from ortstress.campaign.tally import Tally
 from ortstress.cluster.messages import Failure, Job, News
-from ortstress.engine.events import Bus
 from ortstress.engine.prepare import Preparer
 from ortstress.engine.runner import Runner
 from ortstress.engine.runtime import choose_runtime
 from ortstress.engine.subject import Subject
-from ortstress.engine.supervisor import explain_failure, scratch_folder
-from ortstress.engine.tally import Tally
 from ortstress.errors import OrtStressError
 from ortstress.profiling.statistics import Statistics
-from ortstress.report.case import read_inputs
 from ortstress.scenario.loading import load_variants
 from ortstress.search.portfolio import Portfolio, make_seats
 

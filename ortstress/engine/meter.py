@@ -8,9 +8,9 @@ import numpy as np
 from ortstress.data.load import BEGIN, DUE, END, STEP, Tick
 from ortstress.data.trial import RUN_KINDS, Trial
 from ortstress.engine.latency import Latencies
+from ortstress.engine.results import LoadResult, Sample
 from ortstress.engine.streams import Streams
 from ortstress.engine.subject import Subject
-from ortstress.report.model import LoadResult, Sample
 
 _MAX_SAMPLES = 400
 

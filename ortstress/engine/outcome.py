@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from ortstress.checks.evidence import Symptom
 from ortstress.data.history import History
 from ortstress.data.trial import Trial
+from ortstress.engine.results import LoadResult
 from ortstress.engine.subject import Subject
 from ortstress.profiling.trace import Trace
-from ortstress.report.model import LoadResult
 
 
 @dataclass

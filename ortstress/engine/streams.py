@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ortstress.engine.latency import Latencies
-from ortstress.report.model import StreamResult
+from ortstress.engine.results import StreamResult
 
 
 class Streams:

@@ -22,8 +22,8 @@ class Patience:
     cpu_seconds: float
 
 
-# Loading a model may take any amount of work. Only a load that has long stopped working is hung.
-LOADING = Patience(asleep_seconds=120, cpu_seconds=float("inf"))
+# Loading may compile a whole engine, so these limits only keep a run from lasting for ever.
+LOADING = Patience(asleep_seconds=120, cpu_seconds=3600)
 
 
 class Watchdog:

@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from ortstress.campaign.events import Event, Started, TrialFinished
+from ortstress.campaign.tally import Tally
 from ortstress.data.history import Call, Window
 from ortstress.data.load import BEGIN, END, STEP
 from ortstress.data.trial import LIFETIME_KINDS, PROFILING_KINDS, RUN_KINDS, Step
-from ortstress.engine.events import Event, Started, TrialFinished
 from ortstress.engine.load import LoadWatcher, Rows
 from ortstress.engine.outcome import Outcome
 from ortstress.engine.subject import Subject
-from ortstress.engine.tally import Tally
 from ortstress.engine.worker import Worker
 from ortstress.errors import CannotRun
 from ortstress.live.hub import INFO, VERBOSE, Hub, Sink

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import msgspec
 
-from ortstress.engine.events import (
+from ortstress.campaign.events import (
     Event,
     FindingExplained,
     FindingSeen,

@@ -12,14 +12,14 @@ from pathlib import Path
 import msgspec
 
 from ortstress import __version__
-from ortstress.engine.events import Event, FindingExplained, FindingSeen
+from ortstress.campaign.case import CaseRecord
+from ortstress.campaign.events import Event, FindingExplained, FindingSeen
+from ortstress.campaign.tally import describe
 from ortstress.engine.outcome import Outcome
+from ortstress.engine.results import Finding
 from ortstress.engine.runtime import Runtime
 from ortstress.engine.subject import Subject
-from ortstress.engine.tally import describe
-from ortstress.report.case import CaseRecord
 from ortstress.report.issue import render_issue
-from ortstress.report.model import Finding
 from ortstress.report.output import new_folder, replace_file
 from ortstress.report.portable import Packer
 from ortstress.report.repro import measure_repro, render_repro, why_no_repro

@@ -7,8 +7,8 @@ from rich.progress import BarColumn, Progress, TextColumn
 from rich.table import Table
 from rich.text import Text
 
-from ortstress.engine.events import Event, FindingSeen, Finished, Noted, Progressed, Started
-from ortstress.report.model import Finding, LoadResult, Report
+from ortstress.campaign.events import Event, FindingSeen, Finished, Noted, Progressed, Started
+from ortstress.engine.results import Finding, LoadResult, Report
 from ortstress.report.tables import add_row, columns_of, make_console, operations_table, plain_table
 from ortstress.report.text import contract_sentence, needs_sentence, plural, printable, size_sentence
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ortstress.report.model import LoadResult, Report
+from ortstress.engine.results import LoadResult, Report
 from ortstress.report.templating import render
 from ortstress.report.timeline import Timeline
 

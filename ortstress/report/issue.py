@@ -6,8 +6,8 @@ from typing import Any
 
 from rich.console import Console
 
+from ortstress.campaign.case import CaseRecord
 from ortstress.engine.outcome import Outcome
-from ortstress.report.case import CaseRecord
 from ortstress.report.tables import columns_of
 from ortstress.report.templating import render
 from ortstress.scenario.loading import to_yaml

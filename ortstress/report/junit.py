@@ -2,7 +2,7 @@
 
 from xml.etree import ElementTree
 
-from ortstress.report.model import Report
+from ortstress.engine.results import Report
 from ortstress.report.text import contract_sentence, printable, size_sentence
 
 

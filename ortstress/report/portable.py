@@ -6,8 +6,8 @@ import shutil
 from pathlib import Path
 from typing import Any
 
+from ortstress.campaign.case import session_folder
 from ortstress.engine.subject import Subject
-from ortstress.report.case import session_folder
 from ortstress.report.text import file_name
 from ortstress.scenario.loading import scenario_data
 

@@ -12,7 +12,7 @@ from ortstress.checks.causes import essence
 from ortstress.data.plan import CPU
 from ortstress.data.trial import RUN_KINDS, Step
 from ortstress.engine.outcome import Outcome
-from ortstress.report.model import Finding
+from ortstress.engine.results import Finding
 from ortstress.report.templating import render
 from ortstress.worker.tensors import NUMPY_TYPES, STRING
 

@@ -5,7 +5,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from ortstress.report.model import FAILS, Interleaving
+from ortstress.engine.results import FAILS, Interleaving
 from ortstress.report.text import printable
 
 

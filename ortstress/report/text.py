@@ -2,7 +2,7 @@
 
 import re
 
-from ortstress.report.model import Finding
+from ortstress.engine.results import Finding
 
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 _INGREDIENTS = {"overlap": "overlapping calls", "pool": "ORT's thread pool", "profiler": "the profiler"}

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from ortstress.campaign.interleaving import step_text
 from ortstress.engine.outcome import Outcome
-from ortstress.report.interleaving import step_text
-from ortstress.report.model import Finding
+from ortstress.engine.results import Finding
 
 _MAX_STEPS, _MAX_EVENTS = 600, 5000
 

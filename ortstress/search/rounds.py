@@ -1,6 +1,7 @@
 """What the strategies share."""
 
 import dataclasses
+import itertools
 import random
 from collections import Counter, deque
 from collections.abc import Callable, Generator, Iterable, Sequence
@@ -14,6 +15,7 @@ Steps = Generator[Trial, Outcome, T]
 Round = Steps[None]
 # Under control a longer thread shows nothing new, and makes every trial dearer.
 _MAX_CONTROLLED_STEPS = 24
+_HEAD_START = 25
 
 
 def dice_for(*seed: object) -> random.Random:
@@ -58,11 +60,11 @@ def shortened(program: Trial) -> Trial:
 
 
 def interleave(rounds: Iterable[Round], width: int) -> Round:
-    """One trial from each of the first `width` unfinished rounds in turn."""
+    """One trial from each of the first `width` unfinished rounds in turn. The earliest get a head start."""
     waiting = iter(rounds)
     active: deque[tuple[Round, Outcome | None]] = deque()
-    while True:
-        while len(active) < width and (following := next(waiting, None)) is not None:
+    for number in itertools.count():
+        while len(active) < min(width, 1 + number // _HEAD_START) and (following := next(waiting, None)) is not None:
             active.append((following, None))
         if not active:
             return

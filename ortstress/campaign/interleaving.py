@@ -4,7 +4,7 @@ from ortstress.checks.evidence import Symptom
 from ortstress.data.history import Call, Death
 from ortstress.data.trial import RUN_KINDS, STEP_ENTRY, Step
 from ortstress.engine.outcome import Outcome
-from ortstress.report.model import FAILS, Interleaving
+from ortstress.engine.results import FAILS, Interleaving
 from ortstress.scheduler.control import describe_site
 
 _MAX_ROWS = 14

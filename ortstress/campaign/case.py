@@ -10,9 +10,9 @@ import msgspec
 from ortstress.data.plan import Build
 from ortstress.data.trial import Trial
 from ortstress.engine.prepare import Preparer, StoredInputs
+from ortstress.engine.results import Finding
 from ortstress.engine.subject import Subject
 from ortstress.errors import BadInput
-from ortstress.report.model import Finding
 from ortstress.scenario.loading import load_variants
 from ortstress.scenario.variant import Variant
 from ortstress.worker.tensors import load_arrays

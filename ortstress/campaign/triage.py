@@ -4,13 +4,13 @@ import dataclasses
 import math
 import time
 
+from ortstress.campaign.controls import find_needs
+from ortstress.campaign.hunt import Catch, Hunter, narrowed_to
+from ortstress.campaign.tally import Entry, describe
 from ortstress.data.trial import Preemption, Schedule, Trial
-from ortstress.engine.controls import find_needs
-from ortstress.engine.hunt import Catch, Hunter, narrowed_to
 from ortstress.engine.outcome import Outcome
+from ortstress.engine.results import Rate, Sighting
 from ortstress.engine.runner import Runner
-from ortstress.engine.tally import Entry, describe
-from ortstress.report.model import Rate, Sighting
 from ortstress.search.rounds import along_walk
 from ortstress.search.shrink import shrink, size_of
 

@@ -3,17 +3,17 @@
 import dataclasses
 from collections.abc import Callable
 
+from ortstress.campaign.case import OpenedCase
+from ortstress.campaign.hunt import Catch, Hunter, narrowed_to
+from ortstress.campaign.supervisor import Supervisor
+from ortstress.campaign.tally import describe
 from ortstress.checks.evidence import Symptom
 from ortstress.data.trial import Trial
-from ortstress.engine.hunt import Catch, Hunter, narrowed_to
 from ortstress.engine.outcome import Outcome
 from ortstress.engine.prepare import Preparer
+from ortstress.engine.results import Finding, Report
 from ortstress.engine.runner import Runner
 from ortstress.engine.subject import Subject
-from ortstress.engine.supervisor import Supervisor
-from ortstress.engine.tally import describe
-from ortstress.report.case import OpenedCase
-from ortstress.report.model import Finding, Report
 
 _TRIES, _UNSTEADY_TRIES = 20, 300
 

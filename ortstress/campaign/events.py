@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from ortstress.data.plan import Build
 from ortstress.engine.outcome import Outcome
+from ortstress.engine.results import Finding, Report, Sighting
 from ortstress.engine.subject import Subject
-from ortstress.report.model import Finding, Report, Sighting
 
 
 @dataclass(frozen=True)

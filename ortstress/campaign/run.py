@@ -4,14 +4,14 @@ import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 
+from ortstress.campaign.events import FindingExplained
+from ortstress.campaign.supervisor import Supervisor
+from ortstress.campaign.triage import Triage
 from ortstress.data.trial import Load, Thread, Trial
-from ortstress.engine.events import FindingExplained
 from ortstress.engine.load import LoadWatcher
 from ortstress.engine.prepare import Preparer
 from ortstress.engine.runner import Runner
 from ortstress.engine.subject import Subject
-from ortstress.engine.supervisor import Supervisor
-from ortstress.engine.triage import Triage
 from ortstress.profiling.statistics import Statistics
 from ortstress.scenario.variant import Variant
 from ortstress.search.portfolio import Portfolio, Seat, make_seats

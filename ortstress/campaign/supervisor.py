@@ -13,16 +13,16 @@ from typing import TypeVar
 import anyio
 import msgspec
 
+from ortstress.campaign.events import Bus, Finished, Progressed, Started
+from ortstress.campaign.tally import Tally
 from ortstress.data.trial import Trial
-from ortstress.engine.events import Bus, Finished, Progressed, Started
 from ortstress.engine.outcome import Outcome
+from ortstress.engine.results import Finding, Report
 from ortstress.engine.runner import Runner
 from ortstress.engine.runtime import Runtime
 from ortstress.engine.subject import Subject
-from ortstress.engine.tally import Tally
 from ortstress.engine.worker import Interrupted
 from ortstress.errors import BadInput, CannotRun
-from ortstress.report.model import Finding, Report
 
 T = TypeVar("T")
 _PROGRESS_SECONDS = 0.25

@@ -8,15 +8,16 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from ortstress.campaign.events import Bus, FindingSeen, Noted, TrialFinished
+from ortstress.campaign.interleaving import interleaving_of
 from ortstress.checks.contract import classify
 from ortstress.checks.evidence import Symptom
 from ortstress.checks.shapes import REPLAY, recorded_runs
-from ortstress.engine.events import Bus, FindingSeen, Noted, TrialFinished
 from ortstress.engine.outcome import Outcome
+from ortstress.engine.results import Finding, Report, Sighting, VariantResult
 from ortstress.engine.streams import Streams
 from ortstress.engine.subject import Subject
-from ortstress.report.interleaving import interleaving_of
-from ortstress.report.model import Finding, Report, Sighting, VariantResult
+from ortstress.profiling.trace import MODEL_RUN
 from ortstress.search.shrink import size_of
 
 _MAX_STDERR_CHARACTERS = 20_000
@@ -198,4 +199,5 @@ class Tally:
 
 
 def _busyness(outcome: Outcome) -> tuple[bool, bool, int]:
-    return outcome.load is not None, bool(outcome.traces), outcome.overlapped
+    has_runs = any(MODEL_RUN in trace.names for trace in outcome.traces.values())
+    return outcome.load is not None, has_runs, outcome.overlapped

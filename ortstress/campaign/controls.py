@@ -4,11 +4,11 @@ import dataclasses
 import math
 from collections.abc import Callable, Iterator
 
+from ortstress.campaign.hunt import Hunter, narrowed_to
 from ortstress.data.trial import PROFILING_KINDS, Step, Trial
-from ortstress.engine.hunt import Hunter, narrowed_to
 from ortstress.engine.outcome import Outcome
+from ortstress.engine.results import Rate
 from ortstress.engine.subject import Subject
-from ortstress.report.model import Rate
 from ortstress.search.shrink import without_steps
 
 # A quiet control means something once this many failures were to be expected of it: about 95%.

@@ -6,16 +6,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from ortstress.campaign.case import OpenedCase
+from ortstress.campaign.hunt import Hunter, narrowed_to
+from ortstress.campaign.replay import same_fault
+from ortstress.campaign.supervisor import scratch_folder
 from ortstress.checks.evidence import Symptom
-from ortstress.engine.hunt import Hunter, narrowed_to
 from ortstress.engine.prepare import Preparer
-from ortstress.engine.replay import same_fault
+from ortstress.engine.results import Rate
 from ortstress.engine.runner import Runner
 from ortstress.engine.runtime import choose_runtime, releases_between, version_key
-from ortstress.engine.supervisor import scratch_folder
 from ortstress.errors import BadInput, CannotRun, OrtStressError
-from ortstress.report.case import OpenedCase
-from ortstress.report.model import Rate
 from ortstress.scenario.variant import Variant
 
 _ENOUGH_HITS = 5

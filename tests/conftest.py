@@ -1,0 +1,70 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+import hypothesis
+import pytest
+from support.lab import Cli, Lab, unavailable
+from support.models import one_node
+
+from ortstress.engine.runtime import choose_runtime
+from ortstress.errors import CannotRun
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def lab(tmp_path_factory):
+    lab = Lab(sys.executable, tmp_path_factory.mktemp("lab"))
+    with lab.runner:
+        yield lab
+
+
+@pytest.fixture
+def new_lab(tmp_path_factory):
+    """For another ORT release, or for environment variables that the test has set."""
+    labs = []
+
+    def make(python=sys.executable):
+        labs.append(Lab(str(python), tmp_path_factory.mktemp("lab")))
+        return labs[-1]
+
+    yield make
+    for lab in labs:
+        lab.runner.close()
+
+
+@pytest.fixture(scope="session")
+def release():
+    def python_of(version):
+        try:
+            return choose_runtime(version, None, print).python
+        except CannotRun as error:
+            unavailable(str(error))
+
+    return python_of
+
+
+@pytest.fixture
+def cli(tmp_path):
+    return Cli(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def planted(tmp_path_factory):
+    """The session keys for a model with one operator of support/planted.c."""
+    folder = tmp_path_factory.mktemp("planted")
+    source = Path(__file__).parent / "support" / "planted.c"
+    for name, flags in (("faulty", []), ("fixed", ["-DFIXED"])):
+        compiler = ["cc", "-std=gnu11", "-O1", "-fno-builtin", "-shared", "-fPIC", "-pthread", *flags]
+        subprocess.run([*compiler, source, "-o", folder / f"{name}.so"], check=True)
+
+    def session(op, fixed=False):
+        model = one_node(folder / f"{op}.onnx", op, shape=[1], domain="planted")
+        return {"model": model, "custom_ops": [str(folder / f"{'fixed' if fixed else 'faulty'}.so")]}
+
+    return session

@@ -1,0 +1,207 @@
+// A custom operator library with planted faults. Built with -DFIXED, it is the corrected twin.
+// Every operator copies one float. One that sees its own state broken adds 100 to it.
+#define _GNU_SOURCE
+#include <fcntl.h>
+#include <pthread.h>
+#include <semaphore.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+typedef struct {
+  volatile int tickets, active, count, exact, flag, spin, value;
+  int* volatile cached;
+  pthread_mutex_t guard, first, second;
+  sem_t semaphore;
+  int (*body)();
+} Kernel;
+
+#define NEXT(counter) __atomic_fetch_add(&(counter), 1, __ATOMIC_SEQ_CST)
+#ifdef FIXED
+#define ENTER(k) pthread_mutex_lock(&k->guard)
+#define LEAVE(k) pthread_mutex_unlock(&k->guard)
+#else
+#define ENTER(k)
+#define LEAVE(k)
+#endif
+
+static int CheckThenUse(Kernel* k) {
+  ENTER(k);
+  if (k->cached) k->value += *k->cached;
+  k->cached = NULL;
+  LEAVE(k);
+  return 0;
+}
+
+static int LostUpdate(Kernel* k) {
+  ENTER(k);
+  NEXT(k->active);
+  k->count = k->count + 1;
+  NEXT(k->exact);
+  int wrong = __atomic_sub_fetch(&k->active, 1, __ATOMIC_SEQ_CST) == 0 && k->count < k->exact;
+  LEAVE(k);
+  return wrong;
+}
+
+// The first caller must stop after its ticket, and a later one while the flag is up.
+static int TwoPreemptions(Kernel* k) {
+  int wrong = 0;
+  ENTER(k);
+  if (NEXT(k->tickets) == 0) {
+    k->value++;
+    wrong = k->flag;
+  } else {
+    k->flag = 1;
+    k->value++;
+    k->flag = 0;
+  }
+  LEAVE(k);
+  return wrong;
+}
+
+static void lock_both(pthread_mutex_t* outer, pthread_mutex_t* inner) {
+  pthread_mutex_lock(outer);
+  pthread_mutex_lock(inner);
+  pthread_mutex_unlock(inner);
+  pthread_mutex_unlock(outer);
+}
+
+// In the twin both orders happen under one more lock, which is safe.
+static int LockInversion(Kernel* k) {
+  ENTER(k);
+  NEXT(k->tickets) % 2 ? lock_both(&k->first, &k->second) : lock_both(&k->second, &k->first);
+  LEAVE(k);
+  return 0;
+}
+
+static int KeepsLock(Kernel* k) {
+  if (NEXT(k->tickets) == 0) {
+    pthread_mutex_lock(&k->first);
+#ifdef FIXED
+    pthread_mutex_unlock(&k->first);
+#endif
+  }
+  return 0;
+}
+
+// The rest are correct, and are there to tempt a false alarm.
+
+static int ReusedAddresses(Kernel* k) {
+  pthread_mutex_t pair[2] = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_MUTEX_INITIALIZER};
+  int turn = NEXT(k->tickets) % 2;
+  lock_both(&pair[turn], &pair[!turn]);
+  return 0;
+}
+
+static int SpinLock(Kernel* k) {
+  while (__atomic_exchange_n(&k->spin, 1, __ATOMIC_ACQUIRE)) continue;
+  free(malloc(1));  // a point, with the lock held
+  __atomic_store_n(&k->spin, 0, __ATOMIC_RELEASE);
+  return 0;
+}
+
+static int Semaphore(Kernel* k) {
+  while (sem_wait(&k->semaphore)) continue;
+  free(malloc(1));
+  sem_post(&k->semaphore);
+  return 0;
+}
+
+// These misbehave only late in a session's life, so that the serial references are unharmed.
+
+static int Hang(Kernel* k) {
+  while (NEXT(k->tickets) >= 5) pause();
+  return 0;
+}
+
+static int Slow(Kernel* k) {
+  if (NEXT(k->tickets) == 5)
+    for (clock_t until = clock() + 3 * CLOCKS_PER_SEC; clock() < until;) continue;
+  return 0;
+}
+
+static int Stall(Kernel* k) {
+  if (NEXT(k->tickets) == 50) usleep(500000);
+  return 0;
+}
+
+static int Leak(Kernel* k) {
+  char* volatile block = malloc(8192);
+  for (int i = 0; i < 8192; i += 512) block[i] = 1;
+#ifdef FIXED
+  free(block);
+#endif
+  return 0;
+}
+
+// Wrong on a session's third run, in every other trial. The count is the length of a file.
+static int Unsteady(Kernel* k) {
+  if (NEXT(k->tickets) != 2) return 0;
+  int file = open(getenv("PLANTED_COUNTER"), O_WRONLY | O_APPEND | O_CREAT, 0600);
+  int wrong = write(file, "x", 1) == 1 && lseek(file, 0, SEEK_CUR) % 2;
+  close(file);
+  return wrong;
+}
+
+// Says that a run is under way, then waits for the test: both through the FIFOs that it names.
+static int Gate(Kernel* k) {
+  char byte;
+  if (NEXT(k->tickets) != 5 || access(getenv("PLANTED_ENTERED"), F_OK)) return 0;
+  int entered = open(getenv("PLANTED_ENTERED"), O_WRONLY);
+  dprintf(entered, "%d", getpid());
+  close(entered);
+  int release = open(getenv("PLANTED_RELEASE"), O_RDONLY);
+  while (read(release, &byte, 1) > 0) continue;
+  close(release);
+  return 0;
+}
+
+// The little of ORT's C API that a custom operator needs, by index into its table.
+enum { CREATE_DOMAIN = 26, DOMAIN_ADD = 27, ADD_DOMAIN = 28, TENSOR_DATA = 51, GET_INPUT = 90, GET_OUTPUT = 91 };
+static void* (**api)();
+
+typedef struct Op {
+  uint32_t version;
+  void *create, *get_name, *provider, *input_type, *input_count, *output_type, *output_count, *compute, *destroy;
+  void *input_kind, *output_kind;
+  const char* name;
+  int (*body)();
+} Op;
+
+static void* create(Op* op) {
+  Kernel* k = calloc(1, sizeof *k);
+  k->cached = (int*)&k->count, k->body = op->body;
+  sem_init(&k->semaphore, 0, 1);
+  return k;
+}
+
+static void compute(Kernel* k, void* context) {
+  void *input, *output;
+  float *x, *y;
+  int64_t shape = 1;
+  api[GET_INPUT](context, 0L, &input);
+  api[GET_OUTPUT](context, 0L, &shape, 1L, &output);
+  api[TENSOR_DATA](input, &x);
+  api[TENSOR_DATA](output, &y);
+  *y = *x + 100 * k->body(k);
+}
+
+static const char* get_name(Op* op) { return op->name; }
+static long zero(void) { return 0; }
+static long one(void) { return 1; }
+
+#define OP(body) {8, create, get_name, zero, one, one, one, one, compute, free, zero, zero, #body, body}
+static Op ops[] = {OP(CheckThenUse), OP(LostUpdate), OP(TwoPreemptions), OP(LockInversion), OP(KeepsLock),
+                   OP(ReusedAddresses), OP(SpinLock), OP(Semaphore), OP(Hang), OP(Slow), OP(Stall), OP(Leak),
+                   OP(Unsteady), OP(Gate)};
+
+void* RegisterCustomOps(void* options, void* (**base)(uint32_t)) {
+  static void* domain;
+  api = base[0](16);
+  if (!domain) {
+    api[CREATE_DOMAIN]("planted", &domain);
+    for (size_t i = 0; i < sizeof ops / sizeof *ops; i++) api[DOMAIN_ADD](domain, &ops[i]);
+  }
+  return api[ADD_DOMAIN](options, domain);
+}

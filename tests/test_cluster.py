@@ -1,0 +1,83 @@
+"""On a real scheduler and two workers. Every address is given as loopback: Dask's defaults look outward."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+
+import psutil
+import pytest
+from support.lab import finish, scenario, trials, unavailable
+
+LOCAL = ["--host=127.0.0.1", "--no-dashboard", "--dashboard-address=127.0.0.1:0"]
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    try:
+        import distributed
+    except ImportError:
+        unavailable("needs the extra dask")
+    home, processes = tmp_path / "cluster", []
+    home.mkdir()
+    os.mkfifo(home / "entered"), os.mkfifo(home / "release")
+
+    def start(*arguments, gated=False):
+        gate = {
+            "PLANTED_ENTERED": str(home / ("entered" if gated else "absent")),
+            "PLANTED_RELEASE": str(home / "release"),
+        }
+        command = [sys.executable, "-m", "dask", *arguments, *LOCAL, f"--scheduler-file={home / 'address'}"]
+        processes.append(subprocess.Popen(command, cwd=home, env=os.environ | gate, stderr=subprocess.DEVNULL))
+
+    try:
+        start("scheduler", "--port=0")
+        for gated in (True, False):
+            start("worker", "--no-nanny", "--nthreads=1", f"--local-directory={home}", gated=gated)
+        while not (home / "address").exists() or not (home / "address").read_text().endswith("}"):
+            assert processes[0].poll() is None
+            time.sleep(0.05)
+        address = json.loads((home / "address").read_text())["address"]
+        with distributed.Client(address) as client:
+            client.wait_for_workers(2, timeout=60)
+        yield address, home / "entered", processes[1]
+    finally:
+        for process in processes:
+            process.kill()
+            process.wait()
+
+
+def test_a_crash_comes_back_as_a_finding_and_the_dask_workers_live(cli, cluster, planted):
+    address, _, worker = cluster
+    data = scenario(["run"], ["run"], **planted("CheckThenUse"))
+    result = cli("run", data, f"--cluster={address}", "--strategy=explore", "--set=search.stop_at=crash", "--budget=3m")
+    assert result.finding("crash")["replay"]["hits"] > 0 and worker.poll() is None
+    assert "lost" not in result.text
+
+
+def test_a_killed_worker_loses_no_finding(cli, cluster, planted):
+    address, entered, worker = cluster
+    data = scenario(["run"] * 6)
+    data["matrix"] = {
+        "sessions.main": [
+            planted(op) | {"options": {"intra_op_num_threads": 1}} for op in ("KeepsLock", "Leak", "Gate")
+        ]
+    }
+    process, out = cli.start("run", data, f"--cluster={address}", "--strategy=explore", *trials(72))
+    entered.read_text()  # the gated worker is inside ORT now
+    family = psutil.Process(worker.pid).children(recursive=True)
+    worker.kill()
+    result = finish(process, out)
+    assert [finding["kind"] for finding in result.findings] == ["lock_order"] and "was lost" in result.text
+    assert all(variant["trials"] for variant in result.report["variants"]), result.text
+    assert all(each.status() == psutil.STATUS_ZOMBIE for each in psutil.wait_procs(family, timeout=30)[1])
+
+
+def test_a_scheduler_that_does_not_answer(cli):
+    pytest.importorskip("distributed")
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        result = cli("run", scenario(["run"]), f"--cluster=tcp://127.0.0.1:{deaf.getsockname()[1]}")
+    assert result.status == 3 and "no Dask scheduler answers" in result.text
