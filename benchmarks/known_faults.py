@@ -4,6 +4,7 @@ Usage: python benchmarks/known_faults.py [--quick] [NAME...]
 """
 
 import json
+import re
 import subprocess
 import sys
 import tempfile
@@ -34,7 +35,11 @@ def describe_side(side: dict[str, Any], report: dict[str, Any]) -> str:
 
 def main(arguments: list[str]) -> int:
     names, wrong = [argument for argument in arguments if argument != "--quick"], 0
-    print("| Scenario | Fails on | Found | Seconds | Replays | Needs | Clean side | Result |\n" + "|---" * 8 + "|")
+    print(
+        "| Scenario | Fails on | Found | Seconds | Replays | Needs | repro.py | Clean side | Result |\n"
+        + "|---" * 9
+        + "|"
+    )
     for scenario in sorted(KNOWN.glob("*.yaml")):
         fault = read_tree(scenario).plain()["x-fault"]
         if (names and scenario.stem not in names) or ("--quick" in arguments and "quick" not in fault):
@@ -44,10 +49,12 @@ def main(arguments: list[str]) -> int:
         )
         clean = run_side(scenario, fault["clean"], f"--budget={CLEAN_BUDGET}")
         found = next((finding for finding in failing["findings"] if finding["kind"] in fault["kinds"]), None)
-        cells = ["NOT FOUND", "", "", ""]
+        cells = ["NOT FOUND", "", "", "", ""]
         if found:
             needs = ", ".join(found["needs"] + [f"{each}?" for each in found["undetermined"]]) or "none"
             cells = [found["kind"], f"{found['first_seconds']:.2f}", "{hits}/{tries}".format(**found["replay"]), needs]
+            script = re.search(r"failed in (\d+) of (\d+)", found["repro"])
+            cells.append("/".join(script.groups()) if script else found["repro"])
         result = f"clean in {clean['trials']:,} trials" if clean["verdict"] == "pass" else clean["reason"].upper()
         sides = describe_side(fault["fails"], failing), describe_side(fault["clean"], clean)
         print("| " + " | ".join([scenario.stem, sides[0], *cells, sides[1], result]) + " |", flush=True)

@@ -5,6 +5,7 @@ import importlib.util
 import os
 import signal
 import subprocess
+import sys
 import tempfile
 import threading
 import time
@@ -57,10 +58,11 @@ class Worker:
             "scratch": str(scratch),
         }
         boot = Path(__file__).parent.parent / "worker" / "boot.py"
+        # Nothing is written into the folders of an interpreter that is not ours.
+        no_bytecode = [] if python == sys.executable else ["-B"]
         try:
-            # -B: nothing is written into the interpreter's own folders.
             self._zygote = subprocess.Popen(
-                [python, "-B", boot, msgspec.json.encode(settings)],
+                [python, *no_bytecode, boot, msgspec.json.encode(settings)],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=self._stderr,

@@ -104,6 +104,9 @@ class Drain:
         self._epoch = _Epoch(initial, self._mutex)
         # Holds new runs back while a profiler that they could not avoid is changing.
         self._gate: Any = None
+        # Only a session that can itself be started needs its unprofiled runs counted.
+        self._starts_in_place = hasattr(session, "start_profiling")
+        self._unprofiled = initial is None and not self._starts_in_place
 
     def start(self, window: Window) -> bool:
         with self._changing:
@@ -115,6 +118,7 @@ class Drain:
                 window.open()
                 with self._mutex:
                     self._epoch = _Epoch(window, self._mutex)
+                    self._unprofiled = False
             finally:
                 self._open_gate()
             return True
@@ -131,6 +135,8 @@ class Drain:
                 self._open_gate()
 
     def enter(self) -> tuple[Session, Release | None]:
+        if self._unprofiled:
+            return self._session, None
         while True:
             with self._mutex:
                 gate, epoch = self._gate, self._epoch
@@ -153,6 +159,7 @@ class Drain:
     def _open_gate(self) -> None:
         with self._mutex:
             gate, self._gate = self._gate, None
+            self._unprofiled = self._epoch.window is None and not self._starts_in_place
         if gate is not None:
             gate.set()
 

@@ -109,7 +109,10 @@ class ProfiledSession:
     def run(
         self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: Any = None
     ) -> list[Any]:
-        session, release = self._enter()
+        guard = self._guard  # `_enter`, inlined: this is a server's hot path
+        if guard is None:
+            raise RuntimeError(_CLOSED)
+        session, release = guard.enter()
         try:
             outputs: list[Any] = session.run(output_names, input_feed, run_options)
             return outputs

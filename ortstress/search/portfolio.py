@@ -32,7 +32,7 @@ _CONTROLLED = (
 _SHARES = {"stress": _FREE, "explore": _CONTROLLED, "auto": (_FREE[0], *_CONTROLLED, _FREE[1])}
 _BOUNDARY_SEATS = 3
 # In ordinary trials. Costs are reckoned, not timed, so that one worker takes seats in a repeatable order.
-_TURN, _CRASH, _HANG, _NEW_PROCESS, _LARGE_TRIAL, _PER_SECOND = 16, 10, 400, 8, 16, 300
+_TURN, _CRASH, _HANG, _NEW_PROCESS, _LARGE_LOAD, _PER_SECOND = 16, 10, 400, 8, 60, 300
 
 
 @dataclass(eq=False)
@@ -77,7 +77,10 @@ def _cost(outcome: Outcome) -> float:
     cost = 1 + len(steps) / 20 + _NEW_PROCESS * trial.fresh_process + _PER_SECOND * trial.leak_seconds
     cost += _PER_SECOND * sum(step.pause_us for step in steps) / 1e6
     if subject.is_large or subject.has_lanes:
-        cost += _LARGE_TRIAL * (1 + sum(step.kind in (*LIFETIME_KINDS, "start_profiling") for step in steps))
+        is_kept = trial.reuse_sessions and not subject.has_lanes
+        is_kept &= not any(subject.plan.sessions[name].profiles_from_start for name in trial.sessions)
+        loads = (not is_kept) + sum(step.kind in (*LIFETIME_KINDS, "start_profiling") for step in steps)
+        cost += len(steps) + _LARGE_LOAD * loads
     return cost + (0 if death is None else _HANG if death.kind == "hang" and not death.deadlock else _CRASH)
 
 

@@ -127,7 +127,8 @@ def _warm_up(stage: Stage) -> None:
     """Gets ORT's once-per-process work done, so that a position means the same in every worker."""
     stage.warm = True
     for plan in stage.plan.sessions.values():
-        if plan.graph is None:
+        # A large model's trials warm its kept session instead.
+        if plan.graph is None and not (plan.large and not plan.profiles_from_start):
             session = stage.driver.open(plan, stage.trace_prefix())
             session.run(None, fresh_copy(stage.references(plan).feeds[0]), stage.driver.run_options())
             session.end_profiling()
