@@ -14,7 +14,7 @@ from typing import Any
 from ortstress.scenario.tree import read_tree
 
 KNOWN = Path(__file__).parent.parent / "scenarios" / "known"
-FIND_BUDGET, CLEAN_BUDGET = "15s", "4s"
+FIND_BUDGET, CLEAN_BUDGET = "15s", "3s"
 
 
 def run_side(scenario: Path, side: dict[str, Any], *options: str) -> dict[str, Any]:
@@ -54,7 +54,7 @@ def main(arguments: list[str]) -> int:
             needs = ", ".join(found["needs"] + [f"{each}?" for each in found["undetermined"]]) or "none"
             cells = [found["kind"], f"{found['first_seconds']:.2f}", "{hits}/{tries}".format(**found["replay"]), needs]
             script = re.search(r"failed in (\d+) of (\d+)", found["repro"])
-            cells.append("/".join(script.groups()) if script else found["repro"])
+            cells.append("/".join(script.groups()) if script else "not measured")
         result = f"clean in {clean['trials']:,} trials" if clean["verdict"] == "pass" else clean["reason"].upper()
         sides = describe_side(fault["fails"], failing), describe_side(fault["clean"], clean)
         print("| " + " | ".join([scenario.stem, sides[0], *cells, sides[1], result]) + " |", flush=True)

@@ -15,7 +15,8 @@ WINDOWS = {"profilers": {"threads": 2, "steps": ["end_profiling", "start_profili
 def find_and_replay(version, model, kind):
     with tempfile.TemporaryDirectory() as folder:
         options = f"--ort={version}", "--strategy=explore", f"--set=search.stop_at={kind}"
-        (finding,) = report_of(start(scenario(RACE, model, PROFILED), folder, *options), folder)["findings"]
+        findings = report_of(start(scenario(RACE, model, PROFILED), folder, *options), folder)["findings"]
+        finding = next(finding for finding in findings if finding["kind"] == kind)
         command = [*ORTSTRESS, "replay", f"{folder}/out/{finding['case']}", "--times=100", f"--out={folder}/again"]
         subprocess.run(command, capture_output=True, check=False)
         return finding["first_trial"], json.loads(Path(folder, "again/report.json").read_text())["findings"][0][

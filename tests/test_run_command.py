@@ -147,10 +147,9 @@ def test_the_abort_is_a_crash_with_stacks_and_a_repro_that_needs_no_ortstress(cl
 
 
 @pytest.mark.releases
-@pytest.mark.parametrize("name", ["unescaped-node-name"])
-def test_bisect_names_the_release_that_fixed_it(cli, release, name):
+def test_bisect_names_the_release_that_fixed_it(cli, release):
     release("1.30.0")
-    result = cli("bisect", f"known/{name}", "--bad=1.30.0", "--good=1.32.0", "--budget=1s")
+    result = cli("bisect", "known/unescaped-node-name", "--bad=1.30.0", "--good=1.32.0", "--budget=1s")
     assert "Fixed in 1.31.0: the last release with this trace_invalid is 1.30.0" in result.text
 
 

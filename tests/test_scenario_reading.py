@@ -49,6 +49,7 @@ def load(tmp_path):
         CLEAN.encode("utf-16-be"),
         CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", "\r"),
+        CLEAN.replace(" ", "\xa0"),
         CLEAN.replace(": ", ":\t").replace("\n", "\t# note\n"),
         CLEAN.replace("10", '"10"').replace("true", "Yes").replace("0.001", "1e-3"),
         CLEAN.replace("10", "1e1").replace("20s", "20 s").replace("2ms", "0.002"),
@@ -85,6 +86,7 @@ def test_the_ways_people_write_it_mean_the_same(load, content):
         ("search:", "---\nsearch:", r"a second YAML document"),
         ("search:", "matrix: {sessions.mian.guard: [none]}\nsearch:", r":10: .*Did you mean 'main'"),
         ("search:", "known: [{when: {sessions.main.gaurd: none}}]\nsearch:", r":10: .*Did you mean 'guard'"),
+        (CLEAN, f"```yaml\n{CLEAN}```", r":1: .*Markdown code fence"),
         (CLEAN, "# nothing\n", r"the scenario is empty"),
     ],
 )

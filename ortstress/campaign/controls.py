@@ -16,13 +16,14 @@ _EXPECTED_FAILURES = 3
 _RESEARCH_TRIALS = 120
 
 
-def find_needs(hunter: Hunter, outcome: Outcome, rate: Rate, seconds: float) -> tuple[list[str], list[str]]:
+def find_needs(hunter: Hunter, outcome: Outcome, kind: str, rate: Rate, seconds: float) -> tuple[list[str], list[str]]:
     """What the failure needs, and what could not be decided in the time."""
     needs: list[str] = []
     undetermined: list[str] = []
     controls = list(_controls(outcome.subject, outcome.trial))
     for ingredient, subject, trial in controls:
-        if not trial.threads:
+        # Without the profiler there is no trace or window to be wrong.
+        if not trial.threads or (ingredient == "profiler" and kind.startswith(("trace_", "protocol"))):
             needs.append(ingredient)
             continue
         wanted = math.ceil(_EXPECTED_FAILURES * rate.tries / rate.hits) if rate.hits else 1 << 20

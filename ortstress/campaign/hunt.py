@@ -2,7 +2,7 @@
 
 import dataclasses
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from ortstress.checks.evidence import Symptom
@@ -60,12 +60,28 @@ class Hunter:
         hits: int = 1,
         trials: int | None = None,
     ) -> Catch:
-        catch, deadline = Catch(), time.monotonic() + seconds
-        for seat, trial in Portfolio(make_seats(subjects, strategy, 1, trials)).trials():
-            seat.record(self.attempt(seat.subject, trial, catch))
-            if catch.rate.hits >= hits or time.monotonic() >= deadline:
+        catch = Catch()
+        for _ in self.sightings(subjects, strategy, seconds, trials, catch):
+            if catch.rate.hits >= hits:
                 break
         return catch
+
+    def sightings(
+        self,
+        subjects: Sequence[Subject],
+        strategy: str | None,
+        seconds: float,
+        trials: int | None = None,
+        catch: Catch | None = None,
+    ) -> Iterator[Outcome]:
+        deadline = time.monotonic() + seconds
+        for seat, trial in Portfolio(make_seats(subjects, strategy, 1, trials)).trials():
+            outcome = self.attempt(seat.subject, trial, catch)
+            seat.record(outcome)
+            if self.quarry_in(outcome):
+                yield outcome
+            if time.monotonic() >= deadline:
+                return
 
 
 def narrowed_to(subject: Subject, trial: Trial) -> Subject:

@@ -1,6 +1,7 @@
 """Turns the trial that first showed a fault into the best one to hand over."""
 
 import dataclasses
+import itertools
 import math
 import time
 
@@ -38,7 +39,9 @@ class Triage:
             if affordable and not trial.leak_seconds:
                 catch = self._improve(trial, catch)
             outcome, finding.replay = catch.outcome or outcome, catch.rate
-            finding.needs, finding.undetermined = find_needs(self._hunter, outcome, catch.rate, self._seconds * 0.2)
+            finding.needs, finding.undetermined = find_needs(
+                self._hunter, outcome, finding.kind, catch.rate, self._seconds * 0.2
+            )
         symptom = self._hunter.quarry_in(outcome)
         assert symptom is not None
         describe(finding, outcome, symptom)
@@ -67,11 +70,11 @@ class Triage:
     def _improve(self, original: Trial, first: Catch) -> Catch:
         trial, rate = original, first.rate
         if trial.schedule is None or rate.hits < rate.tries:
-            trial, rate = self._under_control(trial) or (trial, rate)
+            trial, rate = self._under_control(trial, rate) or (trial, rate)
         if rate.hits:
             trial = self._shrunk(self._pinned(trial), rate)
         if trial.schedule and any(size > most for size, most in zip(size_of(trial), _AS_SMALL_AS_A_PAIR, strict=False)):
-            smaller = self._under_control(trial)
+            smaller = self._under_control(trial, rate)
             trial = min(trial, self._shrunk(*smaller), key=size_of) if smaller else trial
         catch = self._measure(trial, 0.2, _TRIES if rate.hits == rate.tries else _UNSTEADY_TRIES)
         if trial != original and catch.rate.hits < catch.rate.tries:
@@ -81,21 +84,21 @@ class Triage:
                 return again
         return catch
 
-    def _under_control(self, trial: Trial) -> tuple[Trial, Rate] | None:
-        """A schedule that shows the same fault every time it is tried."""
-        deadline = time.monotonic() + self._seconds * 0.3
+    def _under_control(self, trial: Trial, to_beat: Rate) -> tuple[Trial, Rate] | None:
+        """A schedule that shows the same fault every time, or failing that, more often than `to_beat`."""
         in_order = dataclasses.replace(trial, schedule=Schedule(tuple(range(len(trial.threads)))))
-        found = self._hunter.repeat(self._subject, in_order, 1, 0).outcome
-        if found is None:
-            found = self._hunter.search(
-                [narrowed_to(self._subject, trial)], "explore", deadline - time.monotonic()
-            ).outcome
-        if found is None:
-            return None
-        threads = tuple(dataclasses.replace(thread, delay_us=0) for thread in found.trial.threads)
-        candidate = self._pinned(dataclasses.replace(found.trial, threads=threads, survey=False))
-        rate = self._hunter.repeat(self._subject, candidate, 5, self._seconds * 0.1).rate
-        return (candidate, rate) if rate.hits == rate.tries else None
+        unpreempted = self._hunter.repeat(self._subject, in_order, 1, 0).outcome
+        searched = self._hunter.sightings([narrowed_to(self._subject, trial)], "explore", self._seconds * 0.3)
+        best = None
+        for found in itertools.chain([unpreempted] if unpreempted else [], searched):
+            threads = tuple(dataclasses.replace(thread, delay_us=0) for thread in found.trial.threads)
+            candidate = self._pinned(dataclasses.replace(found.trial, threads=threads, survey=False))
+            rate = self._hunter.repeat(self._subject, candidate, 5, self._seconds * 0.1).rate
+            if rate.hits == rate.tries:
+                return candidate, rate
+            if _share(rate) > _share(to_beat):
+                best, to_beat = (candidate, rate), rate
+        return best
 
     def _pinned(self, trial: Trial) -> Trial:
         """Counts of instructions drift with hash tables and heap layout. Addresses do not."""

@@ -65,6 +65,7 @@ def render_repro(finding: Finding, cause: str, outcome: Outcome, scenario: dict[
     }
     threads = [[each for step in thread.steps for each in _plain(step)] for thread in trial.threads if thread.steps]
     is_race = len(threads) > 1 and (finding.needs is None or "overlap" in finding.needs + finding.undetermined)
+    original = len(threads)
     callers = [steps for steps in threads if all(step[0] in RUN_KINDS - {"run_async"} for step in steps)]
     if is_race and trial.schedule and len(callers) < _CALLER_COPIES:
         threads += (callers * _CALLER_COPIES)[: _CALLER_COPIES - len(callers)]
@@ -82,12 +83,13 @@ def render_repro(finding: Finding, cause: str, outcome: Outcome, scenario: dict[
         kinds=kinds,
         settings={key for step in trial.steps for key in step.settings},
         is_race=is_race,
+        original=original,
         profiles=outcome.subject.uses_profiler(trial),
         uncompared=[
             [name in s.uncompared for name in s.output_types] for n, s in plan.sessions.items() if n in sessions
         ],
         hang_seconds=round(5 + 50 * (plan.run_seconds + outcome.subject.load_seconds) + len(trial.steps) / 100),
-        stagger=max(0.0003, round(plan.run_seconds, 4)),
+        stagger=max(0.0006, round(plan.run_seconds, 4)),
     )
 
 

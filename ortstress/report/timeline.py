@@ -69,7 +69,7 @@ def timeline_of(outcome: Outcome, finding: Finding | None) -> Timeline:
             window.opening.end if window.opening else origin,
             window.endings[0].end if window.endings else last,
         )
-        add("window", f"{window.session} window", "profiling", begin, end)
+        add("window", f"window: {window.session}", "profiling", begin, end)
         trace = outcome.traces.get(window.path)
         if trace is not None and history.wall_offset is not None:
             for index in range(min(len(trace.starts), _MAX_EVENTS)):

@@ -74,7 +74,7 @@ def parse_tree(text: str, source: str, numbered: bool = False) -> Node:
     text = io.StringIO(text, newline=None).read().rstrip("\x1a")
     builder = _Builder(source, numbered)
     try:
-        for event in YAML(typ="safe", pure=True).parse(_with_inner_tabs_as_spaces(text)):
+        for event in YAML(typ="safe", pure=True).parse(_with_plain_spaces(text)):
             builder.take(event)
     except MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
@@ -87,10 +87,12 @@ def parse_tree(text: str, source: str, numbered: bool = False) -> Node:
     return documents[0] if documents else Node(None, builder.place(0))
 
 
-def _with_inner_tabs_as_spaces(text: str) -> str:
-    """YAML allows a tab after a colon or before a comment, and the parser does not."""
+def _with_plain_spaces(text: str) -> str:
+    """The parser refuses the tabs that YAML allows after a colon, and pasted text brings no-break spaces."""
     lines = []
     for line in text.split("\n"):
+        if '"' not in line and "'" not in line:
+            line = line.replace("\xa0", " ")
         body = line.lstrip(" \t")
         if not body or body.startswith("#"):
             line = line.replace("\t", " ")
@@ -104,6 +106,8 @@ def _syntax_advice(text: str, line: int, error: MarkedYAMLError) -> str:
     content = "".join(text.split("\n")[line : line + 1])
     if "\t" in content:
         return "this line has a tab, which YAML does not allow there. Use spaces."
+    if content.startswith("```"):
+        return "this line is a Markdown code fence. Remove it, and the one at the end."
     if "\xa0" in content:
         return "this line has a no-break space, as pasted text often does. Use plain spaces."
     began = f" ({error.context}, from line {error.context_mark.line + 1})" if error.context_mark else ""

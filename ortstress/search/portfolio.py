@@ -31,6 +31,7 @@ _CONTROLLED = (
 )
 _SHARES = {"stress": _FREE, "explore": _CONTROLLED, "auto": (_FREE[0], *_CONTROLLED, _FREE[1])}
 _BOUNDARY_SEATS = 3
+_HEAD_START = 40
 # In ordinary trials. Costs are reckoned, not timed, so that one worker takes seats in a repeatable order.
 _TURN, _CRASH, _HANG, _NEW_PROCESS, _LARGE_LOAD, _PER_SECOND = 16, 10, 400, 8, 60, 300
 
@@ -114,6 +115,10 @@ def make_seats(subjects: Sequence[Subject], strategy: str | None, workers: int, 
             _seats_of(subject, strategy or subject.variant.scenario.search.strategy, copy) for subject in subjects
         ]
         seats += [own[rank] for rank in range(max(map(len, by_subject))) for own in by_subject if rank < len(own)]
+    if len(subjects) == 1 and not subjects[0].is_large:
+        # The most promising pair gets to its first boundaries before the others take their turns.
+        for seat in [seat for seat in seats if seat.strategy == "boundary"][:1]:
+            seat.spent = -_HEAD_START
     if trials:
         total, given, due = sum(seat.weight for seat in seats), 0, 0.0
         for seat in seats:
@@ -127,7 +132,7 @@ def _seats_of(subject: Subject, strategy: str, copy: int) -> list[Seat]:
     seats = []
     for number, (name, weight) in enumerate(_SHARES[strategy]):
         place, found = [each for each, _ in _SHARES[strategy][:number]].count(name), Boundaries()
-        seats.append(Seat(subject, weight, _rounds(subject, name, place, copy, found), found))
+        seats.append(Seat(subject, weight, _rounds(subject, name, place, copy, found), found, strategy=name))
     return seats
 
 
