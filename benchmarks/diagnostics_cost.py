@@ -1,14 +1,18 @@
 """What live diagnostics cost a load, as throughput over that of a run with no attach socket."""
 
 import contextlib
+import json
 import os
 import pty
 import random
 import subprocess
 import tempfile
 import time
+from datetime import datetime
 from pathlib import Path
 
+import numpy as np
+import psutil
 from common import ORTSTRESS, header, report_of, row, scenario, start, with_interval
 
 SECONDS, SETTLING_SECONDS = 4, 1.5
@@ -25,9 +29,13 @@ VISITS = {
 }
 
 
-def visit(out, options):
+def await_load(out):
     while "load_started" not in ((out / "log.jsonl").read_text() if (out / "log.jsonl").exists() else ""):
         time.sleep(0.02)
+
+
+def visit(out, options):
+    await_load(out)
     if "--json" in options or "--level=verbose" not in options:
         subprocess.run([*ORTSTRESS, "attach", out, *options], stdout=subprocess.DEVNULL, check=True)
         return
@@ -49,7 +57,51 @@ def throughput(options, attach="on"):
     return sum(settled) / len(settled)
 
 
+def cpu_nanoseconds(process):
+    family = [psutil.Process(process.pid), *psutil.Process(process.pid).children(recursive=True)]
+    tasks = [task for member in family for task in Path(f"/proc/{member.pid}/task").iterdir()]
+    return sum(int((task / "schedstat").read_text().split()[0]) for task in tasks)
+
+
+def idle_cost():
+    """Runs per CPU second, supervisor included, with the socket over without.
+
+    Both loads share one core at the same time, so that they meet the same noise. One after the
+    other, a virtual machine's drift hides a difference of 2%.
+    """
+    cores, data = os.sched_getaffinity(0), DATA | {"load": {"duration": SECONDS + 3}}
+    with tempfile.TemporaryDirectory() as on, tempfile.TemporaryDirectory() as off:
+        os.sched_setaffinity(0, [min(cores)])
+        order = random.sample([(on, "on"), (off, "off")], 2)
+        loads = {folder: start(data, folder, env=os.environ | {"ORTSTRESS_ATTACH": attach}) for folder, attach in order}
+        os.sched_setaffinity(0, cores)
+        began = {}
+        for folder in loads:
+            await_load(Path(folder) / "out")
+            line = next(
+                each for each in Path(folder, "out/log.jsonl").read_text().splitlines() if "load_started" in each
+            )
+            began[folder] = datetime.fromisoformat(json.loads(line)["timestamp"]).timestamp()
+        readings = []
+        for pause in (0.5, SECONDS):
+            time.sleep(pause)
+            readings.append((time.time(), {folder: cpu_nanoseconds(process) for folder, process in loads.items()}))
+        rates = {}
+        for folder, process in loads.items():
+            samples = report_of(process, folder)["loads"][0]["samples"]
+            times = [0, *(sample["seconds"] for sample in samples)]
+            runs = np.cumsum([0, *(np.diff(times) * [sample["runs_per_second"] for sample in samples])])
+            first, last = np.interp([moment - began[folder] for moment, _ in readings], times, runs)
+            rates[folder] = (last - first) / (readings[1][1][folder] - readings[0][1][folder])
+    return rates[on] / rates[off]
+
+
 def diagnostics_cost(rounds=6):
+    row(
+        "Load with nobody listening, runs per CPU second over diagnostics off",
+        with_interval([idle_cost() for _ in range(rounds + 2)], 3),
+        "0.98",
+    )
     ratios = {name: [] for name in VISITS}
     for _ in range(rounds):
         order = random.sample([None, *VISITS], len(VISITS) + 1)
@@ -57,7 +109,7 @@ def diagnostics_cost(rounds=6):
         for name in VISITS:
             ratios[name].append(rates[name] / rates[None])
     for name, values in ratios.items():
-        row(f"Load with {name}, over diagnostics off", with_interval(values, 3), "" if VISITS[name] else "0.98")
+        row(f"Load with {name}, over diagnostics off", with_interval(values, 3))
 
 
 if __name__ == "__main__":

@@ -88,7 +88,7 @@ def load_speed():
 
 
 def soak():
-    load = {"duration": "40s", "window": "1s"}
+    load = {"duration": "75s", "window": "1s"}
     report = run(scenario({"callers": {"threads": THREADS, "steps": ["run"]}}, "builtin:chain", load=load))
     (result,) = report["loads"]
     detail = f"{report['verdict']}: {result['runs_in_windows']:,} runs in {result['windows']} windows"

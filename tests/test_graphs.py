@@ -167,3 +167,19 @@ def test_doctor_tells_the_cuda_problems_apart(double):
 def test_cuda_on_a_cpu_wheel_names_the_extra(cli):
     result = cli("run", "cuda-graphs")
     assert result.status == 3 and "cuda12 or cuda13" in result.text
+
+
+def test_lanes_under_load(webgpu, cli):
+    steps = ["replay", {"replay": {"captured": False}}]
+    result = cli("run", lanes("webgpu", count=2, steps=steps, options=PROFILED, top={"load": {"duration": "500ms"}}))
+    assert result.status == 0 and all(row["ratio"] for row in result.report["streams"]), result.text
+    assert result.report["loads"][0]["runs_in_windows"] >= result.report["runs"] > 0
+
+
+@large_download
+@pytest.mark.parametrize(("setting", "streams"), [("shared_session", 1), ("racing_captures", 2)])
+def test_opting_out_is_labelled_as_outside_orts_promises(cli, double, setting, streams):
+    data = lanes("cuda", count=2, steps=["replay"], model="builtin:identity", graph={setting: True})
+    result, log = run_on_double(cli, double, data)
+    assert "outside ORT's promises" in result.text
+    assert 1 <= len({stream for what, stream, *_ in log if what == "capture"}) <= streams

@@ -124,3 +124,14 @@ def test_orts_log_lines_carry_their_session_and_run_tag(new_lab):
     np.savez(f"{subject.input_folders['main']}/inputs-0.npz", np.full((2, 1), 9), np.ones(2, np.float32))
     lines = list(ort_lines(lab.run(subject).history.stderr))
     assert [(level, line["session"], line["run_tag"]) for level, line in lines] == [(3, "main", "0/0")]
+
+
+def test_a_load_that_makes_no_run_is_no_pass(cli):
+    result = cli("run", load_of(RUN, load={"duration": "100ms", "rate": 0.001, "thresholds": {"p99": "1ms"}}))
+    assert result.status == 3 and "made no run" in result.text
+
+
+def test_a_loads_own_racing_windows_are_checked_under_drain(cli):
+    windows = ["start_profiling", {"sleep": "5ms"}, "end_profiling", {"sleep": "5ms"}]
+    result = cli("run", load_of(RUN, RUN, windows, windows, load={"duration": "1s"}, guard="drain"))
+    assert result.status == 0 and result.report["loads"][0]["windows"] > 1, result.text

@@ -1,5 +1,7 @@
 """Steps and models on real ORT: the faults that they must reach, and the controls that must stay quiet."""
 
+import shutil
+
 import numpy as np
 import pytest
 from onnx import TensorProto, helper, numpy_helper
@@ -9,6 +11,7 @@ from support.models import one_node, save_model, tensor
 from ortstress.errors import BadInput, CannotRun
 from ortstress.search.leaks import search_leaks
 from ortstress.search.rounds import positions_of
+from ortstress.worker.drivers.c_table import wheel_library
 
 POOL = {"intra_op_num_threads": 2}
 PARALLEL = {"execution_mode": "ORT_PARALLEL", "inter_op_num_threads": 2, **ONE_THREAD}
@@ -216,3 +219,16 @@ def test_a_large_model_is_not_reloaded_between_trials(lab, tmp_path, planted):
     # The operator stalls on a session's fifty-first run, which only a kept session reaches.
     calls = [call for _ in range(4) for call in lab.run(subject).history.calls]
     assert max(call.end - call.begin for call in calls) >= 500_000_000
+
+
+def test_a_library_of_ones_own_is_driven_and_controlled(lab, tmp_path):
+    own = shutil.copy(wheel_library(), tmp_path / "libmine.so")
+    subject = lab.prepare(scenario(["run"], ["end_profiling"], options=PROFILED, top={"api": "c", "library": str(own)}))
+    assert lab.hunt(subject, "run_error").history.switches[0].where.startswith("libmine+")
+    with pytest.raises(BadInput, match="not a libonnxruntime"):
+        lab.prepare(scenario(RUNS, top={"api": "c", "library": __file__}))
+
+
+def test_an_output_that_changes_after_its_call_is_caught(lab, planted):
+    outcome = lab.run(lab.prepare(scenario(RUNS * 2, **planted("Overwrites"))))
+    assert kinds(outcome) == ["wrong_output"] and "changed later" in outcome.symptoms[0].message

@@ -193,6 +193,8 @@ class Tally:
             return f"no trial ran{where}: raise the budget"
         # A trial that dies leaves no times behind, but a known crash is what that variant has to show.
         died = any(label in entry.samples and entry.key[0] in ("crash", "hang") for entry in self.entries.values())
+        if subject.variant.scenario.load and subject.makes_runs and not (result.runs or died):
+            return f"the load made no run{where}: raise its duration or its rate"
         if subject.is_concurrent and not result.overlapped_calls and not died:
             return f"no calls overlapped{where}, so nothing was shown about concurrency"
         return ""

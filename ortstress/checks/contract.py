@@ -1,6 +1,6 @@
 """Whose fault a failure is: whether its program kept to what ORT promises."""
 
-from ortstress.data.plan import WEBGPU, Plan
+from ortstress.data.plan import Plan
 from ortstress.data.trial import RUN_KINDS, Trial
 
 PROMISED, UNSPECIFIED, MISUSE = "promised", "unspecified", "misuse"
@@ -56,11 +56,6 @@ def classify(plan: Plan, trial: Trial, kind: str, cause: str) -> tuple[str, str]
             "run_async" in kinds and plan.process.api == "python" and (dropped_early or "drop_session" in kinds),
             UNSPECIFIED,
             "ORT does not say how long run_async needs its inputs, options and session",
-        ),
-        (
-            any(session.provider == WEBGPU for session in sessions) and concurrent and len(sessions) > 1,
-            PROMISED,
-            "each thread has a session of its own",
         ),
     ]
     return next(((word, why) for applies, word, why in cases if applies), (PROMISED, "it uses ORT as documented"))

@@ -16,6 +16,8 @@ class Tick:
     begin: int
     now: int
     resident_bytes: int
+    # Measured just after each rotating window, when no trace is held.
+    resting_bytes: list[int]
     wall_offset: int | None
     # Per thread: its native id, and its rows in base64.
     tids: list[int]

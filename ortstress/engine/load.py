@@ -160,10 +160,10 @@ class LoadFollower:
 
     def _check_windows(self, settled: float) -> None:
         for window in list(self._windows):
-            ending = window.endings[0] if window.endings else None
-            # By then the call that ended it has returned, and so has every run that began before.
-            heard = ending and any(c.result == window.path and c.begin <= ending.begin for c in self._calls)
-            if settled == float("inf") or (ending and heard and settled > ending.end):
+            # It waits for the calls that opened and ended it, and for every run that began before its end.
+            changes = [change for change in (window.opening, *window.endings[:1]) if change]
+            is_heard = all(change.thread < 0 or self._settled[change.thread] >= change.end for change in changes)
+            if settled == float("inf") or (window.endings and is_heard and settled > window.endings[0].end):
                 self._windows.remove(window)
                 self._check_window(window)
         if not self._windows:

@@ -26,6 +26,7 @@ class Meter:
         self._sample_ns = max(0.25, trial.load.seconds / _MAX_SAMPLES) * 1e9
         self._recent = Latencies()
         self._sampled_at = self._last_end = 0
+        self._resting_mb: list[float] = []
         self.begin = 0
         self.overlapped = 0
 
@@ -35,6 +36,7 @@ class Meter:
         failed = [call for call in tick.calls if call.kind in RUN_KINDS and (call.error or call.mismatch)]
         self._result.runs += len(rows) + len(failed)
         self._result.missed += tick.missed
+        self._resting_mb += [size / 1e6 for size in tick.resting_bytes]
         latencies = rows[:, END] - rows[:, DUE]
         self._latencies.add(latencies)
         self._recent.add(latencies)
@@ -63,8 +65,9 @@ class Meter:
         result.throughput = result.runs / result.seconds
         result.latency_ms = self._latencies.milliseconds()
         result.streams = self._streams.results(result.variant)
-        # The first quarter is warm-up. Medians, since each window's trace swells and then goes.
-        memory = [sample.memory_mb for sample in result.samples]
+        # The first quarter is warm-up. An open window swells by design, so look between windows if possible.
+        is_rotating = self._load.window_seconds and len(self._resting_mb) >= 4
+        memory = self._resting_mb if is_rotating else [sample.memory_mb for sample in result.samples]
         if quarter := len(memory) // 4:
             result.memory_growth_mb = statistics.median(memory[-quarter:]) - statistics.median(
                 memory[quarter : 2 * quarter]

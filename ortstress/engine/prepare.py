@@ -77,6 +77,8 @@ class Preparer:
         sessions, expectations = {}, {}
         measured = {name: self._measure(variant, process, plans[name], models[name]) for name in plans}
         for name, plan in plans.items():
+            if plan.graph and (plan.graph.shared_session or plan.graph.racing_captures):
+                self._tell(f"{name}: racing captures and a shared graph session are outside ORT's promises.")
             uncompared = tuple(sorted({*plan.uncompared, *measured[name].baseline.unsteady_outputs}))
             for lane in lanes_of(variant, name).values() or [name]:
                 sessions[lane] = dataclasses.replace(plan, name=lane, uncompared=uncompared)

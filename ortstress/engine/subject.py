@@ -33,6 +33,10 @@ class Subject:
         return sum(any(step.kind != "sleep" for step in thread.steps) for thread in self.threads) > 1
 
     @property
+    def makes_runs(self) -> bool:
+        return any(step.kind in RUN_KINDS for thread in self.threads for step in thread.steps)
+
+    @property
     def has_lanes(self) -> bool:
         return any(session.graph for session in self.plan.sessions.values())
 

@@ -1,34 +1,22 @@
 """Repeats a program on the same sessions and samples the process's memory between rounds."""
 
-import ctypes
 import gc
-import mmap
-import resource
 import time
-from pathlib import Path
 
 from ortstress.data.history import History
 from ortstress.data.trial import RUN_KINDS, Trial
 from ortstress.scheduler.control import Uncontrolled
 from ortstress.worker.actor import Actor
+from ortstress.worker.memory import release_free_pages, resident_bytes
 from ortstress.worker.stage import Stage
 from ortstress.worker.trial import Company
 
 _WARM_UP_ROUNDS, _MEASURED_ROUNDS = 3, 7
 
 
-def resident_bytes() -> int:
-    statm = Path("/proc/self/statm")
-    if not statm.exists():
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    resident, shared = statm.read_text().split()[1:3]
-    return (int(resident) - int(shared)) * mmap.PAGESIZE
-
-
 def _settled_memory() -> int:
     gc.collect()
-    # Free pages that malloc merely keeps are not a leak.
-    getattr(ctypes.CDLL(None), "malloc_trim", int)(0)
+    release_free_pages()
     return resident_bytes()
 
 

@@ -18,7 +18,7 @@ from ortstress.data.trial import RUN_KINDS, Step, Trial
 from ortstress.scheduler.control import Uncontrolled
 from ortstress.worker.actor import Actor
 from ortstress.worker.drivers.base import is_from_ort, one_line
-from ortstress.worker.leak import resident_bytes
+from ortstress.worker.memory import resident_bytes
 from ortstress.worker.rotation import Rotation
 from ortstress.worker.stage import Stage
 from ortstress.worker.tensors import fresh_copy
@@ -171,6 +171,7 @@ class _Load:
             begin=self.company.history.begin,
             now=time.monotonic_ns(),
             resident_bytes=resident_bytes(),
+            resting_bytes=_take(self._rotation.resting_bytes),
             wall_offset=None if clock_was_set(self._offset, offset) else offset,
             tids=[actor.tid for actor in actors],
             rows=[base64.b64encode(array.array("q", _take(rows))).decode() for rows in self._rows],

@@ -49,8 +49,10 @@ class ObservedWindow:
     def finish(self) -> str:
         begin = time.monotonic_ns()
         path = self._window.finish()
-        self._record.endings.append(_since(begin))
+        ending = _since(begin)
+        # The path first: a load ships a window as soon as it has an ending.
         self._record.path = self._record.path or path
+        self._record.endings.append(ending)
         return path
 
     def clock_ns(self) -> int:

@@ -7,6 +7,7 @@ from typing import Any
 
 from ortstress.data.trial import Load, Step
 from ortstress.worker.actor import Actor
+from ortstress.worker.memory import release_free_pages, resident_bytes
 from ortstress.worker.state import read_state
 
 _POLL_SECONDS = 0.02
@@ -20,6 +21,8 @@ class Rotation:
         self._load = load
         self.commands: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()
         self.answers: list[tuple[int, Any]] = []
+        # Memory just after each window, when no trace is held.
+        self.resting_bytes: list[int] = []
         plans = actor.stage.plan.sessions
         self._rotating = list(plans) if load.window_seconds else []
         # A visitor must not provoke the races that a weaker guard allows.
@@ -70,6 +73,8 @@ class Rotation:
     def _end_windows(self) -> None:
         self._unchecked += sum(self._perform("end_profiling", name) for name in self._open)
         self._open = []
+        release_free_pages()
+        self.resting_bytes.append(resident_bytes())
 
     def _obey(self, command: dict[str, Any]) -> Any:
         match command["do"]:

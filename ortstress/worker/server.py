@@ -89,7 +89,7 @@ class _Server:
                 self._channel.send("done", await self._answer(self._tags[tag], json.loads(body)))
             except Exception as error:
                 cause: BaseException = error
-                while isinstance(cause, BaseExceptionGroup):
+                while isinstance(cause, BaseExceptionGroup):  # from a load's task group
                     cause = cause.exceptions[0]
                 if isinstance(cause, OSError | MemoryError):
                     cause = CannotRun(f"the worker ran out of resources in {self._folder}: {cause!r}")

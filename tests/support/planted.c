@@ -12,6 +12,7 @@
 typedef struct {
   volatile int tickets, active, count, exact, flag, spin, value;
   int* volatile cached;
+  float *output, *earlier_output;
   pthread_mutex_t guard, first, second;
   sem_t semaphore;
   int (*body)();
@@ -135,6 +136,11 @@ static int Leak(Kernel* k) {
   return 0;
 }
 
+static int Overwrites(Kernel* k) {
+  if (NEXT(k->tickets) == 5) *k->earlier_output += 100;
+  return 0;
+}
+
 // Wrong on a session's third run, in every other trial. The count is the length of a file.
 static int Unsteady(Kernel* k) {
   if (NEXT(k->tickets) != 2) return 0;
@@ -184,6 +190,7 @@ static void compute(Kernel* k, void* context) {
   api[GET_OUTPUT](context, 0L, &shape, 1L, &output);
   api[TENSOR_DATA](input, &x);
   api[TENSOR_DATA](output, &y);
+  k->earlier_output = k->output, k->output = y;
   *y = *x + 100 * k->body(k);
 }
 
@@ -194,7 +201,7 @@ static long one(void) { return 1; }
 #define OP(body) {8, create, get_name, zero, one, one, one, one, compute, free, zero, zero, #body, body}
 static Op ops[] = {OP(CheckThenUse), OP(LostUpdate), OP(TwoPreemptions), OP(LockInversion), OP(KeepsLock),
                    OP(ReusedAddresses), OP(SpinLock), OP(Semaphore), OP(Hang), OP(Slow), OP(Stall), OP(Leak),
-                   OP(Unsteady), OP(Gate)};
+                   OP(Overwrites), OP(Unsteady), OP(Gate)};
 
 void* RegisterCustomOps(void* options, void* (**base)(uint32_t)) {
   static void* domain;
