@@ -127,7 +127,7 @@ def test_on_cuda_shapes_and_windows_are_all_captured_before_any_replay(cli, doub
     data = lanes("cuda", ["start_profiling"], count=2, steps=steps, model="builtin:identity", dims={"batch": [1, 3]})
     result, log = run_on_double(cli, double, data)
     order = [what for what, *_ in log]
-    assert result.status == 0, result.text
+    assert (result.report["trials"], result.findings) == (1, []), result.text
     assert order == ["capture", "launch"] * 8 + ["launch"] * 16
 
 

@@ -143,7 +143,8 @@ def test_the_abort_is_a_crash_with_stacks_and_a_repro_that_needs_no_ortstress(cl
     )
     assert cli("replay", case, "--times=3").findings[0]["replay"] == {"hits": 3, "tries": 3}
     assert subprocess.run([python, "-c", "import ortstress"], cwd="/", capture_output=True).returncode
-    assert b"enabled_" in subprocess.run([python, case / "repro.py"], cwd="/", capture_output=True).stderr
+    script = subprocess.run([python, case / "repro.py"], cwd="/", capture_output=True)
+    assert script.returncode and b"enabled_ was false" in script.stdout + script.stderr
 
 
 @pytest.mark.releases

@@ -15,8 +15,9 @@ _LEAST_BYTES_PER_SECOND = 1 << 20
 
 
 def grows_steadily(memory: Sequence[tuple[int, int]], seconds: float) -> bool:
-    growth = [after[1] - before[1] for before, after in itertools.pairwise(memory)]
-    if len(growth) < 5 or sum(growth) < _LEAST_BYTES_PER_SECOND * seconds:
+    # Per run, since a busy machine gives some rounds far more runs than others.
+    growth = [(after[1] - before[1]) / max(1, after[0] - before[0]) for before, after in itertools.pairwise(memory)]
+    if len(growth) < 5 or memory[-1][1] - memory[0][1] < _LEAST_BYTES_PER_SECOND * seconds:
         return False
     return min(growth) > 0.2 * statistics.median(growth) > 0
 

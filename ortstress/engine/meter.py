@@ -65,10 +65,11 @@ class Meter:
         result.throughput = result.runs / result.seconds
         result.latency_ms = self._latencies.milliseconds()
         result.streams = self._streams.results(result.variant)
-        # The first quarter is warm-up. An open window swells by design, so look between windows if possible.
-        is_rotating = self._load.window_seconds and len(self._resting_mb) >= 4
+        # The first quarter is warm-up. An open window swells by design, so look between windows.
+        is_rotating = self._load.window_seconds is not None
         memory = self._resting_mb if is_rotating else [sample.memory_mb for sample in result.samples]
-        if quarter := len(memory) // 4:
+        if len(memory) >= 2:
+            quarter = max(1, len(memory) // 4)
             result.memory_growth_mb = statistics.median(memory[-quarter:]) - statistics.median(
                 memory[quarter : 2 * quarter]
             )
