@@ -113,7 +113,8 @@ class Replay(Section, frozen=True):
 
 
 class Fork(Section, frozen=True):
-    then: Literal["run", "drop_session"] = "run"
+    # Left out: the one and then the other.
+    then: Literal["run", "drop_session"] | None = None
 
 
 class Sleep(Section, frozen=True):

@@ -37,9 +37,14 @@ def fork(actor: Actor, step: Step, call: Call) -> None:
 
 
 def _in_child(actor: Actor, step: Step) -> tuple[str | None, str | None]:
-    if step.settings.get("then") == "drop_session":
+    only = step.settings.get("then")
+    result = (None, None) if only == "drop_session" else _run_in_child(actor, step)
+    if only != "run":
         actor.sessions.live.pop(step.session, None)
-        return None, None
+    return result
+
+
+def _run_in_child(actor: Actor, step: Step) -> tuple[str | None, str | None]:
     instance = actor.sessions.get(step.session)
     references = actor.stage.references(instance.plan)
     # Past the guard, whose locks may be held by threads that the child does not have.

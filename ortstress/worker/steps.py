@@ -27,7 +27,9 @@ def _instance(actor: Actor, call: Call) -> Instance:
 
 def _run_options(actor: Actor, step: Step, call: Call) -> Any:
     options = actor.stage.driver.run_options()
-    options.logid = f"{actor.index}/{call.step}"
+    # If ORT reads freed options, a tag makes that crash at once, which would hide every other fault.
+    if step.kind != "run_async":
+        options.logid = f"{actor.index}/{call.step}"
     if actor.run_log_level is not None:
         options.log_severity_level = actor.run_log_level
     if step.kind == "shrink_arena":
