@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from ortstress.data.history import TEARDOWN, Call, History
+from ortstress.data.history import Call, History
 from ortstress.data.plan import Plan
 from ortstress.data.trial import Trial
 from ortstress.profiling.trace import Trace
@@ -32,9 +32,6 @@ class Evidence:
     traces: Mapping[str, Trace] = field(default_factory=dict)
     expectations: Mapping[str, Expectation] = field(default_factory=dict)
     modules: Sequence[str] = ()
-
-    def thread_name(self, thread: int) -> str:
-        return "teardown" if thread == TEARDOWN else self.trial.threads[thread].name
 
 
 @dataclass(frozen=True)
