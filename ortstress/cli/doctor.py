@@ -13,7 +13,7 @@ from ortstress.cli.running import tell
 from ortstress.data.plan import Build, ProcessPlan
 from ortstress.engine.prepare import Preparer
 from ortstress.engine.runner import Runner
-from ortstress.engine.runtime import cache_folder, choose_runtime
+from ortstress.engine.runtime import cache_folder, cached_releases, choose_runtime
 from ortstress.engine.subject import Subject
 from ortstress.errors import CannotRun, OrtStressError
 from ortstress.scenario.loading import tree_of, variants_of
@@ -38,7 +38,7 @@ def examine_machine(ort: str | None, python: str | None) -> int:
     works = interpreter is None or _examine_ort(interpreter)
     has_dask = importlib.util.find_spec("distributed") is not None
     _row("--cluster", has_dask, "Dask is installed" if has_dask else "install ortstress with the extra dask")
-    cached = sorted(marker.parent.name.removeprefix("ort-") for marker in cache_folder().glob("ort-*/ready"))
+    cached = cached_releases()
     _row("--ort", True, f"cached in {cache_folder()}: {', '.join(cached) or 'nothing yet'}")
     return 0 if works else 3
 

@@ -7,6 +7,7 @@ CPU = "CPUExecutionProvider"
 CUDA = "CUDAExecutionProvider"
 WEBGPU = "WebGpuExecutionProvider"
 LOG_LEVELS = ("verbose", "info", "warning", "error", "fatal")
+SERIAL_OPTIONS = {"intra_op_num_threads": 1, "inter_op_num_threads": 1, "execution_mode": "ORT_SEQUENTIAL"}
 
 
 @dataclass(frozen=True)

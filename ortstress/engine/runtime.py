@@ -59,7 +59,7 @@ def choose_runtime(ort: str | None, python: str | None, tell: Callable[[str], No
         return Runtime(sys.executable if version == _installed_version() else _environment(version, tell), version)
     if importlib.util.find_spec("onnxruntime"):
         return Runtime(sys.executable)
-    cached = [marker.parent.name.removeprefix("ort-") for marker in cache_folder().glob("ort-*/ready")]
+    cached = cached_releases()
     try:
         newest = newest_release()
     except CannotRun:
@@ -89,6 +89,10 @@ def releases_between(one: str, other: str) -> list[str]:
 def cache_folder() -> Path:
     base = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
     return Path(os.environ.get("ORTSTRESS_CACHE") or Path(base) / "ortstress").absolute()
+
+
+def cached_releases() -> list[str]:
+    return sorted(marker.parent.name.removeprefix("ort-") for marker in cache_folder().glob("ort-*/ready"))
 
 
 def _installed_version() -> str | None:

@@ -7,12 +7,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from ortstress.checks.evidence import Expectation
-from ortstress.data.plan import Build, Plan
+from ortstress.data.plan import SERIAL_OPTIONS, Build, Plan
 from ortstress.data.trial import PROFILING_KINDS, RUN_KINDS, Thread, Trial
 from ortstress.scenario.model import ModelInfo
 from ortstress.scenario.variant import Variant
-
-_ONE_THREAD = {"intra_op_num_threads": 1, "inter_op_num_threads": 1, "execution_mode": "ORT_SEQUENTIAL"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +62,7 @@ class Subject:
     @functools.cached_property
     def without_pools(self) -> "Subject":
         process = dataclasses.replace(self.plan.process, global_pool=None)
-        return self._with_options(_ONE_THREAD, dataclasses.replace(self.plan, process=process))
+        return self._with_options(SERIAL_OPTIONS, dataclasses.replace(self.plan, process=process))
 
     def _with_options(self, options: Mapping[str, object], plan: Plan) -> "Subject":
         sessions = {name: dataclasses.replace(s, options={**s.options, **options}) for name, s in plan.sessions.items()}

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
-from ortstress.data.plan import Baseline, SessionPlan
+from ortstress.data.plan import SERIAL_OPTIONS, Baseline, SessionPlan
 from ortstress.errors import BadInput
 from ortstress.profiling.windows import Session
 from ortstress.worker.drivers.base import is_from_ort, one_line
@@ -15,11 +15,10 @@ from ortstress.worker.stage import Stage
 from ortstress.worker.tensors import fresh_copy
 
 T = TypeVar("T")
-_SERIAL = {"intra_op_num_threads": 1, "inter_op_num_threads": 1, "execution_mode": "ORT_SEQUENTIAL"}
 
 
 def measure_baseline(stage: Stage, plan: SessionPlan, profiled: bool) -> Baseline:
-    serial = dataclasses.replace(plan, options=plan.options | _SERIAL)
+    serial = dataclasses.replace(plan, options=plan.options | SERIAL_OPTIONS)
     references = References(plan)
     run_seconds = load_seconds = 0.0
     repeats = []
