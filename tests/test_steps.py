@@ -1,5 +1,6 @@
 """Steps and models on real ORT: the faults that they must reach, and the controls that must stay quiet."""
 
+import itertools
 import shutil
 
 import numpy as np
@@ -89,6 +90,16 @@ def test_run_level_windows_do_not_trip_the_pool_fault_that_a_bare_profiled_run_d
     session = {"model": "builtin:matmul", "options": POOL, "dims": {"batch": 384}, "top": {"api": "c"}}
     assert lab.hunt(lab.prepare(scenario(RUNS, WINDOW[:1] + RUNS, guard="drain", **session)), trials=120) is None
     assert lab.hunt(lab.prepare(scenario(RUNS, [{"run": {"profile": True}}], **session)), trials=2000)
+
+
+def test_queued_runs_follow_each_other_in_a_merged_trace(lab):
+    session = {"model": "builtin:matmul", "options": POOL, "dims": {"batch": 2048}, "top": {"api": "c"}}
+    outcome = lab.run(lab.prepare(scenario(["start_profiling", *["run_async"] * 4], guard="drain", **session)))
+    (trace,) = outcome.traces.values()
+    events = zip(trace.name_ids, trace.starts, trace.durations, strict=True)
+    runs = [(start, start + duration) for name, start, duration in events if trace.names[name] == "model_run"]
+    assert len(runs) == 4 and not outcome.symptoms
+    assert all(first[1] <= second[0] + 1 for first, second in itertools.pairwise(runs))
 
 
 def test_a_terminated_run_fails_and_that_is_no_finding(lab):

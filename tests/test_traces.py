@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from ortstress.checks.trace_files import check_trace
 from ortstress.profiling import trace as reader
 from ortstress.profiling.trace import read_trace
+from ortstress.profiling.windows import MERGED_MARK
 from ortstress.scenario.builtin import build_model
 
 
@@ -108,6 +109,14 @@ def test_the_reader_rejects_whatever_the_standard_library_rejects(real, read, da
 )
 def test_spans_nest_on_each_thread(read, rows, crosses):
     assert problems(read(spans(*rows))) == [("trace_invalid", "nesting")] * crosses
+
+
+@pytest.mark.parametrize(("between", "crosses"), [("model_run", False), ("n", True)])
+def test_a_merged_trace_must_nest_within_each_run_only(read, between, crosses):
+    rows = [(MERGED_MARK, 0, 0, 0), ("n", 2, 0, 10), (between, 1, 0, 12), ("n", 2, 5, 10)]
+    events = [{"cat": "Session", "name": name, "tid": tid, "ts": ts, "dur": dur} for name, tid, ts, dur in rows]
+    assert problems(read(json.dumps(events).encode())) == [("trace_invalid", "nesting")] * crosses
+    assert problems(read(json.dumps(events[1:]).encode())) == [("trace_invalid", "nesting")]
 
 
 def test_the_cap_is_seen_with_or_without_orts_marker(real, read, monkeypatch):

@@ -7,9 +7,8 @@ from dataclasses import dataclass
 
 from ortstress.checks.evidence import Evidence, Shape
 from ortstress.data.history import Call
-from ortstress.profiling.trace import MODEL_RUN, Trace
+from ortstress.profiling.trace import MODEL_RUN, OUTSIDE_RUNS, Trace
 
-_SET_UP = ("model_loading_array", "model_loading_uri", "session_initialization", "profile_truncated")
 # ORT's optimisers number the nodes that they make, and not always alike.
 _GENERATED = re.compile(r"_token_\d+")
 REPLAY: Shape = Counter({MODEL_RUN: 1})
@@ -26,7 +25,7 @@ class Recorded:
 
 
 def recorded_runs(trace: Trace) -> Iterator[Recorded]:
-    names = [None if name in _SET_UP else _GENERATED.sub("", name) for name in trace.names]
+    names = [None if name in OUTSIDE_RUNS else _GENERATED.sub("", name) for name in trace.names]
     gathering: dict[int, list[str]] = defaultdict(list)
     last: dict[int, int] = {}
     known: dict[tuple[str, ...], Shape] = {}

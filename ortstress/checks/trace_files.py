@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ortstress.checks.evidence import Evidence, Expectation, Symptom
-from ortstress.profiling.trace import EVENT_CAP, KERNEL_SUFFIX, Trace
+from ortstress.profiling.trace import EVENT_CAP, KERNEL_SUFFIX, MODEL_RUN, Trace
 
 # ORT truncates a span's start and its duration separately.
 _ROUNDING_US = 1
@@ -43,6 +43,8 @@ def _first_crossing(trace: Trace) -> str:
     """Spans come as they end, so a span's children and its neighbour are on top of its thread's stack."""
     stacks: dict[int, list[int]] = defaultdict(list)
     starts, durations = trace.starts, trace.durations
+    # Merged runs are placed by an estimate, so only the spans of one run can be compared.
+    is_merged = trace.is_merged
     for index, (tid, start, duration) in enumerate(zip(trace.tids, starts, durations, strict=True)):
         if duration < 0:
             return f"{trace.names[trace.name_ids[index]]} has a negative duration"
@@ -62,4 +64,6 @@ def _first_crossing(trace: Trace) -> str:
                 break
             stack.pop()
         stack.append(index)
+        if is_merged and trace.names[trace.name_ids[index]] == MODEL_RUN:
+            stacks.clear()
     return ""

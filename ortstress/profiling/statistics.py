@@ -12,19 +12,13 @@ import msgspec
 
 from ortstress.profiling.accumulators import Moments, Reservoir
 from ortstress.profiling.config import ProfilingConfig
-from ortstress.profiling.trace import KERNEL_SUFFIX, MODEL_RUN, Event, UnreadableTrace, host_events
+from ortstress.profiling.trace import KERNEL_SUFFIX, MODEL_RUN, OUTSIDE_RUNS, Event, UnreadableTrace, host_events
 
 _MAX_SHAPES = 32
 _MAX_DEPTH = 64
 # Spans on one thread that still wait for their parent.
 _MAX_WAITING = 50_000
-_NOT_WORK = (
-    "_fence_before",
-    "_fence_after",
-    "model_loading_array",
-    "model_loading_uri",
-    "session_initialization",
-)
+_NOT_WORK = ("_fence_before", "_fence_after", *OUTSIDE_RUNS)
 
 
 class _Arguments(msgspec.Struct, gc=False):

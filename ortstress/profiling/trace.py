@@ -12,9 +12,12 @@ from typing import IO, Any, TypeVar, cast
 
 import msgspec
 
+from ortstress.profiling.windows import MERGED_MARK
+
 EVENT_CAP = 1_000_000
 MODEL_RUN = "model_run"
 KERNEL_SUFFIX = "_kernel_time"
+OUTSIDE_RUNS = ("model_loading_array", "model_loading_uri", "session_initialization", "profile_truncated", MERGED_MARK)
 # For a trace that is not laid out as ORT writes it, and so is parsed whole.
 MAX_WHOLE_BYTES = 1 << 31
 _CHUNK_BYTES = 1 << 20
@@ -53,6 +56,10 @@ class Trace:
     def is_capped(self) -> bool:
         # ORT says so in the file only from 1.31.
         return len(self.starts) >= EVENT_CAP or "profile_truncated" in self.names
+
+    @property
+    def is_merged(self) -> bool:
+        return MERGED_MARK in self.names
 
 
 def read_trace(path: str | Path) -> Trace:

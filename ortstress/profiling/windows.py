@@ -1,6 +1,7 @@
 """Mechanisms that record one trace. They do no locking: that is a guard's job."""
 
 import itertools
+import json
 import os
 import re
 import sys
@@ -10,6 +11,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Protocol
 
+# The first event of a trace that was merged from the traces of single runs.
+MERGED_MARK = "merged_from_run_traces"
 # An InferenceSession, or anything with its methods.
 Session = Any
 # Makes a session: profiled under the given file prefix, or unprofiled for None.
@@ -102,22 +105,26 @@ class TwinWindow:
 
 
 class RunLevelWindow:
-    """Each run writes a trace of its own (C API, ORT 1.25+), which is merged into one file."""
+    """Each run writes a trace of its own (C API, ORT 1.25+), which is merged into one file.
+
+    ORT does not say when a run's trace began. Times within a run are exact, and its place is an estimate.
+    """
 
     in_place = False
     _TIMESTAMP = re.compile(rb'("ts" ?: ?)(\d+)')
+    _DURATION = re.compile(rb'"dur" ?: ?(\d+)')
 
     def __init__(self, session: Session, prefix: str) -> None:
         self._session = session
         self._writing = threading.Lock()
         self._path = Path(f"{prefix}_{time.strftime('%Y-%m-%d_%H-%M-%S')}.json")
-        self._separator = b"\n"
         self._clock = 0
         self._recording = False
         self.prefix = prefix
 
     def open(self) -> None:
-        self._path.write_bytes(b"[")
+        mark = {"cat": "Session", "pid": os.getpid(), "tid": 0, "dur": 0, "ts": 0, "ph": "X", "name": MERGED_MARK}
+        self._path.write_text(f"[\n{json.dumps(mark)}")
         self._clock = time.time_ns()
         self._recording = True
 
@@ -126,18 +133,25 @@ class RunLevelWindow:
             return self._session
         return self._session.profiling_run(unique_prefix(f"{self._path.parent}/.run"), self._merge)
 
-    def _merge(self, part: Path, began_ns: int) -> None:
-        shift = (began_ns - self._clock) // 1000
+    def _merge(self, part: Path, time_ns: int, is_end: bool) -> None:
+        """`time_ns` is from just before the run, or with `is_end`, from just after it."""
+        lines = part.read_bytes().strip()[1:-1].strip().split(b"\n")
+        part.unlink()
+        shift = (time_ns - self._clock) // 1000
+        if is_end:
+            shift = max(0, shift - max(map(self._end_of, lines)))
         events = [
             self._TIMESTAMP.sub(lambda found: b"%s%d" % (found[1], int(found[2]) + shift), line, count=1)
-            for line in part.read_bytes().strip()[1:-1].strip().split(b"\n")
+            for line in lines
         ]
-        part.unlink()
         with self._writing:
             if self._recording and any(events):
                 with self._path.open("ab") as file:
-                    file.write(self._separator + b"\n".join(events))
-                self._separator = b",\n"
+                    file.write(b",\n" + b"\n".join(events))
+
+    def _end_of(self, event: bytes) -> int:
+        start, duration = self._TIMESTAMP.search(event), self._DURATION.search(event)
+        return int(start[2]) + int(duration[1]) if start and duration else 0
 
     def finish(self) -> str:
         with self._writing:

@@ -90,7 +90,7 @@ class Sessions:
         """A pool's first profiled run breaks the unprofiled runs in flight, so let it happen alone."""
         session = instance.bare()
         if session is not None and getattr(session, "profiles_runs", False):
-            run = session.profiling_run(self._stage.trace_prefix(), lambda part, began: part.unlink())
+            run = session.profiling_run(self._stage.trace_prefix(), lambda part, *when: part.unlink())
             run.run(None, fresh_copy(self._stage.references(instance.plan).feeds[0]))
 
     def close(self) -> list[Call]:

@@ -36,6 +36,7 @@ _ENUMS = {
     "ORT_ENABLE_ALL": 99,
 }
 Callback = Callable[[Any, Any, str], None]
+Merge = Callable[[Path, int, bool], None]
 
 
 class CDriver:
@@ -217,28 +218,30 @@ class CSession:
     def get_provider_options(self) -> dict[str, dict[str, str]]:
         return {CPU: {}}
 
-    def profiling_run(self, prefix: str, merge: Callable[[Path, int], None]) -> "_ProfiledRun":
+    def profiling_run(self, prefix: str, merge: Merge) -> "_ProfiledRun":
         return _ProfiledRun(self, prefix, merge)
 
 
 class _ProfiledRun:
     """The session as seen by one run that a run-level window records."""
 
-    def __init__(self, session: CSession, prefix: str, merge: Callable[[Path, int], None]) -> None:
+    def __init__(self, session: CSession, prefix: str, merge: Merge) -> None:
         self.underlying = session
         self.io_binding = session.io_binding
         self._prefix = prefix
         self._merge = merge
 
-    def _begin(self, options: Any) -> tuple[Any, Callable[[], None]]:
+    def _begin(self, options: Any, is_queued: bool = False) -> tuple[Any, Callable[[], None]]:
         options = options or self.underlying._driver.run_options()
         options.profile(self._prefix)
         prefix, merge, began = self._prefix, self._merge, time.time_ns()
 
         def collect() -> None:
+            # A run that waits in the pool's queue may begin long after its call, but ends right at its callback.
+            known_time = time.time_ns() if is_queued else began
             options.profile(None)
             for part in glob.glob(f"{glob.escape(prefix)}_*.json"):
-                merge(Path(part), began)
+                merge(Path(part), known_time, is_queued)
 
         return options, collect
 
@@ -259,7 +262,7 @@ class _ProfiledRun:
     def run_async(
         self, names: None, feed: Mapping[str, Any], callback: Callback, data: Any, options: Any = None
     ) -> None:
-        options, collect = self._begin(options)
+        options, collect = self._begin(options, is_queued=True)
 
         def finish(outputs: Any, own_data: Any, error: str) -> None:
             collect()
