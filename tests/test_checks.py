@@ -4,6 +4,7 @@ import copy
 import dataclasses
 from array import array
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -13,7 +14,7 @@ from ortstress.checks import check_all
 from ortstress.checks.evidence import Evidence
 from ortstress.checks.leak import grows_steadily
 from ortstress.checks.linearizability import is_linearizable
-from ortstress.checks.overlap import count_overlapping
+from ortstress.checks.overlap import count_many_overlapping, count_overlapping
 from ortstress.data.history import Call
 
 STEPS = ["run", "start_profiling", "run", "run", "end_profiling", "run"]
@@ -127,6 +128,7 @@ def test_overlap_is_counted_as_by_brute_force(spans):
         for one, (a, b) in enumerate(intervals)
     )
     assert count_overlapping(intervals) == expected
+    assert count_many_overlapping(np.array(intervals, np.int64).reshape(-1, 2)) == expected
 
 
 @pytest.mark.parametrize(

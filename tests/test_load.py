@@ -54,15 +54,22 @@ def test_a_hang_under_load_is_found(cli, planted):
 
 
 @pytest.mark.parametrize(
-    ("limits", "status"), [({"min_throughput": 1e12}, 1), ({"max_memory_growth_mb": 1e6, "max": "1h"}, 0)]
+    ("load", "status"),
+    [
+        ({"duration": "200ms", "thresholds": {"min_throughput": 1e12}}, 1),
+        ({"duration": "3s", "rate": 200, "thresholds": {"max_memory_growth_mb": 1e6, "max": "1h"}}, 0),
+        ({"duration": "200ms", "window": "1h", "thresholds": {"max_memory_growth_mb": 1e6}}, 3),
+    ],
+    ids=["broken", "kept", "not measured"],
 )
-def test_thresholds(cli, limits, status):
-    assert (
-        cli(
-            "run", load_of(RUN, load={"duration": "200ms", "thresholds": limits}, options=PROFILED, guard="drain")
-        ).status
-        == status
-    )
+def test_thresholds(cli, load, status):
+    result = cli("run", load_of(RUN, load=load, options=PROFILED, guard="drain"))
+    assert result.status == status, result.text
+
+
+def test_memory_that_keeps_growing_breaks_its_limit(cli, planted):
+    load = {"duration": "3s", "rate": 2000, "thresholds": {"max_memory_growth_mb": 2}}
+    assert "memory grew" in cli("run", load_of(RUN, load=load, **planted("Leak"))).finding("threshold")["message"]
 
 
 def await_load(process, out):

@@ -195,6 +195,10 @@ class Tally:
         died = any(label in entry.samples and entry.key[0] in ("crash", "hang") for entry in self.entries.values())
         if subject.variant.scenario.load and subject.makes_runs and not (result.runs or died):
             return f"the load made no run{where}: raise its duration or its rate"
+        load = subject.variant.scenario.load
+        unmeasured = any(each.variant == label and each.memory_growth_mb is None for each in self.report.loads)
+        if load and load.thresholds.max_memory_growth_mb is not None and unmeasured and not died:
+            return f"memory growth was not measured{where}: it takes two seconds, or four windows if they rotate"
         if subject.is_concurrent and not result.overlapped_calls and not died:
             return f"no calls overlapped{where}, so nothing was shown about concurrency"
         return ""

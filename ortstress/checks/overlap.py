@@ -1,6 +1,9 @@
 """How many calls were really in flight together. Without any, a quiet trial shows nothing."""
 
 from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
 
 from ortstress.data.history import TEARDOWN, History
 
@@ -16,6 +19,13 @@ def count_overlapping(intervals: Iterable[tuple[int, int]]) -> int:
             cluster = 1
         reach = max(reach, end)
     return count
+
+
+def count_many_overlapping(intervals: "np.ndarray[Any, Any]") -> int:
+    """The same count for a load. numpy is slower for a trial's few calls, and far faster for thousands."""
+    begins, ends = intervals[np.lexsort(intervals.T[::-1])].T
+    joins = begins[1:] < np.maximum.accumulate(ends)[:-1]
+    return int(np.count_nonzero(np.append(joins, False) | np.append(False, joins)))
 
 
 def overlapping_calls(history: History) -> int:

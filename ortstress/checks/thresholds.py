@@ -7,7 +7,7 @@ from ortstress.scenario.schema import Thresholds
 
 
 def check_thresholds(
-    limits: Thresholds, latency_ms: Mapping[str, float], throughput: float, growth_mb: float
+    limits: Thresholds, latency_ms: Mapping[str, float], throughput: float, growth_mb: float | None
 ) -> Iterator[Symptom]:
     by_name = {
         "p50": limits.p50,
@@ -23,6 +23,6 @@ def check_thresholds(
     if limits.min_throughput is not None and throughput < limits.min_throughput:
         message = f"throughput was {throughput:,.1f} runs/s, under the least of {limits.min_throughput:g}"
         yield Symptom("threshold", "throughput", message)
-    if limits.max_memory_growth_mb is not None and growth_mb > limits.max_memory_growth_mb:
+    if limits.max_memory_growth_mb is not None and growth_mb is not None and growth_mb > limits.max_memory_growth_mb:
         message = f"memory grew {growth_mb:.1f} MB after warm-up, over the limit of {limits.max_memory_growth_mb:g} MB"
         yield Symptom("threshold", "memory", message)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ortstress.checks.overlap import count_many_overlapping
 from ortstress.data.load import BEGIN, DUE, END, STEP, Tick
 from ortstress.data.trial import RUN_KINDS, Trial
 from ortstress.engine.latency import Latencies
@@ -42,7 +43,9 @@ class Meter:
         self._recent.add(latencies)
         self._last_end = max(self._last_end, int(rows[:, END].max(initial=0)))
         others = np.array([(call.begin, call.end) for call in tick.calls if call.thread >= 0], np.int64).reshape(-1, 2)
-        self.overlapped += _count_overlapping(np.concatenate([rows[:, [BEGIN, END]], others]))
+        # A replay is due when it is launched, after any wait for the device.
+        in_ort = np.column_stack([np.maximum(rows[:, BEGIN], rows[:, DUE]), rows[:, END]])
+        self.overlapped += count_many_overlapping(np.concatenate([in_ort, others]))
         for thread, own in zip(self._trial.threads, rows_by_thread, strict=True):
             for number, step in enumerate(thread.steps):
                 if step.kind == "replay":
@@ -68,16 +71,7 @@ class Meter:
         # The first quarter is warm-up. An open window swells by design, so look between windows.
         is_rotating = self._load.window_seconds is not None
         memory = self._resting_mb if is_rotating else [sample.memory_mb for sample in result.samples]
-        if len(memory) >= 2:
-            quarter = max(1, len(memory) // 4)
-            result.memory_growth_mb = statistics.median(memory[-quarter:]) - statistics.median(
-                memory[quarter : 2 * quarter]
-            )
+        if quarter := len(memory) // 4:
+            early, late = memory[quarter : 2 * quarter], memory[-quarter:]
+            result.memory_growth_mb = statistics.median(late) - statistics.median(early)
         return result
-
-
-def _count_overlapping(intervals: "np.ndarray[Any, Any]") -> int:
-    """As checks.overlap counts, for far more calls."""
-    begins, ends = intervals[np.argsort(intervals[:, 0])].T
-    joins = begins[1:] < np.maximum.accumulate(ends)[:-1]
-    return int(np.count_nonzero(np.append(joins, False) | np.append(False, joins)))

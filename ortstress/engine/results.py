@@ -112,7 +112,8 @@ class LoadResult(Struct):
     throughput: float = 0.0
     missed: int = 0
     latency_ms: dict[str, float] = {}
-    memory_growth_mb: float = 0.0
+    # None if there were too few measurements.
+    memory_growth_mb: float | None = None
     windows: int = 0
     events: int = 0
     runs_in_windows: int = 0

@@ -119,7 +119,8 @@ class ConsoleListener:
         loop = f"open loop at {load.rate:g}/s" if load.rate else "closed loop"
         self._line(f"\n  {load.variant}{': ' * bool(load.variant)}{loop}, {load.throughput:,.0f} runs/s")
         self._line("  latency ms: " + "  ".join(f"{name} {value:.3f}" for name, value in load.latency_ms.items()))
-        self._line(f"  memory after warm-up: {load.memory_growth_mb:+.1f} MB")
+        growth = "too short to tell" if load.memory_growth_mb is None else f"{load.memory_growth_mb:+.1f} MB"
+        self._line(f"  memory after warm-up: {growth}")
         if load.windows:
             self._line(
                 f"  {plural(load.windows, 'window')} checked: {load.runs_in_windows:,} runs, {load.events:,} events"
