@@ -170,10 +170,8 @@ def test_a_failure_of_free_threads_becomes_a_schedule(lab):
 
 def test_one_seed_gives_the_same_trials(lab, new_lab):
     def trials_of(lab, seed):
-        subject, tried = lab.prepare(run_against_end(), f"seed={seed}"), []
-        for seat, trial in Portfolio(make_seats([subject], "explore", 1, 300)).trials():
-            seat.record(lab.runner.run(subject, trial))
-            tried.append(trial)
-        return tried
+        subject = lab.prepare(run_against_end(), f"seed={seed}")
+        portfolio = Portfolio(make_seats([subject], "explore", 1, 300))
+        return [outcome.trial for _, outcome in portfolio.outcomes(lab.runner.run_some)]
 
     assert trials_of(new_lab(), 1) == trials_of(new_lab(), 1) != trials_of(lab, 2)

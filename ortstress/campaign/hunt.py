@@ -31,7 +31,9 @@ class Hunter:
         return next(filter(self.is_quarry, outcome.symptoms), None)
 
     def attempt(self, subject: Subject, trial: Trial, catch: Catch | None = None) -> Outcome:
-        outcome = self.runner.run(subject, trial)
+        return self._count(self.runner.run(subject, trial), catch)
+
+    def _count(self, outcome: Outcome, catch: Catch | None) -> Outcome:
         self.on_outcome(outcome)
         if catch is not None:
             catch.rate.tries += 1
@@ -75,9 +77,8 @@ class Hunter:
         catch: Catch | None = None,
     ) -> Iterator[Outcome]:
         deadline = time.monotonic() + seconds
-        for seat, trial in Portfolio(make_seats(subjects, strategy, 1, trials)).trials():
-            outcome = self.attempt(seat.subject, trial, catch)
-            seat.record(outcome)
+        for _, outcome in Portfolio(make_seats(subjects, strategy, 1, trials)).outcomes(self.runner.run_some):
+            self._count(outcome, catch)
             if self.quarry_in(outcome):
                 yield outcome
             if time.monotonic() >= deadline:

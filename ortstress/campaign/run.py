@@ -90,10 +90,8 @@ class Run:
         coverage.boundaries_resolved += sum(seat.boundaries.resolved for seat in seats)
 
     def _take_turns(self, runner: Runner, portfolio: Portfolio) -> None:
-        for seat, trial in portfolio.trials():
-            outcome = runner.run(seat.subject, trial)
-            seat.record(outcome)
-            self.tally.count(outcome, seat.strategy)
+        for strategy, outcome in portfolio.outcomes(runner.run_some):
+            self.tally.count(outcome, strategy)
             if self.is_over():
                 return
 

@@ -51,16 +51,16 @@ class Supervisor:
             runner.save = self._trial_saver(self._out / f"running-{os.getpid()}-{len(self._runners)}.json")
         return runner
 
-    def _trial_saver(self, path: Path) -> Callable[[Subject, Trial], None]:
-        """If the whole machine goes down, this file says which trial was running."""
+    def _trial_saver(self, path: Path) -> Callable[[Subject, Sequence[Trial]], None]:
+        """If the whole machine goes down, this file says which trials were running."""
         file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o644)
         self._cleanup.callback(path.unlink, missing_ok=True)
         self._cleanup.callback(os.close, file)
         longest = 0
 
-        def save(subject: Subject, trial: Trial) -> None:
+        def save(subject: Subject, trials: Sequence[Trial]) -> None:
             nonlocal longest
-            text = msgspec.json.encode({"format": 1, "variant": subject.variant.label, "trial": trial})
+            text = msgspec.json.encode({"format": 1, "variant": subject.variant.label, "trials": trials})
             # Padding is far cheaper than truncating.
             longest = max(longest, len(text))
             os.pwrite(file, text.ljust(longest), 0)

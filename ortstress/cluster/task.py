@@ -74,16 +74,11 @@ def _search(
     deadline, sent_at = time.monotonic() + job.longest_seconds, time.monotonic()
     send(News(task, is_first=True))
     tally = _new_tally(subjects)
-    for seat, trial in Portfolio(seats).trials():
-        outcome = runner.run(seat.subject, trial)
-        seat.record(outcome)
-        tally.count(dataclasses.replace(outcome, symptoms=[]), seat.strategy)
+    for strategy, outcome in Portfolio(seats).outcomes(runner.run_some):
+        tally.count(dataclasses.replace(outcome, symptoms=[]), strategy)
         if outcome.symptoms or time.monotonic() - sent_at > _NEWS_SECONDS:
-            label = seat.subject.variant.label
-            failures = [Failure(label, seat.strategy, trial, outcome.history, outcome.symptoms)] * bool(
-                outcome.symptoms
-            )
-            send(_news(task, tally, failures))
+            failure = Failure(outcome.subject.variant.label, strategy, outcome.trial, outcome.history, outcome.symptoms)
+            send(_news(task, tally, [failure] if outcome.symptoms else []))
             tally, sent_at = _new_tally(subjects), time.monotonic()
             if is_stopped() or sent_at > deadline:
                 break

@@ -1,9 +1,10 @@
-"""Runs trials in a supervised worker, one at a time, and checks them."""
+"""Runs trials in a supervised worker, and checks them."""
 
 import contextlib
+import itertools
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Self
 
@@ -44,8 +45,8 @@ class Runner:
         self.stop = stop or threading.Event()
         self.statistics: Statistics | None = None
         self.watcher = LoadWatcher()
-        # Called with each trial before it runs.
-        self.save: Callable[[Subject, Trial], None] = lambda subject, trial: None
+        # Called with each batch before it runs.
+        self.save: Callable[[Subject, Sequence[Trial]], None] = lambda subject, trials: None
         self._tell = tell
         self._workers: dict[ProcessPlan, Worker] = {}
 
@@ -59,7 +60,7 @@ class Runner:
             worker.journal.reset(0)
             answer = worker.ask("baseline", request | {"profiled": profiled}, LOADING)
             worker.take_stderr()
-            return msgspec.json.decode(answer, type=Baseline), _read_traces(worker)
+            return msgspec.json.decode(answer, type=Baseline), {path: read_trace(path) for path in _trace_files(worker)}
         except Ended as ended:
             history = examine(worker, Trial((), ()), ended)
             how = history.death.signal if history.death and history.death.signal else "a hang"
@@ -71,13 +72,21 @@ class Runner:
             _clear_traces(worker)
 
     def run(self, subject: Subject, trial: Trial) -> Outcome:
-        self.save(subject, trial)
-        for _ in range(_KILLS_TOLERATED if trial.load is None else 0):
+        return self.run_some(subject, [trial])[0]
+
+    def run_some(self, subject: Subject, trials: Sequence[Trial]) -> list[Outcome]:
+        """The outcomes of the first trial and of as many more as one worker ran in a row.
+
+        Running a batch and then checking it is faster than taking turns, since each stays in the CPU's caches.
+        """
+        batch = _leading_batch(subject, trials)
+        self.save(subject, batch)
+        for _ in range(_KILLS_TOLERATED if batch[0].load is None else 0):
             try:
-                return self._attempt(subject, trial)
+                return self._attempt(subject, batch)
             except KilledFromOutside as killed:
                 self._tell(f"Trying a trial again: {killed}")
-        return self._attempt(subject, trial)
+        return self._attempt(subject, batch)
 
     def renew(self, subject: Subject) -> None:
         """The next trial gets a new process."""
@@ -101,41 +110,51 @@ class Runner:
             self._workers[binaries] = Worker(self.python, binaries, self.scratch, self.stop)
         return self._workers[binaries]
 
-    def _attempt(self, subject: Subject, trial: Trial) -> Outcome:
-        if trial.fresh_process:
+    def _attempt(self, subject: Subject, batch: Sequence[Trial]) -> list[Outcome]:
+        if batch[0].fresh_process:
             self.renew(subject)
-        worker = self._worker(subject.plan.process)
+        worker, outcomes = self._worker(subject.plan.process), []
         try:
-            outcome = self._follow(worker, subject, trial)
-            if outcome.symptoms:
-                rule_out_shortage(outcome.symptoms, outcome.history.stderr, worker.traces, worker.pid)
-            # A fault may have damaged the process, and a leak has filled it: later trials deserve a clean one.
-            tainted = any(symptom.kind in ("wrong_output", "lock_order", "leak") for symptom in outcome.symptoms)
-            tainted |= bool(outcome.symptoms) and subject.plan.uses_pool
-            if tainted and not worker.is_fresh:
-                worker.restart()
-            return outcome
+            for outcome in self._follow(worker, subject, batch):
+                outcomes.append(outcome)
+                if outcome.symptoms:
+                    rule_out_shortage(outcome.symptoms, outcome.history.stderr, worker.traces, worker.pid)
+                if _may_have_damaged_process(outcome):
+                    if not worker.is_fresh:
+                        worker.restart()
+                    break  # what ran after it proves nothing, and runs again
+            return outcomes
         except EOFError as error:
             self._workers.pop(subject.plan.process.binaries).close()
             raise KilledFromOutside("with its parent") from error
         finally:
             _clear_traces(worker)
 
-    def _follow(self, worker: Worker, subject: Subject, trial: Trial) -> Outcome:
+    def _follow(self, worker: Worker, subject: Subject, batch: Sequence[Trial]) -> Iterator[Outcome]:
+        first = batch[0]
         # An open trace grows by design, so a leak trial has none.
-        plan = (subject.without_profiling if trial.leak_seconds else subject).plan
-        follower = LoadFollower(subject, trial, worker, self.watcher, self.statistics) if trial.load else None
-        worker.journal.reset(len(trial.threads))
+        plan = (subject.without_profiling if first.leak_seconds else subject).plan
+        follower = LoadFollower(subject, first, worker, self.watcher, self.statistics) if first.load else None
+        earlier: list[bytes] = []
+        worker.journal.reset(len(first.threads))
         try:
-            request = {"id": worker.load(plan), "trial": trial}
-            history = _decode_history(worker.ask("trial", request, _patience(subject, trial), follower))
-            history.stderr = without_colour(worker.take_stderr())
+            request = {"id": worker.load(plan), "trials": batch}
+            last = _decode_history(worker.ask("trials", request, _patience(subject, batch), follower or earlier.append))
+            last.stderr = without_colour(worker.take_stderr())
         except Ended as ended:
-            history = examine(worker, trial, ended)
+            last = examine(worker, batch[len(earlier)], ended)
         if follower is not None:
-            return follower.conclude(history)
-        traces = {} if history.death else _read_traces(worker, history)
-        evidence = Evidence(plan, trial, history, traces, subject.expectations, subject.build.modules)
+            yield follower.conclude(last)
+            return
+        files = _trace_files(worker)
+        for trial, history in zip(batch, [*map(_decode_history, earlier), last], strict=False):
+            traces = {path: read_trace(path) for path in _named_in(history, files) if not history.death}
+            yield self._judge(
+                subject, Evidence(plan, trial, history, traces, subject.expectations, subject.build.modules)
+            )
+
+    def _judge(self, subject: Subject, evidence: Evidence) -> Outcome:
+        trial, history, traces = evidence.trial, evidence.history, dict(evidence.traces)
         symptoms, cut_off = check_all(evidence)
         runs = history.memory[-1][0] if history.memory else sum(call.kind in RUN_KINDS for call in history.calls)
         outcome = Outcome(subject, trial, history, symptoms, runs, overlapping_calls(history), cut_off, traces)
@@ -147,29 +166,43 @@ class Runner:
         return outcome
 
 
-def _patience(subject: Subject, trial: Trial) -> Patience:
+def _leading_batch(subject: Subject, trials: Sequence[Trial]) -> Sequence[Trial]:
+    # Under a prefix of the scenario's own, the traces of two trials could collide.
+    if trials[0].schedule is None or subject.names_its_traces:
+        return trials[:1]
+    following = itertools.takewhile(lambda trial: trial.schedule and not trial.fresh_process, trials[1:])
+    return [trials[0], *following]
+
+
+def _may_have_damaged_process(outcome: Outcome) -> bool:
+    """A leak has filled it, at least. Later trials deserve a clean one."""
+    uses_pool = outcome.symptoms and outcome.subject.plan.uses_pool
+    return any(uses_pool or symptom.kind in ("wrong_output", "lock_order", "leak") for symptom in outcome.symptoms)
+
+
+def _patience(subject: Subject, batch: Sequence[Trial]) -> Patience:
     """Steps may load models and write traces, and all threads may share one core."""
-    steps = trial.steps
-    sleep = max((step.settings["duration"] for step in steps if step.kind == "sleep"), default=0)
+    programs = [trial.steps for trial in batch]
+    sleep = max((step.settings["duration"] for steps in programs for step in steps if step.kind == "sleep"), default=0)
     slowest = subject.plan.run_seconds + subject.load_seconds
-    recorded = len(steps) * subject.plan.run_seconds if trial.load is None else 2.0
+    recorded = max(map(len, programs)) * subject.plan.run_seconds if batch[0].load is None else 2.0
     return Patience(
         asleep_seconds=2 + sleep + 10 * slowest,
-        cpu_seconds=6 + 50 * slowest * len(trial.threads) + 20 * recorded,
+        cpu_seconds=6 + 50 * slowest * max(len(trial.threads) for trial in batch) + 20 * recorded,
     )
 
 
-def _read_traces(worker: Worker, history: History | None = None) -> dict[str, Trace]:
-    """Only those that the history speaks of, if one is given."""
-    paths = [entry.path for entry in os.scandir(worker.traces)]
-    if history is not None:
-        named = {window.path for window in history.windows}
-        prefixes = tuple({f"{call.result}_" for call in history.calls if call.kind == "run" and call.result})
-        paths = [path for path in paths if path in named or path.startswith(prefixes)]
-    return {path: read_trace(path) for path in paths}
+def _trace_files(worker: Worker) -> list[str]:
+    return [entry.path for entry in os.scandir(worker.traces)]
+
+
+def _named_in(history: History, paths: Sequence[str]) -> list[str]:
+    named = {window.path for window in history.windows}
+    prefixes = tuple({f"{call.result}_" for call in history.calls if call.kind == "run" and call.result})
+    return [path for path in paths if path in named or path.startswith(prefixes)]
 
 
 def _clear_traces(worker: Worker) -> None:
     with contextlib.suppress(OSError):
-        for entry in os.scandir(worker.traces):
-            os.unlink(entry.path)
+        for path in _trace_files(worker):
+            os.unlink(path)

@@ -34,13 +34,19 @@ class Subject:
     def makes_runs(self) -> bool:
         return any(step.kind in RUN_KINDS for thread in self.threads for step in thread.steps)
 
-    @property
+    @functools.cached_property
     def has_lanes(self) -> bool:
         return any(session.graph for session in self.plan.sessions.values())
 
-    @property
+    @functools.cached_property
     def is_large(self) -> bool:
         return any(session.large for session in self.plan.sessions.values())
+
+    @functools.cached_property
+    def names_its_traces(self) -> bool:
+        return any("profile_file_prefix" in session.options for session in self.plan.sessions.values()) or any(
+            step.settings.get("prefix") is not None for thread in self.threads for step in thread.steps
+        )
 
     def program(self, dice: random.Random | None = None) -> Trial:
         """Without dice, neighbouring calls take neighbouring inputs."""

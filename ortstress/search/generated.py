@@ -6,7 +6,6 @@ and names a site, not a count, so it keeps its meaning while the steps around it
 """
 
 import dataclasses
-import itertools
 import random
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -19,7 +18,7 @@ from ortstress.data.trial import Position, Preemption, Schedule, Step, Thread, T
 from ortstress.engine.subject import Subject
 from ortstress.search.boundary import Boundaries, search_boundaries
 from ortstress.search.pairs import VICTIM, pairs_of
-from ortstress.search.rounds import Round, Steps, interleave, shortened, unordered_positions
+from ortstress.search.rounds import Search, Steps, interleave, shortened, unordered_positions
 
 _EXAMPLES_PER_BATCH = 25
 
@@ -106,12 +105,10 @@ _STEP_CHOICES = (
 )
 
 
-def search_generated(subject: Subject, dice: random.Random) -> Round:
+def search_generated(subject: Subject, dice: random.Random) -> Search:
     atlas = yield from draw_atlas(subject, boundary_trials=0)
-    for _ in itertools.count():
-        # Not `yield from`: a list cannot be sent outcomes.
-        for trial in _examples(trials(subject, atlas), dice.getrandbits(64)):  # noqa: UP028
-            yield trial
+    while True:
+        yield _examples(trials(subject, atlas), dice.getrandbits(64))
 
 
 def _examples(strategy: st.SearchStrategy[Trial], seed: int) -> list[Trial]:

@@ -11,14 +11,14 @@ import random
 
 from ortstress.data.trial import Position, Preemption, Schedule
 from ortstress.engine.subject import Subject
-from ortstress.search.rounds import Round, shortened, unordered_positions
+from ortstress.search.rounds import Search, shortened, unordered_positions
 
 _TRIALS_PER_SURVEY = 40
 _MAX_CHANGE_POINTS = 4
 _MAX_INSTRUCTIONS = 40
 
 
-def search_pct(subject: Subject, dice: random.Random) -> Round:
+def search_pct(subject: Subject, dice: random.Random) -> Search:
     while True:
         program = shortened(subject.program(dice))
         count = len(program.threads)
@@ -28,6 +28,7 @@ def search_pct(subject: Subject, dice: random.Random) -> Round:
             (call.thread, call.step): unordered_positions(call.sites) for call in survey.history.calls if call.sites
         }
         steps = [(index, step) for index, thread in enumerate(program.threads) for step in range(len(thread.steps))]
+        batch = []
         for number in range(_TRIALS_PER_SURVEY):
             preemptions = []
             for place in sorted(dice.choices(steps, k=dice.randint(1, _MAX_CHANGE_POINTS))):
@@ -37,4 +38,6 @@ def search_pct(subject: Subject, dice: random.Random) -> Round:
             schedule = Schedule(tuple(dice.sample(range(count), count)), tuple(preemptions))
             # Some races get one chance per process.
             is_last = number == _TRIALS_PER_SURVEY - 1
-            yield dataclasses.replace(program, schedule=schedule, fresh_process=is_last and not subject.is_large)
+            is_fresh = is_last and not subject.is_large
+            batch.append(dataclasses.replace(program, schedule=schedule, fresh_process=is_fresh))
+        yield batch

@@ -5,9 +5,11 @@ outcomes, so the trials do not depend on how many workers take turns with the se
 """
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
+from ortstress.data.history import Death
 from ortstress.data.trial import LIFETIME_KINDS, Trial
 from ortstress.engine.outcome import Outcome
 from ortstress.engine.subject import Subject
@@ -17,7 +19,7 @@ from ortstress.search.leaks import search_leaks
 from ortstress.search.pairs import pairs_of
 from ortstress.search.pct import search_pct
 from ortstress.search.random_positions import search_random_positions
-from ortstress.search.rounds import Round, dice_for, interleave
+from ortstress.search.rounds import Search, dice_for, interleave
 from ortstress.search.stress import search_stress
 
 _FREE = (("stress", 3.0), ("leak", 1.0))
@@ -34,6 +36,8 @@ _BOUNDARY_SEATS = 3
 _HEAD_START = 40
 # In ordinary trials. Costs are reckoned, not timed, so that one worker takes seats in a repeatable order.
 _TURN, _CRASH, _HANG, _NEW_PROCESS, _LARGE_LOAD, _PER_SECOND = 16, 10, 400, 8, 60, 300
+# As Runner.run_some.
+RunSome = Callable[[Subject, Sequence[Trial]], list[Outcome]]
 
 
 @dataclass(eq=False)
@@ -41,39 +45,50 @@ class Seat:
     subject: Subject
     weight: float
     # Rounds to play in order, by strategy name. The last is endless.
-    rounds: Iterator[tuple[str, Round]]
+    rounds: Iterator[tuple[str, Search]]
     boundaries: Boundaries
     quota: float = float("inf")
     trials: int = 0
     spent: float = 0.0
     taken: bool = False
     strategy: str = ""
-    _round: Round | None = field(default=None, repr=False)
+    _round: Search | None = field(default=None, repr=False)
     _outcome: Outcome | None = field(default=None, repr=False)
+    _waiting: deque[Trial] = field(default_factory=deque, repr=False)
 
-    def next_trial(self) -> Trial:
-        while True:
-            if self._round is None:
-                self.strategy, self._round = next(self.rounds)
-            try:
-                return next(self._round) if self._outcome is None else self._round.send(self._outcome)
-            except StopIteration:
-                self._round = self._outcome = None
-
-    def record(self, outcome: Outcome) -> None:
-        self._outcome = outcome
-        self.trials += 1
-        self.spent += _cost(outcome)
-
-    def turn(self) -> Iterator[Trial]:
+    def turn(self, run_some: RunSome) -> Iterator[Outcome]:
         """A few trials in a row, since a change of variant may cost a new process."""
         until = self.spent + _TURN
         while self.spent < until and self.trials < self.quota:
-            yield self.next_trial()
+            batch, costs = self._next_batch(until)
+            for outcome, cost in zip(run_some(self.subject, batch), costs, strict=False):
+                self._waiting.popleft()
+                self._outcome = outcome
+                self.trials += 1
+                self.spent += cost + _cost_of_death(outcome.history.death)
+                yield outcome
+
+    def _next_batch(self, until: float) -> tuple[list[Trial], list[float]]:
+        while not self._waiting:
+            if self._round is None:
+                self.strategy, self._round = next(self.rounds)
+            try:
+                given = next(self._round) if self._outcome is None else self._round.send(self._outcome)
+                self._waiting += given if isinstance(given, list) else [given]
+            except StopIteration:
+                self._round = self._outcome = None
+        batch: list[Trial] = []
+        costs, spent = [], self.spent
+        for trial in self._waiting:
+            if spent >= until or self.trials + len(batch) >= self.quota:
+                break
+            batch.append(trial)
+            costs.append(_cost(self.subject, trial))
+            spent += costs[-1]
+        return batch, costs
 
 
-def _cost(outcome: Outcome) -> float:
-    trial, death, subject = outcome.trial, outcome.history.death, outcome.subject
+def _cost(subject: Subject, trial: Trial) -> float:
     steps = trial.steps
     cost = 1 + len(steps) / 20 + _NEW_PROCESS * trial.fresh_process + _PER_SECOND * trial.leak_seconds
     cost += _PER_SECOND * sum(step.pause_us for step in steps) / 1e6
@@ -82,10 +97,14 @@ def _cost(outcome: Outcome) -> float:
         is_kept &= not any(subject.plan.sessions[name].profiles_from_start for name in trial.sessions)
         loads = (not is_kept) + sum(step.kind in (*LIFETIME_KINDS, "start_profiling") for step in steps)
         cost += len(steps) + _LARGE_LOAD * loads
-    return cost + (0 if death is None else _HANG if death.kind == "hang" and not death.deadlock else _CRASH)
+    return cost
 
 
-def _rounds(subject: Subject, strategy: str, place: int, copy: int, found: Boundaries) -> Iterator[tuple[str, Round]]:
+def _cost_of_death(death: Death | None) -> float:
+    return 0 if death is None else _HANG if death.kind == "hang" and not death.deadlock else _CRASH
+
+
+def _rounds(subject: Subject, strategy: str, place: int, copy: int, found: Boundaries) -> Iterator[tuple[str, Search]]:
     dice = dice_for(subject.variant.scenario.seed, subject.variant.label, strategy, place, copy)
     if strategy == "leak" and not copy:
         yield "leak", search_leaks(subject)
@@ -141,8 +160,8 @@ class Portfolio:
         self.seats = seats
         self._lock = threading.Lock()
 
-    def trials(self) -> Iterator[tuple[Seat, Trial]]:
-        """For one worker, from the free seat that is furthest behind its share. Record each outcome on its seat."""
+    def outcomes(self, run_some: RunSome) -> Iterator[tuple[str, Outcome]]:
+        """For one worker, each with its strategy. Turns go to the free seat that is furthest behind its share."""
         while True:
             with self._lock:
                 free = [seat for seat in self.seats if not seat.taken and seat.trials < seat.quota]
@@ -151,6 +170,6 @@ class Portfolio:
                 seat = min(free, key=lambda seat: seat.spent / seat.weight)
                 seat.taken = True
             try:
-                yield from ((seat, trial) for trial in seat.turn())
+                yield from ((seat.strategy, outcome) for outcome in seat.turn(run_some))
             finally:
                 seat.taken = False

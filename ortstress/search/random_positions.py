@@ -9,15 +9,16 @@ import random
 from collections import defaultdict
 from collections.abc import Sequence
 
-from ortstress.data.trial import GUARD_MODULE, MODULE_SHIFT, Position
+from ortstress.data.trial import GUARD_MODULE, MODULE_SHIFT, Position, Trial
 from ortstress.search.boundary import walk_from
 from ortstress.search.pairs import RIVAL, VICTIM, Pair
-from ortstress.search.rounds import Round, Steps, surveyed_sites, unordered_positions
+from ortstress.search.rounds import Search, Steps, surveyed_sites, unordered_positions
 
 _ORT_MODULE = 1
 _MOST_INSTRUCTIONS = 500
 # A walk single-steps, and costs several ordinary trials.
 _TRIALS_PER_WALK = 3
+_BATCH = 24
 
 
 class _Chart:
@@ -52,7 +53,7 @@ class _Chart:
         return Position(position.site, position.nth, instructions=int(_MOST_INSTRUCTIONS ** dice.random()) - 1)
 
 
-def search_random_positions(pairs: Sequence[Pair], dice: random.Random) -> Round:
+def search_random_positions(pairs: Sequence[Pair], dice: random.Random) -> Search:
     charts: dict[tuple[str, ...], _Chart] = {}
 
     def chart_of(pair: Pair) -> Steps[_Chart]:
@@ -64,7 +65,11 @@ def search_random_positions(pairs: Sequence[Pair], dice: random.Random) -> Round
             )
         return charts[situation]
 
+    batch: list[Trial] = []
     while True:
+        if len(batch) >= _BATCH:
+            yield batch
+            batch = []
         # Pairs are sorted by promise, and the lesser of two draws leans to the front.
         pair = pairs[min(dice.randrange(len(pairs)), dice.randrange(len(pairs)))]
         charted = {VICTIM: (yield from chart_of(pair)), RIVAL: (yield from chart_of(pair.swapped()))}
@@ -76,7 +81,7 @@ def search_random_positions(pairs: Sequence[Pair], dice: random.Random) -> Round
             victim_at, rival_at = victim.draw(module, dice), charted[RIVAL].draw(module, dice)
             if rival_at.address and dice.random() < 0.5:
                 # Code that the rival reaches only now is where a second preemption is most likely to matter.
-                for position in charted[RIVAL].add((yield from walk_from(pair, rival_at, victim_at))):
-                    yield pair.trial(victim_at, position)
+                walk = yield from walk_from(pair, rival_at, victim_at)
+                batch += [pair.trial(victim_at, position) for position in charted[RIVAL].add(walk)]
             else:
-                yield pair.trial(victim_at, rival_at if dice.random() < 0.5 else None)
+                batch.append(pair.trial(victim_at, rival_at if dice.random() < 0.5 else None))

@@ -13,6 +13,8 @@ from ortstress.engine.outcome import Outcome
 T = TypeVar("T")
 Steps = Generator[Trial, Outcome, T]
 Round = Steps[None]
+# A round that may also yield a list: trials whose outcomes it does not need, and which can run as a batch.
+Search = Generator[Trial | list[Trial], Outcome, None]
 # Under control a longer thread shows nothing new, and makes every trial dearer.
 _MAX_CONTROLLED_STEPS = 24
 _HEAD_START = 25

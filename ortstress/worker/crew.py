@@ -4,6 +4,7 @@ Going through the event loop for every trial would cost a fifth of a small trial
 """
 
 import queue
+import threading
 from collections.abc import Callable, Sequence
 
 import anyio
@@ -19,6 +20,7 @@ class Crew:
         self._group = group
         self._limiter = anyio.CapacityLimiter(MAX_THREADS)
         self._inboxes: list[queue.SimpleQueue[Part]] = []
+        self.native_ids: list[int] = []
         self._done: queue.SimpleQueue[BaseException | None] = queue.SimpleQueue()
 
     async def perform(self, parts: Sequence[Part], keep_loop_running: bool = False) -> None:
@@ -40,6 +42,7 @@ class Crew:
         started = anyio.Event()
 
         def work() -> None:
+            self.native_ids.append(threading.get_native_id())
             anyio.from_thread.run_sync(started.set)
             while True:
                 # In a call of its own, so that nothing here keeps a finished trial's sessions alive.

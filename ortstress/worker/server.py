@@ -5,6 +5,7 @@ import gc
 import importlib
 import json
 import os
+import time
 import traceback
 from collections.abc import Callable
 from pathlib import Path
@@ -13,6 +14,7 @@ from typing import Any, NoReturn
 import anyio
 
 from ortstress.data.channel import Channel
+from ortstress.data.history import History
 from ortstress.data.journal import Journal
 from ortstress.data.plan import Build, Plan, ProcessPlan, SessionPlan
 from ortstress.data.trial import Trial
@@ -26,10 +28,13 @@ from ortstress.worker.dying import die_with_parent, write_stacks_on_death
 from ortstress.worker.identity import control_and_describe
 from ortstress.worker.leak import run_leak_trial
 from ortstress.worker.load import run_load
+from ortstress.worker.one_core import OneCore, suits_one_core
 from ortstress.worker.stage import Stage
 from ortstress.worker.trial import run_trial
 
 _TRIALS_PER_COLLECTION = 64
+# After this long a batch ends early, so that a slow model overruns no budget.
+_BATCH_SECONDS = 0.05
 
 
 def prepare_server(channel: Channel, process: ProcessPlan, folder: Path) -> Callable[[Channel], NoReturn]:
@@ -67,11 +72,12 @@ class _Server:
         self._folder = folder
         self._stages: dict[int, Stage] = {}
         self._trials = 0
-        self._tags = {f"{tag}:{os.getpid()}": tag for tag in ("plan", "baseline", "trial")}
+        self._tags = {f"{tag}:{os.getpid()}": tag for tag in ("plan", "baseline", "trials")}
 
     async def serve(self) -> None:
         async with anyio.create_task_group() as group:
             self._crew = Crew(group)
+            self._one_core = OneCore(self._crew)
             try:
                 await self._answer_requests()
             except (EOFError, BrokenPipeError):
@@ -98,6 +104,9 @@ class _Server:
                 self._channel.send("refused", {"message": str(cause), "status": cause.exit_status})
 
     async def _answer(self, tag: str, request: dict[str, Any]) -> object:
+        if tag == "trials":
+            return await self._run_batch(self._stages[request["id"]], [revive(Trial, t) for t in request["trials"]])
+        self._one_core.leave()
         if tag == "plan":
             plan = revive(Plan, request["plan"])
             if not self._stages:
@@ -107,13 +116,27 @@ class _Server:
             )
             return None
         stage = self._stages[request["id"]]
-        if tag == "baseline":
-            session: SessionPlan = stage.plan.sessions[request["session"]]
-            return measure_baseline(stage, session, request["profiled"])
+        session: SessionPlan = stage.plan.sessions[request["session"]]
+        return measure_baseline(stage, session, request["profiled"])
+
+    async def _run_batch(self, stage: Stage, trials: list[Trial]) -> History:
+        """Sends each history as a tick, but for the last. It stops where the supervisor must look before more runs."""
+        deadline, stderr_size = time.monotonic() + _BATCH_SECONDS, os.fstat(2).st_size
+        for number, trial in enumerate(trials, 1):
+            history = await self._run(stage, trial)
+            has_failed = any(call.error or call.mismatch or call.locks_held for call in history.calls)
+            if number == len(trials) or has_failed or time.monotonic() > deadline or os.fstat(2).st_size != stderr_size:
+                break
+            self._journal.reset(len(trials[number].threads))
+            self._channel.send("tick", history)
+        self._one_core.leave_if_due()
+        return history
+
+    async def _run(self, stage: Stage, trial: Trial) -> History:
         self._trials += 1
         if self._trials % _TRIALS_PER_COLLECTION == 0:
             gc.collect()
-        trial = revive(Trial, request["trial"])
+        (self._one_core.enter if suits_one_core(stage.plan, trial) else self._one_core.leave)()
         if trial.load is not None:
             return await run_load(stage, trial, self._channel)
         return await (run_leak_trial if trial.leak_seconds else run_trial)(stage, trial)
