@@ -78,7 +78,7 @@ def rate_printed_by(command):
 
 def throughput(beside=None):
     """`beside` is another scheduler's command, on the same model, which prints "N per s"."""
-    rounds = [(trial_rate(1), trial_rate(2), bare_rate(), beside and rate_printed_by(beside)) for _ in range(3)]
+    rounds = [(trial_rate(1), trial_rate(2), bare_rate(), beside and rate_printed_by(beside)) for _ in range(8)]
     one, two, bare, other = zip(*rounds, strict=True)
     rate = f"{statistics.mean(one):.0f} trials/s"
     row("Controlled trials, over a bare loop of their ORT calls", with_interval(np.divide(one, bare)), "", rate)

@@ -58,3 +58,11 @@ def test_free_threads_get_every_core_back(new_lab):
     assert len(threads) >= 4
     assert all(os.sched_getaffinity(thread) == os.sched_getaffinity(0) for thread in threads)
     assert {os.sched_getscheduler(thread) for thread in threads} == {os.sched_getscheduler(0)}
+
+
+def test_histories_too_large_for_the_journal_end_the_batch_and_are_whole(lab):
+    subject = lab.prepare(scenario(["run"]))
+    trial = dataclasses.replace(with_runs(subject, 24), survey=True)
+    batches = run_all(lab, subject, [trial] * 4)
+    assert [len(outcome.history.calls) for batch in batches for outcome in batch] == [25] * 4
+    assert len(batches) > 1

@@ -81,7 +81,8 @@ def test_a_full_disk_is_no_broken_profile(cli):
 
 
 def test_a_report_that_cannot_be_written_is_a_clear_error(cli):
-    result = cli("run", scenario(["run"] * 200), *trials(1), preexec_fn=limited(resource.RLIMIT_FSIZE, 20_000))
+    # Under the limit are a worker's journal and report.json. Over it is the timeline of 600 steps.
+    result = cli("run", scenario(["run"] * 600), *trials(1), preexec_fn=limited(resource.RLIMIT_FSIZE, 45_000))
     assert result.status == 3 and "Check the space" in result.text and result.report["trials"] == 1
 
 

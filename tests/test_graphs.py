@@ -169,10 +169,11 @@ def test_cuda_on_a_cpu_wheel_names_the_extra(cli):
     assert result.status == 3 and "cuda12 or cuda13" in result.text
 
 
-def test_lanes_under_load(webgpu, cli):
+def test_lanes_under_load_that_take_turns_on_the_device_show_no_overlap(webgpu, cli):
     steps = ["replay", {"replay": {"captured": False}}]
     result = cli("run", lanes("webgpu", count=2, steps=steps, options=PROFILED, top={"load": {"duration": "500ms"}}))
-    assert result.status == 0 and all(row["ratio"] for row in result.report["streams"]), result.text
+    assert (result.status, result.findings) == (3, []) and "no calls overlapped" in result.text, result.text
+    assert all(row["ratio"] for row in result.report["streams"])
     assert result.report["loads"][0]["runs_in_windows"] >= result.report["runs"] > 0
 
 

@@ -1,8 +1,8 @@
 """Every window has a file of its own, which is valid JSON, nests on each thread and is under the cap."""
 
+import os
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from pathlib import Path
 
 from ortstress.checks.evidence import Evidence, Expectation, Symptom
 from ortstress.profiling.trace import EVENT_CAP, KERNEL_SUFFIX, MODEL_RUN, Trace
@@ -15,7 +15,7 @@ def check_trace_files(evidence: Evidence) -> Iterator[Symptom]:
     windows = [window for window in evidence.history.windows if window.path]
     sharers = Counter(window.path for window in windows)
     for window in windows:
-        name = Path(window.path).name
+        name = os.path.basename(window.path)
         if sharers[window.path] > 1:
             message = f"{sharers[window.path]} sessions wrote their traces to one file, {name}: the names collide"
             yield Symptom("trace_lost", "collision", message)

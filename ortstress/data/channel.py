@@ -4,6 +4,13 @@ import json
 import os
 import select
 
+_encoder = json.JSONEncoder(default=vars, check_circular=False, separators=(",", ":"))
+
+
+def encode(body: object) -> bytes:
+    """Dataclasses become objects."""
+    return _encoder.encode(body).encode()
+
 
 class Channel:
     def __init__(self, incoming: int, outgoing: int) -> None:
@@ -15,8 +22,8 @@ class Channel:
         self._poll.register(incoming, select.POLLIN)
 
     def send(self, tag: str, body: object = None) -> None:
-        """`body` is JSON already, or something to encode; dataclasses become objects."""
-        encoded = body if isinstance(body, bytes) else json.dumps(body, default=vars).encode()
+        """`body` is JSON already, or something to encode."""
+        encoded = body if isinstance(body, bytes) else encode(body)
         # The leading newline ends any line that a killed process left half written.
         rest = memoryview(b"\n%s %s\n" % (tag.encode(), encoded))
         while rest:

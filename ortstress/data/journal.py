@@ -1,4 +1,4 @@
-"""A worker's progress in shared memory, which the supervisor can read after a crash or in a hang."""
+"""A worker's progress and finished histories, in shared memory: they can be read after a crash or in a hang."""
 
 import mmap
 from pathlib import Path
@@ -9,29 +9,45 @@ LOADING, RUNNING, CLOSING = range(3)
 # The exit status of a worker whose scheduler proved a deadlock; see scheduler/core.h.
 DEADLOCK_STATUS = 86
 
-_CELLS = 2 + 3 * MAX_THREADS
+_CELLS = 3 + 3 * MAX_THREADS
+_SHELF_BYTES = 1 << 15
 
 
 class Journal:
     def __init__(self, path: Path) -> None:
         with path.open("r+b") as file:
-            cells = memoryview(mmap.mmap(file.fileno(), 8 * _CELLS)).cast("Q")
-        self._header = cells[:2]
+            memory = memoryview(mmap.mmap(file.fileno(), 0))
+        cells, self._shelf = memory[: 8 * _CELLS].cast("Q"), memory[8 * _CELLS :]
+        self._header, self._shelved = cells[:2], cells[-1:]
         # Twice the steps finished, plus one while inside a step.
         self.progress = cells[2 : 2 + MAX_THREADS]
         self.native_ids = cells[2 + MAX_THREADS : 2 + 2 * MAX_THREADS]
-        self.python_ids = cells[2 + 2 * MAX_THREADS :]
+        self.python_ids = cells[2 + 2 * MAX_THREADS : -1]
 
     @classmethod
     def create(cls, path: Path) -> "Journal":
         # Written out, not sparse: on a full disk this fails here, not later with SIGBUS.
-        path.write_bytes(bytes(8 * _CELLS))
+        path.write_bytes(bytes(8 * _CELLS + _SHELF_BYTES))
         return cls(path)
 
     def reset(self, threads: int) -> None:
         self._header[0] = LOADING
         for index in range(threads):
             self.progress[index] = self.native_ids[index] = self.python_ids[index] = 0
+
+    def has_room_for(self, line: bytes) -> bool:
+        return self._shelved[0] + len(line) < _SHELF_BYTES
+
+    def shelve(self, line: bytes) -> None:
+        """Unlike a message, this does not wake the supervisor, which would slow the next trial."""
+        end = self._shelved[0] + len(line) + 1
+        self._shelf[self._shelved[0] : end] = line + b"\n"
+        self._shelved[0] = end
+
+    def take_shelved(self) -> list[bytes]:
+        lines = self._shelf[: self._shelved[0]].tobytes().splitlines()
+        self._shelved[0] = 0
+        return lines
 
     @property
     def phase(self) -> int:

@@ -135,13 +135,14 @@ class Runner:
         # An open trace grows by design, so a leak trial has none.
         plan = (subject.without_profiling if first.leak_seconds else subject).plan
         follower = LoadFollower(subject, first, worker, self.watcher, self.statistics) if first.load else None
-        earlier: list[bytes] = []
         worker.journal.reset(len(first.threads))
+        worker.journal.take_shelved()  # left by a batch that was refused or interrupted
         try:
             request = {"id": worker.load(plan), "trials": batch}
-            last = _decode_history(worker.ask("trials", request, _patience(subject, batch), follower or earlier.append))
-            last.stderr = without_colour(worker.take_stderr())
+            last = _decode_history(worker.ask("trials", request, _patience(subject, batch), follower))
+            last.stderr, earlier = without_colour(worker.take_stderr()), worker.journal.take_shelved()
         except Ended as ended:
+            earlier = worker.journal.take_shelved()
             last = examine(worker, batch[len(earlier)], ended)
         if follower is not None:
             yield follower.conclude(last)

@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 
 import anyio
 
-from ortstress.data.channel import Channel
+from ortstress.data.channel import Channel, encode
 from ortstress.data.history import History
 from ortstress.data.journal import Journal
 from ortstress.data.plan import Build, Plan, ProcessPlan, SessionPlan
@@ -119,18 +119,20 @@ class _Server:
         session: SessionPlan = stage.plan.sessions[request["session"]]
         return measure_baseline(stage, session, request["profiled"])
 
-    async def _run_batch(self, stage: Stage, trials: list[Trial]) -> History:
-        """Sends each history as a tick, but for the last. It stops where the supervisor must look before more runs."""
+    async def _run_batch(self, stage: Stage, trials: list[Trial]) -> bytes:
+        """Shelves each history, but for the last. It stops where the supervisor must look before more runs."""
         deadline, stderr_size = time.monotonic() + _BATCH_SECONDS, os.fstat(2).st_size
         for number, trial in enumerate(trials, 1):
             history = await self._run(stage, trial)
+            line = encode(history)
             has_failed = any(call.error or call.mismatch or call.locks_held for call in history.calls)
-            if number == len(trials) or has_failed or time.monotonic() > deadline or os.fstat(2).st_size != stderr_size:
+            is_full = number == len(trials) or time.monotonic() > deadline or not self._journal.has_room_for(line)
+            if is_full or has_failed or os.fstat(2).st_size != stderr_size:
                 break
             self._journal.reset(len(trials[number].threads))
-            self._channel.send("tick", history)
+            self._journal.shelve(line)
         self._one_core.leave_if_due()
-        return history
+        return line
 
     async def _run(self, stage: Stage, trial: Trial) -> History:
         self._trials += 1
