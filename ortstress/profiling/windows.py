@@ -186,6 +186,10 @@ def callback_threads(session: Session) -> set[int]:
 
 def await_callbacks(session: Session) -> None:
     """Destroying a session joins its pool with the GIL held, so the pool must have left Python first."""
-    threads = callback_threads(session) - {threading.get_ident()}
+    await_exit_from_python(callback_threads(session))
+
+
+def await_exit_from_python(threads: set[int]) -> None:
+    threads = threads - {threading.get_ident()}
     while threads and not threads.isdisjoint(sys._current_frames()):
         time.sleep(0.0001)

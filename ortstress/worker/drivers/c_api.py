@@ -1,9 +1,11 @@
 """libonnxruntime, free of the GIL."""
 
+import contextlib
 import ctypes
 import glob
 import itertools
 import os
+import threading
 import time
 from collections.abc import Callable, Mapping
 from ctypes import CFUNCTYPE, c_char_p, c_size_t, c_void_p
@@ -12,6 +14,7 @@ from typing import Any
 
 from ortstress.data.plan import CPU, ProcessPlan, SessionPlan
 from ortstress.errors import CannotRun
+from ortstress.profiling.windows import await_exit_from_python
 from ortstress.worker.drivers.c_table import Handle, Table, wheel_library
 from ortstress.worker.drivers.c_values import Values
 
@@ -52,7 +55,8 @@ class CDriver:
         self.on_async_done = CFUNCTYPE(None, c_void_p, c_void_p, c_size_t, c_void_p)(self._finish_async)
         self._tickets = itertools.count(1)
         self._in_flight: dict[int, tuple[Callable[[str], None], object]] = {}
-        self._finished: list[object] = []
+        # By the pool thread that ran each callback.
+        self._finished: list[tuple[int, object]] = []
 
     def configure(self, process: ProcessPlan) -> None:
         table, self._process = self.table, process
@@ -117,12 +121,15 @@ class CDriver:
     def _finish_async(self, ticket: int, outputs: int, count: int, status: int | None) -> None:
         finish, needs = self._in_flight.pop(ticket)
         # Not released here: a session must not be destroyed on one of its own pool threads.
-        self._finished.append(needs)
-        del needs
+        self._finished.append((threading.get_ident(), needs))
         finish(self.table.take_message(status) if status else "")
 
     def reap(self) -> None:
-        self._finished.clear()
+        """A callback that has told of its result may not have returned yet, and would hold the last reference."""
+        with contextlib.suppress(IndexError):
+            while True:
+                thread, _needs = self._finished.pop()
+                await_exit_from_python({thread})
 
 
 class CRunOptions(Handle):
