@@ -1,4 +1,4 @@
-"""What live diagnostics cost a load, as throughput over that of a run with no attach socket."""
+"""What live diagnostics cost a load, as its speed over that of a run with no attach socket."""
 
 import contextlib
 import json
@@ -8,6 +8,7 @@ import random
 import subprocess
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 from pathlib import Path
 
@@ -15,11 +16,10 @@ import numpy as np
 import psutil
 from common import ORTSTRESS, header, report_of, row, scenario, start, with_interval
 
-SECONDS, SETTLING_SECONDS = 4, 1.5
+SECONDS, SETTLING_SECONDS = 4, 2
 # A model on which ORT, not the GIL, sets the pace: a GIL-bound loop varies too much to show 2%.
-DATA = scenario(
-    {"caller": {"steps": ["run"]}}, "builtin:conv", session={"dims": {"batch": 8}}, load={"duration": SECONDS}
-)
+LOAD = {"duration": SETTLING_SECONDS + SECONDS + 2}
+DATA = scenario({"caller": {"steps": ["run"]}}, "builtin:conv", session={"dims": {"batch": 8}}, load=LOAD)
 VISITS = {
     "nobody listening": None,
     "a verbose sink": ["--level=verbose", "--json"],
@@ -35,7 +35,6 @@ def await_load(out):
 
 
 def visit(out, options):
-    await_load(out)
     if "--json" in options or "--level=verbose" not in options:
         subprocess.run([*ORTSTRESS, "attach", out, *options], stdout=subprocess.DEVNULL, check=True)
         return
@@ -47,34 +46,24 @@ def visit(out, options):
     os.close(screen)
 
 
-def throughput(options, attach="on"):
-    with tempfile.TemporaryDirectory() as folder:
-        process = start(DATA, folder, env=os.environ | {"ORTSTRESS_ATTACH": attach})
-        if options:
-            visit(Path(folder) / "out", options)
-        samples = report_of(process, folder)["loads"][0]["samples"]
-    settled = [sample["runs_per_second"] for sample in samples if SETTLING_SECONDS < sample["seconds"] < SECONDS]
-    return sum(settled) / len(settled)
-
-
 def cpu_nanoseconds(process):
     family = [psutil.Process(process.pid), *psutil.Process(process.pid).children(recursive=True)]
     tasks = [task for member in family for task in Path(f"/proc/{member.pid}/task").iterdir()]
     return sum(int((task / "schedstat").read_text().split()[0]) for task in tasks)
 
 
-def idle_cost():
-    """Runs per CPU second, supervisor included, with the socket over without.
+def speed_with(options):
+    """Runs per CPU second, supervisor included, with the socket and its visitor over without.
 
     Both loads share one core at the same time, so that they meet the same noise. One after the
-    other, a virtual machine's drift hides a difference of 2%.
+    other, a virtual machine's drift hides a difference of 2%. The visitor has the other cores.
     """
-    cores, data = os.sched_getaffinity(0), DATA | {"load": {"duration": SECONDS + 3}}
-    with tempfile.TemporaryDirectory() as on, tempfile.TemporaryDirectory() as off:
+    cores = os.sched_getaffinity(0)
+    with tempfile.TemporaryDirectory() as on, tempfile.TemporaryDirectory() as off, ThreadPoolExecutor() as pool:
         os.sched_setaffinity(0, [min(cores)])
         order = random.sample([(on, "on"), (off, "off")], 2)
-        loads = {folder: start(data, folder, env=os.environ | {"ORTSTRESS_ATTACH": attach}) for folder, attach in order}
-        os.sched_setaffinity(0, cores)
+        loads = {folder: start(DATA, folder, env=os.environ | {"ORTSTRESS_ATTACH": attach}) for folder, attach in order}
+        os.sched_setaffinity(0, cores - {min(cores)} or cores)
         began = {}
         for folder in loads:
             await_load(Path(folder) / "out")
@@ -82,8 +71,9 @@ def idle_cost():
                 each for each in Path(folder, "out/log.jsonl").read_text().splitlines() if "load_started" in each
             )
             began[folder] = datetime.fromisoformat(json.loads(line)["timestamp"]).timestamp()
+        visitor = options and pool.submit(visit, Path(on) / "out", options)
         readings = []
-        for pause in (0.5, SECONDS):
+        for pause in (SETTLING_SECONDS, SECONDS):
             time.sleep(pause)
             readings.append((time.time(), {folder: cpu_nanoseconds(process) for folder, process in loads.items()}))
         rates = {}
@@ -93,23 +83,16 @@ def idle_cost():
             runs = np.cumsum([0, *(np.diff(times) * [sample["runs_per_second"] for sample in samples])])
             first, last = np.interp([moment - began[folder] for moment, _ in readings], times, runs)
             rates[folder] = (last - first) / (readings[1][1][folder] - readings[0][1][folder])
+        if visitor:
+            visitor.result()
+    os.sched_setaffinity(0, cores)
     return rates[on] / rates[off]
 
 
 def diagnostics_cost(rounds=6):
-    row(
-        "Load with nobody listening, runs per CPU second over diagnostics off",
-        with_interval([idle_cost() for _ in range(rounds + 2)], 3),
-        "0.98",
-    )
-    ratios = {name: [] for name in VISITS}
-    for _ in range(rounds):
-        order = random.sample([None, *VISITS], len(VISITS) + 1)
-        rates = {name: throughput(VISITS.get(name), "on" if name else "off") for name in order}
-        for name in VISITS:
-            ratios[name].append(rates[name] / rates[None])
-    for name, values in ratios.items():
-        row(f"Load with {name}, over diagnostics off", with_interval(values, 3))
+    for name, options in VISITS.items():
+        ratios = [speed_with(options) for _ in range(rounds)]
+        row(f"Load with {name}, over diagnostics off", with_interval(ratios, 3), "" if options else "0.98")
 
 
 if __name__ == "__main__":
