@@ -10,7 +10,7 @@ import time
 import numpy as np
 from common import bare_session, builtin, header, minilm, row, run, scenario, with_interval
 
-THREADS, ROUNDS = 2, 5
+THREADS, ROUNDS = 2, 15
 
 
 def on_threads(work):
@@ -84,7 +84,7 @@ def compare(name, model, source, dims, feed, seconds, target):
 def load_speed():
     compare("three nodes", "builtin:tiny", builtin("tiny"), {"batch": 1}, {"x": np.ones((1, 16), np.float32)}, 2, "0.8")
     tokens = {name: np.ones((1, 32), np.int64) for name in ("input_ids", "attention_mask", "token_type_ids")}
-    compare("MiniLM", minilm(), minilm(), {"batch_size": 1, "sequence_length": 32}, tokens, 4, "0.97")
+    compare("MiniLM", minilm(), minilm(), {"batch_size": 1, "sequence_length": 32}, tokens, 3, "0.97")
 
 
 def soak():
