@@ -1,35 +1,37 @@
-"""Latency percentiles, in constant memory."""
+"""Latency percentiles to 0.4%, in constant memory.
+
+The buckets are logarithmic, as in HdrHistogram. Its Python package records one value at a time,
+which took a tenth of a core from a fast load.
+"""
 
 from typing import Any
 
 import numpy as np
-from hdrh.histogram import HdrHistogram
 
-_PERCENTS = {"p50": 50, "p95": 95, "p99": 99, "p99.9": 99.9}
+_PER_MILLE = {"p50": 500, "p95": 950, "p99": 990, "p99.9": 999}
 _LONGEST_NS = 3600 * 10**9
+# A bucket's index is the number of low bits dropped from a value, then the bits that are kept.
+_KEPT_BITS = 8
 
 
 class Latencies:
     def __init__(self) -> None:
-        self._histogram = HdrHistogram(1, _LONGEST_NS, 3)
+        self._counts = np.zeros(_LONGEST_NS.bit_length() << _KEPT_BITS, np.int64)
         self._longest = 0
-
-    @property
-    def count(self) -> int:
-        return int(self._histogram.get_total_count())
+        self.count = 0
 
     def add(self, nanoseconds: "np.ndarray[Any, Any]") -> None:
-        """Rounds to 0.4% first, so that a batch costs a few hundred calls however long it is."""
-        if not nanoseconds.size:
-            return
-        clipped = np.clip(nanoseconds, 1, _LONGEST_NS)
-        self._longest = max(self._longest, int(clipped.max()))
-        shift = np.maximum(np.frexp(clipped)[1] - 8, 0).astype(np.int64)
-        rounded = (clipped >> shift << shift) + (1 << shift >> 1)
-        for value, count in zip(*np.unique(rounded, return_counts=True), strict=True):
-            self._histogram.record_value(int(value), int(count))
+        clipped = np.clip(nanoseconds, 1, _LONGEST_NS).astype(np.int64)
+        self._longest = max(self._longest, int(clipped.max(initial=0)))
+        dropped = np.maximum(np.frexp(clipped)[1] - _KEPT_BITS, 0)
+        self._counts += np.bincount((dropped << _KEPT_BITS) + (clipped >> dropped), minlength=len(self._counts))
+        self.count += clipped.size
 
     def milliseconds(self) -> dict[str, float]:
-        found = self._histogram.get_percentile_to_value_dict(list(_PERCENTS.values()))
-        values = {name: min(found.get(percent, 0), self._longest) for name, percent in _PERCENTS.items()}
+        reached, values = np.cumsum(self._counts), {}
+        for name, per_mille in _PER_MILLE.items():
+            bucket = int(np.searchsorted(reached, self.count * per_mille / 1000))
+            dropped, kept = divmod(bucket, 1 << _KEPT_BITS)
+            middle = (kept << dropped) + (1 << dropped >> 1)
+            values[name] = min(middle, self._longest)
         return {name: value / 1e6 for name, value in (values | {"max": self._longest}).items()}
