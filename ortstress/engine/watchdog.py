@@ -32,10 +32,15 @@ class Watchdog:
         self._journal = journal
         self._patience = patience
         self._pulse = b""
-        self._asleep = self._cpu_at_progress = self._cpu = 0.0
+        self._asleep = self._cpu = 0.0
+        self._cpu_at_stall: float | None = None
 
     def sees_hang(self) -> bool:
         """Call once for every LOOK_SECONDS of waiting."""
+        # Asked first, since finding the children reads the state of every process on the machine.
+        if (pulse := self._journal.pulse()) != self._pulse:
+            self._pulse, self._asleep, self._cpu_at_stall = pulse, 0.0, None
+            return False
         try:
             process = psutil.Process(self._pid)
             family = [process, *process.children()]
@@ -43,9 +48,9 @@ class Watchdog:
             awake = any(map(_is_awake, family))
         except (psutil.Error, OSError):
             return False
-        pulse, used, self._cpu = self._journal.pulse(), cpu - self._cpu, cpu
-        if pulse != self._pulse:
-            self._pulse, self._asleep, self._cpu_at_progress = pulse, 0.0, cpu
+        used, self._cpu = cpu - self._cpu, cpu
+        if self._cpu_at_stall is None:
+            self._cpu_at_stall = cpu
             return False
         # Threads that wait for the GIL, or for the scheduler, wake now and then to look around.
         if awake or used > 0.3 * LOOK_SECONDS:
@@ -53,7 +58,7 @@ class Watchdog:
         else:
             self._asleep += LOOK_SECONDS
         patience = self._patience if self._journal.phase >= RUNNING else LOADING
-        return self._asleep > patience.asleep_seconds or cpu - self._cpu_at_progress > patience.cpu_seconds
+        return self._asleep > patience.asleep_seconds or cpu - self._cpu_at_stall > patience.cpu_seconds
 
 
 def _is_awake(process: psutil.Process) -> bool:
