@@ -1,10 +1,10 @@
 """Runs a load: actors repeat their steps until the time is up, and the results stream out in ticks."""
 
-import array
 import base64
 import gc
 import json
 import random
+import struct
 import threading
 import time
 from typing import Any
@@ -78,26 +78,26 @@ class _Load:
         for number, step in enumerate(actor.thread.steps):
             instance = actor.sessions.get(step.session)
             references = self._stage.references(instance.plan)
-            feed, label = fresh_copy(references.feeds[step.input]), (number, step.input, instance.number)
-            program.append((instance.profiled.run, feed, references.quick_check(step.input), label))
+            feed, is_right = fresh_copy(references.feeds[step.input]), references.quick_check(step.input)
+            program.append((instance.profiled.run, feed, is_right, number, step.input, instance.number))
         rows, progress, index = self._rows[actor.index], self._stage.journal.progress, actor.index
         now, deadline = time.monotonic_ns, self._deadline
         progress[index] = count = 1
         end = now()
         while end < deadline:
-            for run, feed, is_right, label in program:
+            for run, feed, is_right, number, given, owner in program:
                 begin = now()
                 try:
                     outputs = run(None, feed, actor.standing_options)
                 except Exception as error:
                     end = now()
-                    self._note_failure(actor, label, begin, end, error)
+                    self._note_failure(actor, (number, given, owner), begin, end, error)
                 else:
                     end = now()
                     if is_right(outputs):
-                        rows += (*label, begin, begin, end)
+                        rows += (number, given, owner, begin, begin, end)
                     else:
-                        self._note_failure(actor, label, begin, end, outputs)
+                        self._note_failure(actor, (number, given, owner), begin, end, outputs)
                 progress[index] = count = count + 2
                 if end >= deadline:
                     break
@@ -174,7 +174,7 @@ class _Load:
             resting_bytes=_take(self._rotation.resting_bytes),
             wall_offset=None if clock_was_set(self._offset, offset) else offset,
             tids=[actor.tid for actor in actors],
-            rows=[base64.b64encode(array.array("q", _take(rows))).decode() for rows in self._rows],
+            rows=[_as_text(_take(rows)) for rows in self._rows],
             calls=last.calls if last else [call for actor in actors for call in _take(actor.calls)],
             windows=ended,
             open_since=min((w.opening.begin if w.opening else 1 for w in sessions.windows), default=0),
@@ -187,6 +187,10 @@ class _Load:
 
 def _is_plain_run(step: Step) -> bool:
     return step.kind == "run" and not step.settings
+
+
+def _as_text(numbers: list[int]) -> str:
+    return base64.b64encode(struct.pack(f"{len(numbers)}q", *numbers)).decode()
 
 
 def _take(items: list[Any]) -> list[Any]:
