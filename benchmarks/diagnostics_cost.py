@@ -14,7 +14,7 @@ from pathlib import Path
 
 import numpy as np
 import psutil
-from common import ORTSTRESS, header, report_of, row, scenario, start, with_interval
+from common import ORTSTRESS, await_load, header, report_of, row, scenario, start, with_interval
 
 SECONDS, SETTLING_SECONDS = 4, 2
 # A model on which ORT, not the GIL, sets the pace: a GIL-bound loop varies too much to show 2%.
@@ -27,11 +27,6 @@ VISITS = {
     "a basic window": ["--window=basic", "--for=1m"],
     "a detailed window": ["--window=detailed", "--for=1m"],
 }
-
-
-def await_load(out):
-    while "load_started" not in ((out / "log.jsonl").read_text() if (out / "log.jsonl").exists() else ""):
-        time.sleep(0.02)
 
 
 def visit(out, options):

@@ -1,4 +1,4 @@
-"""Prints every speed ratio. Run it on an otherwise idle machine; it takes about a quarter of an hour."""
+"""Prints every speed ratio. Run it on an otherwise idle machine; it takes about half an hour."""
 
 import argparse
 
