@@ -25,7 +25,10 @@ def run_side(scenario: Path, side: dict[str, Any], *options: str) -> dict[str, A
         result = subprocess.run(command, capture_output=True, text=True, check=False)
         if not (Path(out) / "report.json").exists():
             sys.exit(result.stdout + result.stderr)
-        return json.loads((Path(out) / "report.json").read_text())
+        report = json.loads((Path(out) / "report.json").read_text())
+    if any(note.startswith("Stopped early") for note in report["notes"]):
+        sys.exit(result.stdout + result.stderr)
+    return report
 
 
 def describe_side(side: dict[str, Any], report: dict[str, Any]) -> str:

@@ -31,7 +31,7 @@ def measure_baseline(stage: Stage, plan: SessionPlan, profiled: bool) -> Baselin
             again = time.monotonic()
             repeats.append(session.run(None, fresh_copy(feed)))
         except Exception as error:
-            if not is_from_ort(error) and not isinstance(error, ValueError):
+            if not _is_refusal(error):
                 raise
             given = ", ".join(f"'{name}' {array.dtype}{list(array.shape)}" for name, array in feed.items())
             raise BadInput(f"inputs: the model fails even serially on {given}.\n  {one_line(error)}") from error
@@ -64,6 +64,11 @@ def _explained(load: Callable[[], T]) -> T:
     try:
         return load()
     except Exception as error:
-        if not is_from_ort(error) and not isinstance(error, ValueError):
+        if not _is_refusal(error):
             raise
         raise BadInput(f"model: ORT refuses it, with these options.\n  {one_line(error)}") from error
+
+
+def _is_refusal(error: Exception) -> bool:
+    """Running short of memory says nothing about the model or its inputs."""
+    return (is_from_ort(error) or isinstance(error, ValueError)) and not isinstance(error, MemoryError)

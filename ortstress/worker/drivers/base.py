@@ -1,3 +1,4 @@
+import dis
 from collections.abc import Mapping
 from typing import Any, Protocol
 
@@ -31,7 +32,23 @@ class Driver(Protocol):
 def is_from_ort(error: BaseException) -> bool:
     """Any other exception in a step is a bug of ours, and must not become a finding."""
     kind = type(error)
-    return kind in (RuntimeError, UnicodeDecodeError) or "onnxruntime" in kind.__module__
+    if kind in (RuntimeError, UnicodeDecodeError) or "onnxruntime" in kind.__module__:
+        return True
+    # What pybind11 makes of the standard C++ exceptions.
+    is_translated = kind in (ValueError, IndexError, OverflowError) or (
+        kind is MemoryError and "bad_alloc" in str(error)
+    )
+    return is_translated and _left_the_binding(error)
+
+
+def _left_the_binding(error: BaseException) -> bool:
+    """It came out of a call that ORT's Python wrapper made, not from the wrapper's checks of our arguments."""
+    last = error.__traceback__
+    while last is not None and last.tb_next is not None:
+        last = last.tb_next
+    if last is None or not last.tb_frame.f_globals.get("__name__", "").startswith("onnxruntime."):
+        return False
+    return dis.opname[last.tb_frame.f_code.co_code[last.tb_lasti]] != "RAISE_VARARGS"
 
 
 def one_line(error: BaseException | str) -> str:
