@@ -1,28 +1,14 @@
 """A load with its checks on, against a bare thread loop and against MLPerf LoadGen."""
 
 import contextlib
-import os
 import queue
 import statistics
 import tempfile
 import threading
 import time
-from pathlib import Path
 
 import numpy as np
-from common import (
-    await_load,
-    bare_session,
-    builtin,
-    header,
-    minilm,
-    report_of,
-    row,
-    run,
-    scenario,
-    start,
-    with_interval,
-)
+from common import bare_session, builtin, header, minilm, row, run, scenario, with_interval
 
 THREADS, ROUNDS = 2, 15
 
@@ -81,21 +67,6 @@ def loadgen_rate(session, feed, samples):
     return seconds[0]
 
 
-def ratio_on_one_core(data, session, feed):
-    """Both at once on one core, so that they meet the same noise.
-
-    On two cores, a loop that the GIL bounds halves or doubles its speed as the kernel moves its threads.
-    """
-    cores = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, [min(cores)])
-    with tempfile.TemporaryDirectory() as folder:
-        process = start(data, folder)
-        await_load(Path(folder) / "out")
-        bare = bare_rate(session, feed, data["load"]["duration"])
-        os.sched_setaffinity(0, cores)
-        return report_of(process, folder)["loads"][0]["throughput"] / bare
-
-
 def compare(name, model, source, dims, feed, seconds, target):
     session, ours, bare, loadgen = bare_session(source), [], [], []
     data = scenario(
@@ -107,8 +78,6 @@ def compare(name, model, source, dims, feed, seconds, target):
         loadgen.append(loadgen_rate(session, feed, int(bare[-1] * seconds / 2)))
     detail = f"{statistics.mean(ours):,.0f} runs/s on {THREADS} threads"
     row(f"Load on {name}, over a bare loop", with_interval(np.divide(ours, bare)), target, detail)
-    shared = [ratio_on_one_core(data, session, feed) for _ in range(6)]
-    row(f"Load on {name}, over a bare loop that shares its core", with_interval(shared))
     row(f"Load on {name}, over LoadGen", with_interval(np.divide(ours, loadgen)))
 
 
