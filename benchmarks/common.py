@@ -6,7 +6,6 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -30,11 +29,6 @@ def start(data, folder, *options, env=None):
     (Path(folder) / "scenario.yaml").write_text(json.dumps(data))
     command = [*ORTSTRESS, "run", f"{folder}/scenario.yaml", f"--out={folder}/out", *options]
     return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, env=env)
-
-
-def await_load(out):
-    while "load_started" not in ((out / "log.jsonl").read_text() if (out / "log.jsonl").exists() else ""):
-        time.sleep(0.02)
 
 
 def report_of(process, folder):

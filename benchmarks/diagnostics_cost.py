@@ -14,7 +14,7 @@ from pathlib import Path
 
 import numpy as np
 import psutil
-from common import ORTSTRESS, await_load, header, report_of, row, scenario, start, with_interval
+from common import ORTSTRESS, header, report_of, row, scenario, start, with_interval
 
 SECONDS, SETTLING_SECONDS = 4, 2
 # A model on which ORT, not the GIL, sets the pace: a GIL-bound loop varies too much to show 2%.
@@ -27,6 +27,16 @@ VISITS = {
     "a basic window": ["--window=basic", "--for=1m"],
     "a detailed window": ["--window=detailed", "--for=1m"],
 }
+
+
+def await_load(out):
+    """Returns the time at which the load began."""
+    log = out / "log.jsonl"
+    while True:
+        for line in log.read_text().splitlines() if log.exists() else ():
+            if "load_started" in line:
+                return datetime.fromisoformat(json.loads(line)["timestamp"]).timestamp()
+        time.sleep(0.02)
 
 
 def visit(out, options):
@@ -59,13 +69,7 @@ def speed_with(options):
         order = random.sample([(on, "on"), (off, "off")], 2)
         loads = {folder: start(DATA, folder, env=os.environ | {"ORTSTRESS_ATTACH": attach}) for folder, attach in order}
         os.sched_setaffinity(0, cores - {min(cores)} or cores)
-        began = {}
-        for folder in loads:
-            await_load(Path(folder) / "out")
-            line = next(
-                each for each in Path(folder, "out/log.jsonl").read_text().splitlines() if "load_started" in each
-            )
-            began[folder] = datetime.fromisoformat(json.loads(line)["timestamp"]).timestamp()
+        began = {folder: await_load(Path(folder) / "out") for folder in loads}
         visitor = options and pool.submit(visit, Path(on) / "out", options)
         readings = []
         for pause in (SETTLING_SECONDS, SECONDS):
