@@ -18,19 +18,21 @@ class Latencies:
     def __init__(self) -> None:
         self._counts = np.zeros(_LONGEST_NS.bit_length() << _KEPT_BITS, np.int64)
         self._longest = 0
-        self.count = 0
+
+    @property
+    def count(self) -> int:
+        return int(self._counts.sum())
 
     def add(self, nanoseconds: "np.ndarray[Any, Any]") -> None:
         clipped = np.clip(nanoseconds, 1, _LONGEST_NS).astype(np.int64)
         self._longest = max(self._longest, int(clipped.max(initial=0)))
         dropped = np.maximum(np.frexp(clipped)[1] - _KEPT_BITS, 0)
         self._counts += np.bincount((dropped << _KEPT_BITS) + (clipped >> dropped), minlength=len(self._counts))
-        self.count += clipped.size
 
     def milliseconds(self) -> dict[str, float]:
         reached, values = np.cumsum(self._counts), {}
         for name, per_mille in _PER_MILLE.items():
-            bucket = int(np.searchsorted(reached, self.count * per_mille / 1000))
+            bucket = int(np.searchsorted(reached, reached[-1] * per_mille / 1000))
             dropped, kept = divmod(bucket, 1 << _KEPT_BITS)
             middle = (kept << dropped) + (1 << dropped >> 1)
             values[name] = min(middle, self._longest)
