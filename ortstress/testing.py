@@ -15,8 +15,6 @@ from hypothesis import strategies as st
 from rich.console import Console
 
 from ortstress.campaign.events import FindingSeen
-from ortstress.campaign.hunt import Hunter
-from ortstress.campaign.interleaving import step_text
 from ortstress.campaign.supervisor import scratch_folder
 from ortstress.campaign.tally import describe
 from ortstress.data.trial import Trial
@@ -26,14 +24,16 @@ from ortstress.engine.results import Finding, Rate, Report
 from ortstress.engine.runner import Runner
 from ortstress.engine.runtime import Runtime, choose_runtime
 from ortstress.engine.subject import Subject
+from ortstress.explain.interleaving import step_text
 from ortstress.report.bundle import CaseBundles
 from ortstress.report.tables import columns_of
 from ortstress.report.text import printable
-from ortstress.scenario.loading import load_source, tree_of, variants_of
-from ortstress.search.generated import draw_atlas, trials
+from ortstress.scenario.sources import read_source, tree_of, variants_of
+from ortstress.search.hunt import Hunter
 from ortstress.search.rounds import drive
+from ortstress.search.strategies.generated import survey_positions, trials
 
-_ATLAS_TRIALS, _LARGE_ATLAS_TRIALS = 200, 20
+_SURVEY_TRIALS, _LARGE_SURVEY_TRIALS = 200, 20
 _RATE_TRIES, _RATE_SECONDS = 5, 1.0
 
 
@@ -98,14 +98,16 @@ def interleavings(
     source = (
         (tree_of(scenario, "scenario"), Path("scenario"))
         if isinstance(scenario, Mapping)
-        else load_source(Path(scenario))
+        else read_source(Path(scenario))
     )
     variants = variants_of(source[0], source[1].absolute(), settings)
 
     def of_subject(subject: Subject) -> st.SearchStrategy[Interleaving]:
-        survey = draw_atlas(subject, _LARGE_ATLAS_TRIALS if subject.is_large or subject.has_lanes else _ATLAS_TRIALS)
-        atlas = drive(survey, functools.partial(_bench().runner.run, subject))
-        return trials(subject, atlas).map(lambda trial: Interleaving(subject, trial))
+        survey = survey_positions(
+            subject, _LARGE_SURVEY_TRIALS if subject.is_large or subject.has_lanes else _SURVEY_TRIALS
+        )
+        positions = drive(survey, functools.partial(_bench().runner.run, subject))
+        return trials(subject, positions).map(lambda trial: Interleaving(subject, trial))
 
     return st.deferred(lambda: st.one_of([of_subject(_bench().preparer.prepare(variant)) for variant in variants]))
 

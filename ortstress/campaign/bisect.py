@@ -6,10 +6,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ortstress.campaign.case import OpenedCase
-from ortstress.campaign.hunt import Hunter, narrowed_to
 from ortstress.campaign.replay import same_fault
 from ortstress.campaign.supervisor import scratch_folder
+from ortstress.cases.record import OpenedCase
 from ortstress.checks.evidence import Symptom
 from ortstress.engine.prepare import Preparer
 from ortstress.engine.results import Rate
@@ -17,6 +16,7 @@ from ortstress.engine.runner import Runner
 from ortstress.engine.runtime import choose_runtime, releases_between, version_key
 from ortstress.errors import BadInput, CannotRun, OrtStressError
 from ortstress.scenario.variant import Variant
+from ortstress.search.hunt import Hunter, narrowed_to
 
 _ENOUGH_HITS = 5
 

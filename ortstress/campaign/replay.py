@@ -3,10 +3,9 @@
 import dataclasses
 from collections.abc import Callable
 
-from ortstress.campaign.case import OpenedCase
-from ortstress.campaign.hunt import Catch, Hunter, narrowed_to
 from ortstress.campaign.supervisor import Supervisor
 from ortstress.campaign.tally import describe
+from ortstress.cases.record import OpenedCase
 from ortstress.checks.evidence import Symptom
 from ortstress.data.trial import Trial
 from ortstress.engine.outcome import Outcome
@@ -14,6 +13,7 @@ from ortstress.engine.prepare import Preparer
 from ortstress.engine.results import Finding, Report
 from ortstress.engine.runner import Runner
 from ortstress.engine.subject import Subject
+from ortstress.search.hunt import Catch, Hunter, narrowed_to
 
 _TRIES, _UNSTEADY_TRIES = 20, 300
 

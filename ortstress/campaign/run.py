@@ -6,15 +6,15 @@ from collections.abc import Callable, Sequence
 
 from ortstress.campaign.events import FindingExplained
 from ortstress.campaign.supervisor import Supervisor
-from ortstress.campaign.triage import Triage
 from ortstress.data.trial import Load, Thread, Trial
-from ortstress.engine.load import LoadWatcher
+from ortstress.engine.load.follower import LoadWatcher
 from ortstress.engine.prepare import Preparer
 from ortstress.engine.runner import Runner
 from ortstress.engine.subject import Subject
+from ortstress.explain.triage import Triage
 from ortstress.profiling.statistics import Statistics
 from ortstress.scenario.variant import Variant
-from ortstress.search.portfolio import Portfolio, Seat, make_seats
+from ortstress.search.portfolio import Portfolio, Searcher, make_searchers
 
 # The search leaves this much of the budget for each finding, up to a share of the whole.
 _SECONDS_PER_FINDING, _MOST_OF_BUDGET = 3.0, 0.4
@@ -78,16 +78,16 @@ class Run:
         if self.remote is not None:
             await self.supervisor.on_threads(functools.partial(self.remote, self, subjects))
             return
-        portfolio = Portfolio(make_seats(subjects, None, len(runners), self.search.trials))
+        portfolio = Portfolio(make_searchers(subjects, None, len(runners), self.search.trials))
         try:
             await self.supervisor.on_threads(*(functools.partial(self._take_turns, r, portfolio) for r in runners))
         finally:
-            self.count_boundaries(portfolio.seats)
+            self.count_boundaries(portfolio.searchers)
 
-    def count_boundaries(self, seats: Sequence[Seat]) -> None:
+    def count_boundaries(self, searchers: Sequence[Searcher]) -> None:
         coverage = self.tally.report.coverage
-        coverage.boundaries_seen += sum(seat.boundaries.seen for seat in seats)
-        coverage.boundaries_resolved += sum(seat.boundaries.resolved for seat in seats)
+        coverage.boundaries_seen += sum(searcher.boundaries.seen for searcher in searchers)
+        coverage.boundaries_resolved += sum(searcher.boundaries.resolved for searcher in searchers)
 
     def _take_turns(self, runner: Runner, portfolio: Portfolio) -> None:
         for strategy, outcome in portfolio.outcomes(runner.run_some):

@@ -9,16 +9,16 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ortstress.campaign.events import Bus, FindingSeen, Noted, TrialFinished
-from ortstress.campaign.interleaving import interleaving_of
-from ortstress.checks.contract import classify
 from ortstress.checks.evidence import Symptom
 from ortstress.checks.shapes import REPLAY, recorded_runs
 from ortstress.engine.outcome import Outcome
 from ortstress.engine.results import Finding, Report, Sighting, VariantResult
 from ortstress.engine.streams import Streams
 from ortstress.engine.subject import Subject
+from ortstress.explain.contract import classify
+from ortstress.explain.interleaving import interleaving_of
+from ortstress.explain.shrink import size_of
 from ortstress.profiling.trace import MODEL_RUN
-from ortstress.search.shrink import size_of
 
 _MAX_STDERR_CHARACTERS = 20_000
 

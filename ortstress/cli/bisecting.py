@@ -4,13 +4,13 @@ import math
 from pathlib import Path
 
 from ortstress.campaign.bisect import Bisection
-from ortstress.campaign.case import is_case, open_case
+from ortstress.cases.record import is_case, open_case
 from ortstress.cli.running import settings_from, tell
 from ortstress.cli.values import option_value
 from ortstress.engine.runtime import check_version, newest_release
 from ortstress.errors import BadInput
-from ortstress.scenario.loading import load_variants
 from ortstress.scenario.schema import Seconds
+from ortstress.scenario.sources import read_variants
 
 
 def bisect_releases(
@@ -23,7 +23,7 @@ def bisect_releases(
     subject = (
         open_case(Path(target), allow_native)
         if is_case(Path(target))
-        else load_variants(target, settings_from(settings))
+        else read_variants(target, settings_from(settings))
     )
     verdict = Bisection(subject, option_value("--budget", budget, Seconds), tell).between(good, bad)
     if verdict.fixed:

@@ -16,10 +16,10 @@ from ortstress.engine.runner import Runner
 from ortstress.engine.runtime import cache_folder, cached_releases, choose_runtime
 from ortstress.engine.subject import Subject
 from ortstress.errors import CannotRun, OrtStressError
-from ortstress.scenario.loading import tree_of, variants_of
-from ortstress.search.boundary import walk_from
+from ortstress.scenario.sources import tree_of, variants_of
 from ortstress.search.pairs import VICTIM, pairs_of
 from ortstress.search.rounds import drive, positions_of, surveyed_sites
+from ortstress.search.strategies.boundary import walk_from
 
 
 def examine_machine(ort: str | None, python: str | None) -> int:

@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ortstress.campaign.case import open_case
 from ortstress.campaign.events import Bus
 from ortstress.campaign.replay import Replay
 from ortstress.campaign.run import Run
 from ortstress.campaign.supervisor import Supervisor, explain_failure
+from ortstress.cases.record import open_case
 from ortstress.cli.values import option_value
 from ortstress.data.plan import LOG_LEVELS
 from ortstress.engine.runtime import choose_runtime
@@ -24,8 +24,8 @@ from ortstress.report.console import ConsoleListener
 from ortstress.report.files import ReportFiles
 from ortstress.report.output import open_output, write_new
 from ortstress.report.text import printable
-from ortstress.scenario.loading import Setting, load_source, parse_setting, tree_as_yaml, variants_of
 from ortstress.scenario.schema import LogLevel, Seconds
+from ortstress.scenario.sources import Setting, parse_setting, read_source, tree_as_yaml, variants_of
 from ortstress.scenario.tree import Node
 
 _OPTION_KEYS = {"strategy": "search.strategy", "budget": "search.budget", "seed": "seed"}
@@ -73,7 +73,7 @@ def _reporting(wanted: Path | None, name: str, hub: Hub, level: int = INFO) -> I
 
 
 def run_scenario(request: RunRequest) -> int:
-    tree, path = load_source(request.scenario)
+    tree, path = read_source(request.scenario)
     variants = variants_of(tree, path, request.settings)
     level = LOG_LEVELS.index(option_value("--log-level", request.log_level, LogLevel))
     runtime, hub = choose_runtime(request.ort, request.python, tell), Hub()

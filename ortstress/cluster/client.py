@@ -13,13 +13,13 @@ import msgspec
 
 from ortstress.campaign.run import Run
 from ortstress.campaign.supervisor import scratch_folder
+from ortstress.cases.packing import Packer
 from ortstress.cluster.messages import Job, News
 from ortstress.engine.outcome import Outcome
 from ortstress.engine.subject import Subject
 from ortstress.engine.worker import Interrupted
 from ortstress.errors import CannotRun
-from ortstress.report.portable import Packer
-from ortstress.scenario.loading import to_yaml
+from ortstress.scenario.sources import to_yaml
 
 _CONNECT_SECONDS, _SET_UP_SECONDS, _WIND_DOWN_SECONDS = 10, 600, 15
 _POLL_SECONDS = 0.05

@@ -10,10 +10,10 @@ from pathlib import Path
 import distributed
 import msgspec
 
-from ortstress.campaign.case import read_inputs
 from ortstress.campaign.events import Bus
 from ortstress.campaign.supervisor import explain_failure, scratch_folder
 from ortstress.campaign.tally import Tally
+from ortstress.cases.record import read_inputs
 from ortstress.cluster.messages import Failure, Job, News
 from ortstress.engine.prepare import Preparer
 from ortstress.engine.runner import Runner
@@ -21,8 +21,8 @@ from ortstress.engine.runtime import choose_runtime
 from ortstress.engine.subject import Subject
 from ortstress.errors import OrtStressError
 from ortstress.profiling.statistics import Statistics
-from ortstress.scenario.loading import load_variants
-from ortstress.search.portfolio import Portfolio, make_seats
+from ortstress.scenario.sources import read_variants
+from ortstress.search.portfolio import Portfolio, make_searchers
 
 _NEWS_SECONDS = 0.3
 
@@ -53,7 +53,7 @@ def _search_with_matching_ort(
             preparer, subjects = Preparer(runner, print), []
             for number, label in enumerate(job.labels):
                 folder = scratch / "variants" / str(number)
-                variant = dataclasses.replace(load_variants(folder / "scenario.yaml")[0], label=label)
+                variant = dataclasses.replace(read_variants(folder / "scenario.yaml")[0], label=label)
                 subjects.append(preparer.prepare(variant, read_inputs(folder, variant)))
             if subjects[0].build.version == job.version:
                 return _search(job, task, runner, subjects, send, is_stopped)
@@ -70,11 +70,11 @@ def _search(
 ) -> None:
     config = subjects[0].variant.profiling
     runner.statistics = Statistics(config, task) if config.active else None
-    seats = make_seats(subjects, None, job.tasks, job.trials)[task :: job.tasks]
+    searchers = make_searchers(subjects, None, job.tasks, job.trials)[task :: job.tasks]
     deadline, sent_at = time.monotonic() + job.longest_seconds, time.monotonic()
     send(News(task, is_first=True))
     tally = _new_tally(subjects)
-    for strategy, outcome in Portfolio(seats).outcomes(runner.run_some):
+    for strategy, outcome in Portfolio(searchers).outcomes(runner.run_some):
         tally.count(dataclasses.replace(outcome, symptoms=[]), strategy)
         if outcome.symptoms or time.monotonic() - sent_at > _NEWS_SECONDS:
             failure = Failure(outcome.subject.variant.label, strategy, outcome.trial, outcome.history, outcome.symptoms)
@@ -84,7 +84,10 @@ def _search(
                 break
     last = _news(task, tally, [])
     last.is_last, last.statistics = True, runner.statistics.collected if runner.statistics else None
-    last.boundaries = sum(seat.boundaries.seen for seat in seats), sum(seat.boundaries.resolved for seat in seats)
+    last.boundaries = (
+        sum(searcher.boundaries.seen for searcher in searchers),
+        sum(searcher.boundaries.resolved for searcher in searchers),
+    )
     send(last)
 
 

@@ -1,1 +1,1 @@
-"""Plain data that crosses between the supervisor and its workers. Standard library only."""
+"""Plain data that crosses between the supervisor and its workers. Only the standard library and numpy."""

@@ -4,8 +4,8 @@ import mmap
 from pathlib import Path
 
 MAX_THREADS = 256
-PHASES = ("loading", "running", "closing")
-LOADING, RUNNING, CLOSING = range(3)
+PHASES = ("creating", "running", "closing")
+SETTING_UP, RUNNING, CLOSING = range(3)
 # The exit status of a worker whose scheduler proved a deadlock; see scheduler/core.h.
 DEADLOCK_STATUS = 86
 
@@ -31,7 +31,7 @@ class Journal:
         return cls(path)
 
     def reset(self, threads: int) -> None:
-        self._header[0] = LOADING
+        self._header[0] = SETTING_UP
         for index in range(threads):
             self.progress[index] = self.native_ids[index] = self.python_ids[index] = 0
 

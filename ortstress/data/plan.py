@@ -108,7 +108,7 @@ class Baseline:
     """What serial runs of one session showed."""
 
     run_seconds: float
-    load_seconds: float
+    creation_seconds: float
     unsteady_outputs: tuple[str, ...]
     # Each holds one run per input, in order. There are two, to tell which events are steady.
     traces: tuple[str, ...] = ()

@@ -10,6 +10,7 @@ import msgspec
 from ortstress.checks.evidence import Expectation, Shape
 from ortstress.checks.shapes import REPLAY, recorded_runs
 from ortstress.data.plan import LOG_LEVELS, WEBGPU, Baseline, Build, GraphPlan, Plan, ProcessPlan, SessionPlan
+from ortstress.data.tensors import NUMPY_TYPES, Array, save_arrays
 from ortstress.data.trial import PROFILING_KINDS
 from ortstress.engine.runner import Runner
 from ortstress.engine.subject import Subject
@@ -22,7 +23,6 @@ from ortstress.scenario.program import expand_actors, lanes_of
 from ortstress.scenario.reader import fold
 from ortstress.scenario.rules import provider_name
 from ortstress.scenario.variant import Variant
-from ortstress.worker.tensors import NUMPY_TYPES, Array, save_arrays
 
 _LARGE_MODEL_BYTES = 2 << 20
 # These change neither a serial run's outputs nor the events that it records.
@@ -92,7 +92,7 @@ class Preparer:
             models=models,
             input_folders={name: plan.folder for name, plan in plans.items()},
             expectations=expectations,
-            load_seconds=max(baseline.load_seconds for baseline in baselines),
+            creation_seconds=max(baseline.creation_seconds for baseline in baselines),
         )
 
     def _model(self, variant: Variant, name: str) -> ModelInfo:

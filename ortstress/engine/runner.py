@@ -16,12 +16,12 @@ from ortstress.checks.overlap import overlapping_calls
 from ortstress.data.history import History
 from ortstress.data.plan import Baseline, Build, Plan, ProcessPlan, SessionPlan
 from ortstress.data.trial import RUN_KINDS, Trial
-from ortstress.engine.load import LoadFollower, LoadWatcher
+from ortstress.engine.load.follower import LoadFollower, LoadWatcher
 from ortstress.engine.outcome import Outcome
 from ortstress.engine.postmortem import KilledFromOutside, examine, without_colour
 from ortstress.engine.resources import rule_out_shortage
 from ortstress.engine.subject import Subject
-from ortstress.engine.watchdog import LOADING, Patience
+from ortstress.engine.watchdog import SETTING_UP, Patience
 from ortstress.engine.worker import Ended, Worker
 from ortstress.errors import CannotRun
 from ortstress.profiling.statistics import Statistics
@@ -56,9 +56,9 @@ class Runner:
     def baseline(self, process: ProcessPlan, session: SessionPlan, profiled: bool) -> tuple[Baseline, dict[str, Trace]]:
         worker = self._worker(process)
         try:
-            request = {"id": worker.load(Plan(process, {session.name: session})), "session": session.name}
+            request = {"id": worker.register(Plan(process, {session.name: session})), "session": session.name}
             worker.journal.reset(0)
-            answer = worker.ask("baseline", request | {"profiled": profiled}, LOADING)
+            answer = worker.ask("baseline", request | {"profiled": profiled}, SETTING_UP)
             worker.take_stderr()
             return msgspec.json.decode(answer, type=Baseline), {path: read_trace(path) for path in _trace_files(worker)}
         except Ended as ended:
@@ -138,7 +138,7 @@ class Runner:
         worker.journal.reset(len(first.threads))
         worker.journal.take_shelved()  # left by a batch that was refused or interrupted
         try:
-            request = {"id": worker.load(plan), "trials": batch}
+            request = {"id": worker.register(plan), "trials": batch}
             last = _decode_history(worker.ask("trials", request, _patience(subject, batch), follower))
             last.stderr, earlier = without_colour(worker.take_stderr()), worker.journal.take_shelved()
         except Ended as ended:
@@ -185,7 +185,7 @@ def _patience(subject: Subject, batch: Sequence[Trial]) -> Patience:
     """Steps may load models and write traces, and all threads may share one core."""
     programs = [trial.steps for trial in batch]
     sleep = max((step.settings["duration"] for steps in programs for step in steps if step.kind == "sleep"), default=0)
-    slowest = subject.plan.run_seconds + subject.load_seconds
+    slowest = subject.plan.run_seconds + subject.creation_seconds
     recorded = max(map(len, programs)) * subject.plan.run_seconds if batch[0].load is None else 2.0
     return Patience(
         asleep_seconds=2 + sleep + 10 * slowest,

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ortstress.engine.latency import Latencies
 from ortstress.engine.results import StreamResult
+from ortstress.profiling.latency import Latencies
 
 
 class Streams:

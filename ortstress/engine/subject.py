@@ -23,7 +23,7 @@ class Subject:
     models: Mapping[str, ModelInfo]
     input_folders: Mapping[str, str]
     expectations: Mapping[str, Expectation]
-    load_seconds: float
+    creation_seconds: float
     only_sessions: tuple[str, ...] = ()
 
     @property

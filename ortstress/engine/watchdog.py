@@ -23,7 +23,7 @@ class Patience:
 
 
 # Loading may compile a whole engine, so these limits only keep a run from lasting for ever.
-LOADING = Patience(asleep_seconds=120, cpu_seconds=3600)
+SETTING_UP = Patience(asleep_seconds=120, cpu_seconds=3600)
 
 
 class Watchdog:
@@ -57,7 +57,7 @@ class Watchdog:
             self._asleep = max(0.0, self._asleep - LOOK_SECONDS)
         else:
             self._asleep += LOOK_SECONDS
-        patience = self._patience if self._journal.phase >= RUNNING else LOADING
+        patience = self._patience if self._journal.phase >= RUNNING else SETTING_UP
         return self._asleep > patience.asleep_seconds or cpu - self._cpu_at_stall > patience.cpu_seconds
 
 

@@ -89,7 +89,7 @@ class Worker:
     def is_fresh(self) -> bool:
         return not self._plans
 
-    def load(self, plan: Plan) -> int:
+    def register(self, plan: Plan) -> int:
         """Returns the number by which requests name the plan."""
         if id(plan) not in self._plans:
             if any(known.process != plan.process for known in self._plans.values()):

@@ -13,7 +13,7 @@ from ortstress.campaign.tally import Tally
 from ortstress.data.history import Call, Window
 from ortstress.data.load import BEGIN, END, STEP
 from ortstress.data.trial import LIFETIME_KINDS, PROFILING_KINDS, RUN_KINDS, Step
-from ortstress.engine.load import LoadWatcher, Rows
+from ortstress.engine.load.follower import LoadWatcher, Rows
 from ortstress.engine.outcome import Outcome
 from ortstress.engine.subject import Subject
 from ortstress.engine.worker import Worker

@@ -5,9 +5,9 @@ from typing import Any
 
 import msgspec
 
-from ortstress.engine.latency import Latencies
 from ortstress.live.hub import FATAL, Sink
 from ortstress.profiling.config import ProfilingConfig
+from ortstress.profiling.latency import Latencies
 from ortstress.profiling.statistics import Statistics
 
 _MAX_QUEUED = 10_000

@@ -6,11 +6,11 @@ from typing import Any
 
 from rich.console import Console
 
-from ortstress.campaign.case import CaseRecord
+from ortstress.cases.record import CaseRecord
 from ortstress.engine.outcome import Outcome
 from ortstress.report.tables import columns_of
 from ortstress.report.templating import render
-from ortstress.scenario.loading import to_yaml
+from ortstress.scenario.sources import to_yaml
 
 _STACK_LINES = 80
 

@@ -10,11 +10,11 @@ from typing import Any
 
 from ortstress.checks.causes import essence
 from ortstress.data.plan import CPU
+from ortstress.data.tensors import NUMPY_TYPES, STRING
 from ortstress.data.trial import RUN_KINDS, Step
 from ortstress.engine.outcome import Outcome
 from ortstress.engine.results import Finding
 from ortstress.report.templating import render
-from ortstress.worker.tensors import NUMPY_TYPES, STRING
 
 _MAX_RUNS = 3
 # Plain threads need several callers to meet a window that a schedule hits with one.
@@ -88,7 +88,7 @@ def render_repro(finding: Finding, cause: str, outcome: Outcome, scenario: dict[
         uncompared=[
             [name in s.uncompared for name in s.output_types] for n, s in plan.sessions.items() if n in sessions
         ],
-        hang_seconds=round(5 + 50 * (plan.run_seconds + outcome.subject.load_seconds) + len(trial.steps) / 100),
+        hang_seconds=round(5 + 50 * (plan.run_seconds + outcome.subject.creation_seconds) + len(trial.steps) / 100),
         stagger=max(0.0006, round(plan.run_seconds, 4)),
     )
 

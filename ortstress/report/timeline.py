@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from ortstress.campaign.interleaving import step_text
 from ortstress.engine.outcome import Outcome
 from ortstress.engine.results import Finding
+from ortstress.explain.interleaving import step_text
 
 _MAX_STEPS, _MAX_EVENTS = 600, 5000
 

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto, helper
 
+from ortstress.data.tensors import NUMPY_TYPES, RAW_BITS, STRING, Array
 from ortstress.errors import suggest
 from ortstress.scenario import limits
 from ortstress.scenario.model import ModelInfo, TensorInfo
 from ortstress.scenario.reader import FALSE, TRUE
 from ortstress.scenario.schema import Input
 from ortstress.scenario.variant import Variant
-from ortstress.worker.tensors import NUMPY_TYPES, RAW_BITS, STRING, Array
 
 _MIN_SETS = 4
 _BATCH, _LENGTH, _IMAGE_SIDE = 2, 8, 224

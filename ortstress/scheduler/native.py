@@ -48,7 +48,7 @@ class CoreUnavailable(Exception):
 
 
 @functools.cache
-def load_core() -> ctypes.CDLL:
+def open_core() -> ctypes.CDLL:
     if (sys.platform, platform.machine(), platform.libc_ver()[0]) != ("linux", "x86_64", "glibc"):
         raise CoreUnavailable("control inside ORT needs Linux on x86-64, with glibc")
     path = next(Path(__file__).parent.glob("_core*.so"), None)
@@ -74,7 +74,7 @@ def load_core() -> ctypes.CDLL:
 
 
 def take_control(libraries: Sequence[str]) -> None:
-    core = load_core()
+    core = open_core()
     for library in libraries:
         if core.sched_attach(library.encode()):
             raise CoreUnavailable(f"this system does not let {Path(library).name} be patched in memory")
@@ -112,7 +112,7 @@ class _Event:
 
 class NativeControl(Controlled):
     def __init__(self, schedule: Schedule, survey: bool, spin_seconds: float, modules: Sequence[str]) -> None:
-        self._core = load_core()
+        self._core = open_core()
         self._modules = modules
         self._records = [_StepRecord() for _ in schedule.order]
         self._preemptions = (_Preemption * len(schedule.preemptions))(

@@ -1,7 +1,7 @@
 """Shares the budget between variants and strategies.
 
-A seat is one endless, seeded stream of trials. What a seat tries depends only on its own earlier
-outcomes, so the trials do not depend on how many workers take turns with the seats.
+A searcher is one endless, seeded stream of trials. What a searcher tries depends only on its own earlier
+outcomes, so the trials do not depend on how many workers take turns with the searchers.
 """
 
 import threading
@@ -13,14 +13,14 @@ from ortstress.data.history import Death
 from ortstress.data.trial import LIFETIME_KINDS, Trial
 from ortstress.engine.outcome import Outcome
 from ortstress.engine.subject import Subject
-from ortstress.search.boundary import Boundaries, search_boundaries
-from ortstress.search.generated import search_generated
-from ortstress.search.leaks import search_leaks
 from ortstress.search.pairs import pairs_of
-from ortstress.search.pct import search_pct
-from ortstress.search.random_positions import search_random_positions
 from ortstress.search.rounds import Search, dice_for, interleave
-from ortstress.search.stress import search_stress
+from ortstress.search.strategies.boundary import Boundaries, search_boundaries
+from ortstress.search.strategies.generated import search_generated
+from ortstress.search.strategies.leaks import search_leaks
+from ortstress.search.strategies.pct import search_pct
+from ortstress.search.strategies.random_positions import search_random_positions
+from ortstress.search.strategies.stress import search_stress
 
 _FREE = (("stress", 3.0), ("leak", 1.0))
 _CONTROLLED = (
@@ -32,16 +32,16 @@ _CONTROLLED = (
     ("hypothesis", 0.4),
 )
 _SHARES = {"stress": _FREE, "explore": _CONTROLLED, "auto": (_FREE[0], *_CONTROLLED, _FREE[1])}
-_BOUNDARY_SEATS = 3
+_BOUNDARY_SEARCHERS = 3
 _HEAD_START = 40
-# In ordinary trials. Costs are reckoned, not timed, so that one worker takes seats in a repeatable order.
+# In ordinary trials. Costs are reckoned, not timed, so that one worker takes searchers in a repeatable order.
 _TURN, _CRASH, _HANG, _NEW_PROCESS, _LARGE_LOAD, _PER_SECOND = 16, 10, 400, 8, 60, 300
 # As Runner.run_some.
 RunSome = Callable[[Subject, Sequence[Trial]], list[Outcome]]
 
 
 @dataclass(eq=False)
-class Seat:
+class Searcher:
     subject: Subject
     weight: float
     # Rounds to play in order, by strategy name. The last is endless.
@@ -116,60 +116,64 @@ def _rounds(subject: Subject, strategy: str, place: int, copy: int, found: Bound
     if strategy == "boundary" and not copy:
         yield (
             "boundary",
-            interleave((search_boundaries(p, found) for p in pairs[place::_BOUNDARY_SEATS]), width=6),
+            interleave((search_boundaries(p, found) for p in pairs[place::_BOUNDARY_SEARCHERS]), width=6),
         )
     if pairs:
         yield "random", search_random_positions(pairs, dice)
     yield "pct", search_pct(subject, dice)
 
 
-def make_seats(subjects: Sequence[Subject], strategy: str | None, workers: int, trials: int | None) -> list[Seat]:
-    """`strategy` overrides the scenario's. With `trials`, each seat gets a fixed share of them."""
-    seats: list[Seat] = []
+def make_searchers(
+    subjects: Sequence[Subject], strategy: str | None, workers: int, trials: int | None
+) -> list[Searcher]:
+    """`strategy` overrides the scenario's. With `trials`, each searcher gets a fixed share of them."""
+    searchers: list[Searcher] = []
     for copy in range(workers):
-        # More seats only for more workers than seats, and never where the trials must stay the same.
-        if copy and (trials or len(seats) >= 2 * workers):
+        # More searchers only for more workers than searchers, and never where the trials must stay the same.
+        if copy and (trials or len(searchers) >= 2 * workers):
             break
         by_subject = [
-            _seats_of(subject, strategy or subject.variant.scenario.search.strategy, copy) for subject in subjects
+            _searchers_of(subject, strategy or subject.variant.scenario.search.strategy, copy) for subject in subjects
         ]
-        seats += [own[rank] for rank in range(max(map(len, by_subject))) for own in by_subject if rank < len(own)]
+        searchers += [own[rank] for rank in range(max(map(len, by_subject))) for own in by_subject if rank < len(own)]
     if len(subjects) == 1 and not subjects[0].is_large:
         # The most promising pair gets to its first boundaries before the others take their turns.
-        for seat in [seat for seat in seats if seat.strategy == "boundary"][:1]:
-            seat.spent = -_HEAD_START
+        for searcher in [searcher for searcher in searchers if searcher.strategy == "boundary"][:1]:
+            searcher.spent = -_HEAD_START
     if trials:
-        total, given, due = sum(seat.weight for seat in seats), 0, 0.0
-        for seat in seats:
-            due += trials * seat.weight / total
-            seat.quota = min(trials, int(due + 0.999)) - given
-            given += int(seat.quota)
-    return seats
+        total, given, due = sum(searcher.weight for searcher in searchers), 0, 0.0
+        for searcher in searchers:
+            due += trials * searcher.weight / total
+            searcher.quota = min(trials, int(due + 0.999)) - given
+            given += int(searcher.quota)
+    return searchers
 
 
-def _seats_of(subject: Subject, strategy: str, copy: int) -> list[Seat]:
-    seats = []
+def _searchers_of(subject: Subject, strategy: str, copy: int) -> list[Searcher]:
+    searchers = []
     for number, (name, weight) in enumerate(_SHARES[strategy]):
         place, found = [each for each, _ in _SHARES[strategy][:number]].count(name), Boundaries()
-        seats.append(Seat(subject, weight, _rounds(subject, name, place, copy, found), found, strategy=name))
-    return seats
+        searchers.append(Searcher(subject, weight, _rounds(subject, name, place, copy, found), found, strategy=name))
+    return searchers
 
 
 class Portfolio:
-    def __init__(self, seats: Sequence[Seat]) -> None:
-        self.seats = seats
+    def __init__(self, searchers: Sequence[Searcher]) -> None:
+        self.searchers = searchers
         self._lock = threading.Lock()
 
     def outcomes(self, run_some: RunSome) -> Iterator[tuple[str, Outcome]]:
-        """For one worker, each with its strategy. Turns go to the free seat that is furthest behind its share."""
+        """For one worker, each with its strategy. Turns go to the free searcher that is furthest behind its share."""
         while True:
             with self._lock:
-                free = [seat for seat in self.seats if not seat.taken and seat.trials < seat.quota]
+                free = [
+                    searcher for searcher in self.searchers if not searcher.taken and searcher.trials < searcher.quota
+                ]
                 if not free:
                     return
-                seat = min(free, key=lambda seat: seat.spent / seat.weight)
-                seat.taken = True
+                searcher = min(free, key=lambda searcher: searcher.spent / searcher.weight)
+                searcher.taken = True
             try:
-                yield from ((seat.strategy, outcome) for outcome in seat.turn(run_some))
+                yield from ((searcher.strategy, outcome) for outcome in searcher.turn(run_some))
             finally:
-                seat.taken = False
+                searcher.taken = False

@@ -8,11 +8,11 @@ from typing import Any
 from ortstress.data.history import Call
 from ortstress.data.trial import Step, Thread
 from ortstress.scheduler.control import Uncontrolled
+from ortstress.worker.context import PlanContext
 from ortstress.worker.drivers.base import is_from_ort, one_line
 from ortstress.worker.observer import current
 from ortstress.worker.reference import References
 from ortstress.worker.sessions import Sessions
-from ortstress.worker.stage import Stage
 
 _MAX_HELD_BYTES = 1 << 27
 Performer = Callable[["Actor", Step, Call], None]
@@ -23,14 +23,14 @@ class Actor:
         self,
         index: int,
         thread: Thread,
-        stage: Stage,
+        context: PlanContext,
         sessions: Sessions,
         control: Uncontrolled,
         performers: Mapping[str, Performer],
     ) -> None:
         self.index = index
         self.thread = thread
-        self.stage = stage
+        self.context = context
         self.sessions = sessions
         self.control = control
         self.calls: list[Call] = []
@@ -48,12 +48,12 @@ class Actor:
         self._held_bytes = 0
 
     def take_thread(self) -> None:
-        journal = self.stage.journal
+        journal = self.context.journal
         self.tid = journal.native_ids[self.index] = threading.get_native_id()
         journal.python_ids[self.index] = threading.get_ident()
 
     def perform_all(self) -> None:
-        control, progress, index = self.control, self.stage.journal.progress, self.index
+        control, progress, index = self.control, self.context.journal.progress, self.index
         control.enter(index)
         try:
             for number, step in enumerate(self.thread.steps):
@@ -87,7 +87,7 @@ class Actor:
     def await_async(self) -> None:
         for finished in self.pending:
             finished.wait()
-            self.stage.journal.enter(self.stage.journal.phase)
+            self.context.journal.enter(self.context.journal.phase)
         self.pending.clear()
         self.keepsakes.clear()
 

@@ -6,25 +6,25 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from ortstress.data.plan import SERIAL_OPTIONS, Baseline, SessionPlan
+from ortstress.data.tensors import fresh_copy
 from ortstress.errors import BadInput
 from ortstress.profiling.windows import Session
+from ortstress.worker.context import PlanContext
 from ortstress.worker.drivers.base import is_from_ort, one_line
 from ortstress.worker.graphs.lane import trace_of_replays
 from ortstress.worker.reference import References
-from ortstress.worker.stage import Stage
-from ortstress.worker.tensors import fresh_copy
 
 T = TypeVar("T")
 
 
-def measure_baseline(stage: Stage, plan: SessionPlan, profiled: bool) -> Baseline:
+def measure_baseline(context: PlanContext, plan: SessionPlan, profiled: bool) -> Baseline:
     serial = dataclasses.replace(plan, options=plan.options | SERIAL_OPTIONS)
     references = References(plan)
-    run_seconds = load_seconds = 0.0
+    run_seconds = creation_seconds = 0.0
     repeats = []
     for number, feed in enumerate(references.feeds):
         began = time.monotonic()
-        session = _open(stage, serial, None)
+        session = _open(context, serial, None)
         loaded = time.monotonic()
         try:
             references.save(number, session.run(None, fresh_copy(feed)))
@@ -36,28 +36,28 @@ def measure_baseline(stage: Stage, plan: SessionPlan, profiled: bool) -> Baselin
             given = ", ".join(f"'{name}' {array.dtype}{list(array.shape)}" for name, array in feed.items())
             raise BadInput(f"inputs: the model fails even serially on {given}.\n  {one_line(error)}") from error
         run_seconds = max(run_seconds, time.monotonic() - again)
-        load_seconds = max(load_seconds, loaded - began)
+        creation_seconds = max(creation_seconds, loaded - began)
         del session
-        stage.journal.enter(stage.journal.phase)
+        context.journal.enter(context.journal.phase)
     unsteady = {name for n, outputs in enumerate(repeats) for name in references.differences(n, outputs)}
     return Baseline(
         run_seconds,
-        load_seconds,
+        creation_seconds,
         tuple(sorted(unsteady)),
-        tuple(_trace_of_runs(stage, serial, references) for _ in range(2 if profiled else 0)),
-        _explained(lambda: trace_of_replays(stage, plan)) if plan.graph and plan.graph.capture else "",
+        tuple(_trace_of_runs(context, serial, references) for _ in range(2 if profiled else 0)),
+        _explained(lambda: trace_of_replays(context, plan)) if plan.graph and plan.graph.capture else "",
     )
 
 
-def _trace_of_runs(stage: Stage, plan: SessionPlan, references: References) -> str:
-    session = _open(stage, plan, stage.trace_prefix())
+def _trace_of_runs(context: PlanContext, plan: SessionPlan, references: References) -> str:
+    session = _open(context, plan, context.trace_prefix())
     for feed in references.feeds:
         session.run(None, fresh_copy(feed))
     return str(session.end_profiling())
 
 
-def _open(stage: Stage, plan: SessionPlan, prefix: str | None) -> Session:
-    return _explained(lambda: stage.driver.open(plan, prefix))
+def _open(context: PlanContext, plan: SessionPlan, prefix: str | None) -> Session:
+    return _explained(lambda: context.driver.open(plan, prefix))
 
 
 def _explained(load: Callable[[], T]) -> T:

@@ -7,7 +7,7 @@ import resource
 import signal
 import sys
 
-from ortstress.scheduler.native import CoreUnavailable, load_core
+from ortstress.scheduler.native import CoreUnavailable, open_core
 
 _PR_SET_PDEATHSIG = 1
 
@@ -17,7 +17,7 @@ def write_stacks_on_death() -> None:
     signal.signal(signal.SIGUSR1, signal.SIG_IGN)
     # faulthandler writes Python's stacks, then passes the signal to the handler that it found.
     with contextlib.suppress(CoreUnavailable):
-        load_core().stacks_install()
+        open_core().stacks_install()
     faulthandler.enable(all_threads=True)
     faulthandler.register(signal.SIGUSR1, all_threads=True, chain=True)
 

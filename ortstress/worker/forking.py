@@ -5,12 +5,12 @@ import os
 import traceback
 
 from ortstress.data.history import Call
+from ortstress.data.tensors import fresh_copy
 from ortstress.data.trial import Step
 from ortstress.errors import CannotRun
 from ortstress.worker.actor import Actor
 from ortstress.worker.drivers.base import is_from_ort, one_line
 from ortstress.worker.dying import die_with_parent
-from ortstress.worker.tensors import fresh_copy
 
 
 def fork(actor: Actor, step: Step, call: Call) -> None:
@@ -46,7 +46,7 @@ def _in_child(actor: Actor, step: Step) -> tuple[str | None, str | None]:
 
 def _run_in_child(actor: Actor, step: Step) -> tuple[str | None, str | None]:
     instance = actor.sessions.get(step.session)
-    references = actor.stage.references(instance.plan)
+    references = actor.context.references(instance.plan)
     # Past the guard, whose locks may be held by threads that the child does not have.
     session = instance.bare()
     assert session is not None

@@ -7,9 +7,9 @@ from ortstress.data.history import History
 from ortstress.data.trial import RUN_KINDS, Trial
 from ortstress.scheduler.control import Uncontrolled
 from ortstress.worker.actor import Actor
+from ortstress.worker.context import PlanContext
 from ortstress.worker.memory import release_free_pages, resident_bytes
-from ortstress.worker.stage import Stage
-from ortstress.worker.trial import Company
+from ortstress.worker.trial import RunningTrial
 
 _WARM_UP_ROUNDS, _MEASURED_ROUNDS = 3, 7
 
@@ -20,15 +20,15 @@ def _settled_memory() -> int:
     return resident_bytes()
 
 
-async def run_leak_trial(stage: Stage, trial: Trial) -> History:
-    company = Company(stage, trial, Uncontrolled())
+async def run_leak_trial(context: PlanContext, trial: Trial) -> History:
+    running = RunningTrial(context, trial, Uncontrolled())
     rounds = _WARM_UP_ROUNDS + _MEASURED_ROUNDS
-    runs = [0] * len(company.actors)
+    runs = [0] * len(running.actors)
 
     def repeat(actor: Actor) -> None:
         actor.holds_outputs = False
         deadline = time.monotonic() + trial.leak_seconds / rounds
-        progress = stage.journal.progress
+        progress = context.journal.progress
         while True:
             for number, step in enumerate(actor.thread.steps):
                 progress[actor.index] += 1
@@ -38,13 +38,13 @@ async def run_leak_trial(stage: Stage, trial: Trial) -> History:
                 runs[actor.index] += step.kind in RUN_KINDS
                 if not actor.calls and (call.mismatch or (call.error and not call.terminated)):
                     actor.calls.append(call)
-            stage.driver.reap()
+            context.driver.reap()
             if time.monotonic() > deadline:
                 return
 
     for done in range(1, rounds + 1):
-        for group in [[actor] for actor in company.actors] if trial.serial else [company.actors]:
-            await company.play(repeat, group)
+        for group in [[actor] for actor in running.actors] if trial.serial else [running.actors]:
+            await running.start_together(repeat, group)
         if done >= _WARM_UP_ROUNDS:
-            company.history.memory.append((sum(runs), _settled_memory()))
-    return company.finish()
+            running.history.memory.append((sum(runs), _settled_memory()))
+    return running.finish()

@@ -11,7 +11,7 @@ import time
 
 from ortstress.data.plan import CPU, Plan
 from ortstress.data.trial import Trial
-from ortstress.worker.crew import Crew
+from ortstress.worker.threads import ActorThreads
 
 # Then the kernel chooses again, so a core that has become busy is left.
 _STAY_SECONDS = 0.1
@@ -24,8 +24,8 @@ def suits_one_core(plan: Plan, trial: Trial) -> bool:
 
 
 class OneCore:
-    def __init__(self, crew: Crew) -> None:
-        self._crew = crew
+    def __init__(self, threads: ActorThreads) -> None:
+        self._threads = threads
         self._since: float | None = None
         self._cores: set[int] = set()
         # A scheduling policy that the user chose is left alone.
@@ -49,8 +49,8 @@ class OneCore:
 
     def _place(self, cores: set[int], policy: int) -> None:
         with contextlib.suppress(OSError):  # a sandbox may refuse, which costs only speed
-            for thread in (0, *self._crew.native_ids):
+            for thread in (0, *self._threads.native_ids):
                 os.sched_setaffinity(thread, cores)
         with contextlib.suppress(OSError):
-            for thread in (0, *self._crew.native_ids):
+            for thread in (0, *self._threads.native_ids):
                 os.sched_setscheduler(thread, policy, os.sched_param(0))

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ortstress.data.plan import SessionPlan
-from ortstress.worker.tensors import BFLOAT16, Array, load_arrays, save_arrays
+from ortstress.data.tensors import BFLOAT16, Array, read_arrays, save_arrays
 
 # Threads may change the order of a sum, so floats get room by their precision.
 _RELATIVE = {"float16": 1e-2, "float32": 1e-3, "complex64": 1e-3, "float64": 1e-9, "complex128": 1e-9}
@@ -30,7 +30,7 @@ class References:
         self._plan = plan
         self._folder = Path(plan.folder)
         self.feeds = [
-            dict(zip(plan.input_types, load_arrays(self._folder / f"inputs-{number}.npz"), strict=True))
+            dict(zip(plan.input_types, read_arrays(self._folder / f"inputs-{number}.npz"), strict=True))
             for number in range(plan.input_count)
         ]
 
@@ -44,7 +44,7 @@ class References:
         """By input, then by output: its tensors."""
         by_input = []
         for number in range(self._plan.input_count):
-            lengths, *arrays = load_arrays(self._folder / f"reference-{number}.npz")
+            lengths, *arrays = read_arrays(self._folder / f"reference-{number}.npz")
             rest = iter(arrays)
             by_input.append([[next(rest) for _ in range(length)] for length in lengths])
         return by_input

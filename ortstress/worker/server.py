@@ -21,15 +21,15 @@ from ortstress.data.trial import Trial
 from ortstress.data.wire import revive
 from ortstress.errors import CannotRun, OrtStressError
 from ortstress.worker.baseline import measure_baseline
-from ortstress.worker.crew import Crew
-from ortstress.worker.drivers import load_driver
+from ortstress.worker.context import PlanContext
+from ortstress.worker.drivers import driver_for
 from ortstress.worker.drivers.base import Driver
 from ortstress.worker.dying import die_with_parent, write_stacks_on_death
 from ortstress.worker.identity import control_and_describe
 from ortstress.worker.leak import run_leak_trial
-from ortstress.worker.load import run_load
+from ortstress.worker.load.loop import run_load
 from ortstress.worker.one_core import OneCore, suits_one_core
-from ortstress.worker.stage import Stage
+from ortstress.worker.threads import ActorThreads
 from ortstress.worker.trial import run_trial
 
 _TRIALS_PER_COLLECTION = 64
@@ -39,7 +39,7 @@ _BATCH_SECONDS = 0.05
 
 def prepare_server(channel: Channel, process: ProcessPlan, folder: Path) -> Callable[[Channel], NoReturn]:
     """Does, before the fork, all that needs no threads. Returns what the forked worker runs."""
-    driver = load_driver(process)
+    driver = driver_for(process)
     build = control_and_describe(driver, process)
     journal = Journal(folder / "journal")
     write_stacks_on_death()
@@ -70,14 +70,14 @@ class _Server:
         self._build = build
         self._journal = journal
         self._folder = folder
-        self._stages: dict[int, Stage] = {}
+        self._contexts: dict[int, PlanContext] = {}
         self._trials = 0
         self._tags = {f"{tag}:{os.getpid()}": tag for tag in ("plan", "baseline", "trials")}
 
     async def serve(self) -> None:
         async with anyio.create_task_group() as group:
-            self._crew = Crew(group)
-            self._one_core = OneCore(self._crew)
+            self._threads = ActorThreads(group)
+            self._one_core = OneCore(self._threads)
             try:
                 await self._answer_requests()
             except (EOFError, BrokenPipeError):
@@ -105,25 +105,25 @@ class _Server:
 
     async def _answer(self, tag: str, request: dict[str, Any]) -> object:
         if tag == "trials":
-            return await self._run_batch(self._stages[request["id"]], [revive(Trial, t) for t in request["trials"]])
+            return await self._run_batch(self._contexts[request["id"]], [revive(Trial, t) for t in request["trials"]])
         self._one_core.leave()
         if tag == "plan":
             plan = revive(Plan, request["plan"])
-            if not self._stages:
+            if not self._contexts:
                 self._driver.configure(plan.process)
-            self._stages[request["id"]] = Stage(
-                plan, self._driver, self._build, self._journal, self._folder, self._crew
+            self._contexts[request["id"]] = PlanContext(
+                plan, self._driver, self._build, self._journal, self._folder, self._threads
             )
             return None
-        stage = self._stages[request["id"]]
-        session: SessionPlan = stage.plan.sessions[request["session"]]
-        return measure_baseline(stage, session, request["profiled"])
+        context = self._contexts[request["id"]]
+        session: SessionPlan = context.plan.sessions[request["session"]]
+        return measure_baseline(context, session, request["profiled"])
 
-    async def _run_batch(self, stage: Stage, trials: list[Trial]) -> bytes:
+    async def _run_batch(self, context: PlanContext, trials: list[Trial]) -> bytes:
         """Shelves each history, but for the last. It stops where the supervisor must look before more runs."""
         deadline, stderr_size = time.monotonic() + _BATCH_SECONDS, os.fstat(2).st_size
         for number, trial in enumerate(trials, 1):
-            history = await self._run(stage, trial)
+            history = await self._run(context, trial)
             line = encode(history)
             has_failed = any(call.error or call.mismatch or call.locks_held for call in history.calls)
             is_full = number == len(trials) or time.monotonic() > deadline or not self._journal.has_room_for(line)
@@ -134,11 +134,11 @@ class _Server:
         self._one_core.leave_if_due()
         return line
 
-    async def _run(self, stage: Stage, trial: Trial) -> History:
+    async def _run(self, context: PlanContext, trial: Trial) -> History:
         self._trials += 1
         if self._trials % _TRIALS_PER_COLLECTION == 0:
             gc.collect()
-        (self._one_core.enter if suits_one_core(stage.plan, trial) else self._one_core.leave)()
+        (self._one_core.enter if suits_one_core(context.plan, trial) else self._one_core.leave)()
         if trial.load is not None:
-            return await run_load(stage, trial, self._channel)
-        return await (run_leak_trial if trial.leak_seconds else run_trial)(stage, trial)
+            return await run_load(context, trial, self._channel)
+        return await (run_leak_trial if trial.leak_seconds else run_trial)(context, trial)

@@ -9,15 +9,15 @@ from typing import Any
 from ortstress.data import history
 from ortstress.data.history import TEARDOWN, Call
 from ortstress.data.plan import SessionPlan
+from ortstress.data.tensors import fresh_copy
 from ortstress.data.trial import LIFETIME_KINDS, Trial
 from ortstress.profiling.guards import Primitives
 from ortstress.profiling.session import ProfiledSession
 from ortstress.profiling.windows import Session, Window
+from ortstress.worker.context import PlanContext
 from ortstress.worker.drivers.base import is_from_ort, one_line
 from ortstress.worker.graphs.lane import GraphSession
 from ortstress.worker.observer import ObservedWindow, current
-from ortstress.worker.stage import Stage
-from ortstress.worker.tensors import fresh_copy
 
 
 @dataclass
@@ -36,8 +36,8 @@ class Instance:
 
 
 class Sessions:
-    def __init__(self, stage: Stage, trial: Trial, sync: Primitives) -> None:
-        self._stage = stage
+    def __init__(self, context: PlanContext, trial: Trial, sync: Primitives) -> None:
+        self._context = context
         self._sync = sync
         self._instance_numbers = itertools.count()
         self._window_numbers = itertools.count()
@@ -55,22 +55,22 @@ class Sessions:
         return self.live.get(name) or self.create(name)
 
     def create(self, name: str, reuse: bool = False) -> Instance:
-        stage, plan = self._stage, self._stage.plan.sessions[name]
+        context, plan = self._context, self._context.plan.sessions[name]
         number, window_numbers, opened = (
             next(self._instance_numbers),
             self._window_numbers,
             self.windows.append,
         )
-        graph = GraphSession(stage, plan, self._starts.count(name)) if plan.graph else None
+        graph = GraphSession(context, plan, self._starts.count(name)) if plan.graph else None
         made: list[weakref.ref[Session]] = []
 
         def opener(prefix: str | None) -> Session:
             if graph is not None:
                 session = graph.open(prefix)
             elif reuse and plan.large and prefix is None:
-                session = stage.kept_session(plan)
+                session = context.kept_session(plan)
             else:
-                session = stage.driver.open(plan, prefix)
+                session = context.driver.open(plan, prefix)
             if not made:
                 made.append(weakref.ref(session))
             return session
@@ -78,7 +78,7 @@ class Sessions:
         def observe(window: Window) -> Window:
             return ObservedWindow(window, history.Window(next(window_numbers), number, name), opened)
 
-        prefix = stage.trace_prefix(plan.options.get("profile_file_prefix")) if plan.profiles_from_start else None
+        prefix = context.trace_prefix(plan.options.get("profile_file_prefix")) if plan.profiles_from_start else None
         profiled = ProfiledSession._around(opener, prefix, plan.guard, self._sync, observe)
         instance = Instance(number, plan, profiled, made[0], graph)
         if (self._may_start or name in self._starts) and prefix is None:
@@ -90,8 +90,8 @@ class Sessions:
         """A pool's first profiled run breaks the unprofiled runs in flight, so let it happen alone."""
         session = instance.bare()
         if session is not None and getattr(session, "profiles_runs", False):
-            run = session.profiling_run(self._stage.trace_prefix(), lambda part, *when: part.unlink())
-            run.run(None, fresh_copy(self._stage.references(instance.plan).feeds[0]))
+            run = session.profiling_run(self._context.trace_prefix(), lambda part, *when: part.unlink())
+            run.run(None, fresh_copy(self._context.references(instance.plan).feeds[0]))
 
     def close(self) -> list[Call]:
         calls = []

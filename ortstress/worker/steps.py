@@ -10,13 +10,13 @@ import numpy as np
 
 from ortstress.data.history import Call
 from ortstress.data.plan import LOG_LEVELS
+from ortstress.data.tensors import fresh_copy
 from ortstress.data.trial import Step
 from ortstress.worker.actor import Actor, Performer
 from ortstress.worker.drivers.base import one_line
 from ortstress.worker.forking import fork
 from ortstress.worker.sessions import Instance
 from ortstress.worker.state import read_state
-from ortstress.worker.tensors import fresh_copy
 
 
 def _instance(actor: Actor, call: Call) -> Instance:
@@ -26,7 +26,7 @@ def _instance(actor: Actor, call: Call) -> Instance:
 
 
 def _run_options(actor: Actor, step: Step, call: Call) -> Any:
-    options = actor.stage.driver.run_options()
+    options = actor.context.driver.run_options()
     # If ORT reads freed options, a tag makes that crash at once, which would hide every other fault.
     if step.kind != "run_async":
         options.logid = f"{actor.index}/{call.step}"
@@ -37,7 +37,7 @@ def _run_options(actor: Actor, step: Step, call: Call) -> Any:
     for key, value in step.settings.get("config", {}).items():
         options.add_run_config_entry(key, value)
     if step.settings.get("profile"):
-        call.result = actor.stage.trace_prefix(step.settings.get("prefix"))
+        call.result = actor.context.trace_prefix(step.settings.get("prefix"))
         options.profile(call.result)
     return options
 
@@ -54,7 +54,7 @@ def _terminable(actor: Actor, instance: Instance, call: Call, options: Any) -> I
 
 def run(actor: Actor, step: Step, call: Call) -> None:
     instance = _instance(actor, call)
-    references = actor.stage.references(instance.plan)
+    references = actor.context.references(instance.plan)
     feed, options = fresh_copy(references.feeds[call.input]), _run_options(actor, step, call)
     with _terminable(actor, instance, call, options):
         outputs = instance.profiled.run(None, feed, options)
@@ -64,7 +64,7 @@ def run(actor: Actor, step: Step, call: Call) -> None:
 
 def run_async(actor: Actor, step: Step, call: Call) -> None:
     instance = _instance(actor, call)
-    references = actor.stage.references(instance.plan)
+    references = actor.context.references(instance.plan)
     original = references.feeds[call.input]
     owned = {"inputs": fresh_copy(original), "options": _run_options(actor, step, call)}
     finished = threading.Event()
@@ -89,7 +89,7 @@ def run_async(actor: Actor, step: Step, call: Call) -> None:
 
 def run_iobinding(actor: Actor, step: Step, call: Call) -> None:
     instance = _instance(actor, call)
-    references = actor.stage.references(instance.plan)
+    references = actor.context.references(instance.plan)
     feed, options = fresh_copy(references.feeds[call.input]), _run_options(actor, step, call)
     with _terminable(actor, instance, call, options), instance.profiled.lease() as session:
         if step.settings.get("binding") == "shared":
@@ -99,7 +99,7 @@ def run_iobinding(actor: Actor, step: Step, call: Call) -> None:
             binding = shared[1]
         else:
             binding = session.io_binding()
-        actor.stage.driver.bind(binding, instance.plan, feed)
+        actor.context.driver.bind(binding, instance.plan, feed)
         session.run_with_iobinding(binding, options)
         outputs = binding.copy_outputs_to_cpu()
     del binding, feed, options
@@ -111,7 +111,7 @@ def replay(actor: Actor, step: Step, call: Call) -> None:
     assert instance.graph is not None
     outputs = instance.graph.replay(actor.index, instance.profiled, step, call)
     end = call.end
-    actor.judge(step, call, actor.stage.references(instance.plan), outputs)
+    actor.judge(step, call, actor.context.references(instance.plan), outputs)
     call.end = end
 
 
@@ -122,7 +122,7 @@ def terminate(actor: Actor, step: Step, call: Call) -> None:
 
 
 def start_profiling(actor: Actor, step: Step, call: Call) -> None:
-    opened = _instance(actor, call).profiled.start_profiling(f"{actor.stage.traces}/window")
+    opened = _instance(actor, call).profiled.start_profiling(f"{actor.context.traces}/window")
     call.result = "opened" if opened else ""
 
 
@@ -145,7 +145,7 @@ def sleep(actor: Actor, step: Step, call: Call) -> None:
 
 
 def set_log_level(actor: Actor, step: Step, call: Call) -> None:
-    actor.stage.driver.set_log_level(LOG_LEVELS.index(step.settings.get("level", "verbose")))
+    actor.context.driver.set_log_level(LOG_LEVELS.index(step.settings.get("level", "verbose")))
 
 
 def capture_state(actor: Actor, step: Step, call: Call) -> None:

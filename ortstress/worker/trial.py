@@ -9,30 +9,30 @@ from collections.abc import Callable, Sequence
 
 from ortstress.data.history import History
 from ortstress.data.journal import CLOSING, RUNNING
+from ortstress.data.tensors import fresh_copy
 from ortstress.data.trial import Trial
 from ortstress.scheduler.coarse import CoarseControl
 from ortstress.scheduler.control import Uncontrolled
 from ortstress.scheduler.native import NativeControl
 from ortstress.worker.actor import Actor
+from ortstress.worker.context import PlanContext
 from ortstress.worker.sessions import Sessions
-from ortstress.worker.stage import Stage
 from ortstress.worker.steps import PERFORMERS
-from ortstress.worker.tensors import fresh_copy
 
 _CLOCK_JUMP_NS = 3_000
 # Longer than this is slept, which frees the core. Shorter is spun, since a sleep overshoots.
 _SPIN_US = 150
 
 
-class Company:
+class RunningTrial:
     """The sessions and actors of a trial, from set-up to the finished history."""
 
-    def __init__(self, stage: Stage, trial: Trial, control: Uncontrolled) -> None:
-        self.stage = stage
+    def __init__(self, context: PlanContext, trial: Trial, control: Uncontrolled) -> None:
+        self.context = context
         self.history = History(wall_offset=wall_offset())
-        self.sessions = Sessions(stage, trial, control)
+        self.sessions = Sessions(context, trial, control)
         self.actors = [
-            Actor(index, thread, stage, self.sessions, control, PERFORMERS)
+            Actor(index, thread, context, self.sessions, control, PERFORMERS)
             for index, thread in enumerate(trial.threads)
         ]
         self._graphs = [instance.graph for instance in self.sessions.live.values() if instance.graph]
@@ -41,9 +41,9 @@ class Company:
 
     def _begin(self) -> None:
         self.history.begin = self.history.begin or time.monotonic_ns()
-        self.stage.journal.enter(RUNNING)
+        self.context.journal.enter(RUNNING)
 
-    async def play(self, part: Callable[[Actor], None], actors: Sequence[Actor] | None = None) -> None:
+    async def start_together(self, part: Callable[[Actor], None], actors: Sequence[Actor] | None = None) -> None:
         """Give each actor a thread, let it capture its graphs, and start all together."""
         actors = self.actors if actors is None else actors
         barrier = threading.Barrier(len(actors), self._begin) if self._needs_barrier else None
@@ -65,14 +65,14 @@ class Company:
             part(actor)
             actor.await_async()
 
-        await self.stage.crew.perform([functools.partial(on_thread, actor) for actor in actors], self._is_load)
+        await self.context.threads.perform([functools.partial(on_thread, actor) for actor in actors], self._is_load)
 
     def finish(self) -> History:
-        stage, history = self.stage, self.history
-        stage.journal.enter(CLOSING)
+        context, history = self.context, self.history
+        context.journal.enter(CLOSING)
         self._graphs.clear()
         history.calls = [call for actor in self.actors for call in actor.calls] + self.sessions.close()
-        stage.driver.reap()
+        context.driver.reap()
         # After the sessions are gone: an output must outlive the session that made it.
         for actor in self.actors:
             actor.judge_again()
@@ -84,7 +84,7 @@ class Company:
         if history.wall_offset is not None and clock_was_set(history.wall_offset, wall_offset()):
             history.wall_offset = None
         if any(call.kind == "set_log_level" for call in history.calls):
-            stage.driver.set_log_level(stage.plan.process.log_level)
+            context.driver.set_log_level(context.plan.process.log_level)
         return history
 
 
@@ -99,38 +99,38 @@ def clock_was_set(offset_before: int, offset_after: int) -> bool:
     return abs(offset_after - offset_before) > _CLOCK_JUMP_NS
 
 
-async def run_trial(stage: Stage, trial: Trial) -> History:
-    if trial.schedule is not None and not trial.fresh_process and not stage.warm:
-        _warm_up(stage)
-    control = _control(stage, trial)
-    company = Company(stage, trial, control)
+async def run_trial(context: PlanContext, trial: Trial) -> History:
+    if trial.schedule is not None and not trial.fresh_process and not context.warm:
+        _warm_up(context)
+    control = _control(context, trial)
+    running = RunningTrial(context, trial, control)
     if trial.serial:
-        for actor in company.actors:
-            await company.play(_perform_one_at_a_time, [actor])
+        for actor in running.actors:
+            await running.start_together(_perform_one_at_a_time, [actor])
     else:
-        await company.play(_perform_after_delay)
-    control.report(company.history)
-    return company.finish()
+        await running.start_together(_perform_after_delay)
+    control.report(running.history)
+    return running.finish()
 
 
-def _control(stage: Stage, trial: Trial) -> Uncontrolled:
+def _control(context: PlanContext, trial: Trial) -> Uncontrolled:
     if trial.schedule is None:
         return Uncontrolled()
     # Longer than this without a point is taken for a spin on something that a parked thread holds.
-    spin_seconds = 0.25 + 4 * stage.plan.run_seconds
-    if stage.build.control == "instructions":
-        return NativeControl(trial.schedule, trial.survey, spin_seconds, stage.build.modules)
+    spin_seconds = 0.25 + 4 * context.plan.run_seconds
+    if context.build.control == "instructions":
+        return NativeControl(trial.schedule, trial.survey, spin_seconds, context.build.modules)
     return CoarseControl(trial.schedule, trial.survey, spin_seconds)
 
 
-def _warm_up(stage: Stage) -> None:
+def _warm_up(context: PlanContext) -> None:
     """Gets ORT's once-per-process work done, so that a position means the same in every worker."""
-    stage.warm = True
-    for plan in stage.plan.sessions.values():
+    context.warm = True
+    for plan in context.plan.sessions.values():
         # A large model's trials warm its kept session instead.
         if plan.graph is None and not (plan.large and not plan.profiles_from_start):
-            session = stage.driver.open(plan, stage.trace_prefix())
-            session.run(None, fresh_copy(stage.references(plan).feeds[0]), stage.driver.run_options())
+            session = context.driver.open(plan, context.trace_prefix())
+            session.run(None, fresh_copy(context.references(plan).feeds[0]), context.driver.run_options())
             session.end_profiling()
 
 
@@ -146,7 +146,7 @@ def _perform_after_delay(actor: Actor) -> None:
 
 
 def _perform_one_at_a_time(actor: Actor) -> None:
-    progress = actor.stage.journal.progress
+    progress = actor.context.journal.progress
     for number, step in enumerate(actor.thread.steps):
         progress[actor.index] += 1
         actor.calls.append(actor.perform(number, step))

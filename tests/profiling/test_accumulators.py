@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ortstress.engine.latency import Latencies
 from ortstress.profiling.accumulators import Moments, Reservoir
+from ortstress.profiling.latency import Latencies
 
 numbers = st.lists(st.floats(0, 1e9), max_size=200)
 

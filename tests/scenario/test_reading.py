@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ortstress.errors import BadInput
-from ortstress.scenario.loading import (
+from ortstress.scenario.sources import (
     bundled_scenarios,
-    load_variants,
     parse_setting,
+    read_variants,
     scenario_data,
     tree_of,
     variants_of,
@@ -36,7 +36,7 @@ def load(tmp_path):
     def load(content, *settings):
         path = tmp_path / "ré sumé.yaml"
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return load_variants(path, [parse_setting(each) for each in settings])
+        return read_variants(path, [parse_setting(each) for each in settings])
 
     return load
 
@@ -138,7 +138,7 @@ def test_known_applies_only_where_its_conditions_hold(load):
 
 @pytest.mark.parametrize("name", bundled_scenarios())
 def test_bundled_scenarios_survive_being_written_out(name, tmp_path):
-    for variant in load_variants(name):
+    for variant in read_variants(name):
         (again,) = variants_of(tree_of(scenario_data(variant.scenario), "copy"), tmp_path)
         assert again.scenario == variant.scenario
 

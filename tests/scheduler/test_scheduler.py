@@ -4,11 +4,11 @@ import pytest
 from support.lab import PROFILED, kinds, scenario, schedule
 
 from ortstress.campaign.events import Bus
-from ortstress.campaign.hunt import Hunter
 from ortstress.campaign.tally import Tally
-from ortstress.campaign.triage import Triage
 from ortstress.data.trial import MODULE_SHIFT
-from ortstress.search.portfolio import Portfolio, make_seats
+from ortstress.explain.triage import Triage
+from ortstress.search.hunt import Hunter
+from ortstress.search.portfolio import Portfolio, make_searchers
 from ortstress.search.rounds import positions_of
 
 NARROW = "enabled_ was false"
@@ -171,7 +171,7 @@ def test_a_failure_of_free_threads_becomes_a_schedule(lab):
 def test_one_seed_gives_the_same_trials(lab, new_lab):
     def trials_of(lab, seed):
         subject = lab.prepare(run_against_end(), f"seed={seed}")
-        portfolio = Portfolio(make_seats([subject], "explore", 1, 300))
+        portfolio = Portfolio(make_searchers([subject], "explore", 1, 300))
         return [outcome.trial for _, outcome in portfolio.outcomes(lab.runner.run_some)]
 
     assert trials_of(new_lab(), 1) == trials_of(new_lab(), 1) != trials_of(lab, 2)

@@ -10,11 +10,11 @@ from pathlib import Path
 
 import pytest
 
-from ortstress.campaign.hunt import Hunter
 from ortstress.data.trial import Position, Preemption, Schedule
 from ortstress.engine.prepare import Preparer
 from ortstress.engine.runner import Runner
-from ortstress.scenario.loading import parse_setting, to_yaml, tree_of, variants_of
+from ortstress.scenario.sources import parse_setting, to_yaml, tree_of, variants_of
+from ortstress.search.hunt import Hunter
 
 ROOT = Path(__file__).parents[2]
 COMMAND = [sys.executable, "-m", "ortstress"]

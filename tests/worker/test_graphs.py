@@ -114,7 +114,7 @@ def test_four_streams_give_four_captures_and_overlapping_replays(cli, double):
     assert (
         len({stream for _, stream, _, _ in captures}) == len({tid for _, _, tid, _ in captures}) == len(captures) == 4
     )
-    assert {number for *_, number in captures} == {1}, "a capture had company"
+    assert {number for *_, number in captures} == {1}, "a capture had running"
     launches = collections.Counter((stream, tid) for what, stream, tid, _ in log if what == "launch")
     assert launches == {(stream, tid): 1 + len(REPLAYS) for _, stream, tid, _ in captures}
     assert max(number for what, *_, number in log if what == "launch") == 4

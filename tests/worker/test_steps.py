@@ -10,8 +10,8 @@ from support.lab import ONE_THREAD, PROFILED, kinds, scenario, schedule
 from support.models import one_node, save_model, tensor
 
 from ortstress.errors import BadInput, CannotRun
-from ortstress.search.leaks import search_leaks
 from ortstress.search.rounds import positions_of
+from ortstress.search.strategies.leaks import search_leaks
 from ortstress.worker.drivers.c_table import wheel_library
 
 POOL = {"intra_op_num_threads": 2}

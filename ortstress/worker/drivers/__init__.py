@@ -4,7 +4,7 @@ from ortstress.data.plan import ProcessPlan
 from ortstress.worker.drivers.base import Driver
 
 
-def load_driver(process: ProcessPlan) -> Driver:
+def driver_for(process: ProcessPlan) -> Driver:
     if process.api == "c":
         from ortstress.worker.drivers.c_api import CDriver
 

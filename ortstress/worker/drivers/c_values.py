@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from ortstress.data.tensors import NUMPY_TYPES, RAW_BITS, STRING, Array, view_memory, view_raw_bits
 from ortstress.worker.drivers.c_table import Handle, Table
-from ortstress.worker.tensors import NUMPY_TYPES, RAW_BITS, STRING, Array, view_memory, view_raw_bits
 
 _TENSOR = 1
 

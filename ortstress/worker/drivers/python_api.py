@@ -9,10 +9,10 @@ from typing import Any
 import onnxruntime as ort
 
 from ortstress.data.plan import CPU, CUDA, WEBGPU, ProcessPlan, SessionPlan
+from ortstress.data.tensors import RAW_BITS, view_raw_bits
 from ortstress.errors import CannotRun
 from ortstress.profiling.windows import Session
 from ortstress.worker.graphs.availability import require_cuda, webgpu_device
-from ortstress.worker.tensors import RAW_BITS, view_raw_bits
 
 _ENUMS = {
     "execution_mode": ort.ExecutionMode,

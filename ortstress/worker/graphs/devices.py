@@ -3,10 +3,10 @@
 from typing import Any, Protocol
 
 from ortstress.data.plan import CUDA, SessionPlan
+from ortstress.data.tensors import Array
 from ortstress.errors import CannotRun
 from ortstress.profiling.windows import Session
 from ortstress.worker.graphs.availability import require_cuda
-from ortstress.worker.tensors import Array
 
 
 class Device(Protocol):

@@ -16,13 +16,13 @@ from typing import Any
 
 from ortstress.data.history import Call
 from ortstress.data.plan import SessionPlan
+from ortstress.data.tensors import Array
 from ortstress.data.trial import Step
 from ortstress.profiling.session import ProfiledSession
 from ortstress.profiling.windows import Session
+from ortstress.worker.context import PlanContext
 from ortstress.worker.graphs.devices import Device, device_for
 from ortstress.worker.reference import References
-from ortstress.worker.stage import Stage
-from ortstress.worker.tensors import Array
 
 UNCAPTURED = -1
 # Capture mode is global to the process: while one thread captures, no other may allocate.
@@ -35,12 +35,12 @@ class _Graph:
     """One graph id on one session, with its fixed buffers."""
 
     def __init__(
-        self, stage: Stage, device: Device, session: Session, plan: SessionPlan, number: int, graph_id: int
+        self, context: PlanContext, device: Device, session: Session, plan: SessionPlan, number: int, graph_id: int
     ) -> None:
-        references = stage.references(plan)
+        references = context.references(plan)
         self._device = device
         self._binding = session.io_binding()
-        self._options = stage.driver.run_options()
+        self._options = context.driver.run_options()
         self._options.add_run_config_entry("gpu_graph_id", str(graph_id))
         self._inputs = {name: device.allocate(session, like) for name, like in references.feeds[number].items()}
         self._outputs = [device.allocate(session, parts[0]) for parts in references.expected[number]]
@@ -63,26 +63,26 @@ class _Graph:
 
 
 class GraphSession:
-    def __init__(self, stage: Stage, plan: SessionPlan, twins: int) -> None:
+    def __init__(self, context: PlanContext, plan: SessionPlan, twins: int) -> None:
         assert plan.graph is not None
-        self._stage = stage
+        self._context = context
         self._settings = plan.graph
         self._device = device_for(plan)
         self._plan = dataclasses.replace(
             plan, provider_options=plan.provider_options | self._device.provider_options(plan.graph.capture)
         )
-        self._references = stage.references(plan)
+        self._references = context.references(plan)
         shapes = [[array.shape for array in feed.values()] for feed in self._references.feeds]
         # Inputs of equal shapes share a graph.
         self._siblings = [[n for n, other in enumerate(shapes) if other == shape] for shape in shapes]
         self._sessions: list[Session] = []
         self._graphs: dict[tuple[int, int], _Graph] = {}
-        self._spares = [self._load(stage.trace_prefix()) for _ in range(twins)]
+        self._spares = [self._load(context.trace_prefix()) for _ in range(twins)]
         self._has_base = False
         self._lock: Any = _device_lock if plan.graph.device_lock else contextlib.nullcontext()
 
     def _load(self, prefix: str | None) -> Session:
-        self._sessions.append(self._stage.driver.open(self._plan, prefix))
+        self._sessions.append(self._context.driver.open(self._plan, prefix))
         return self._sessions[-1]
 
     def open(self, prefix: str | None) -> Session:
@@ -103,12 +103,12 @@ class GraphSession:
             for session in self._sessions:
                 for graph_id, step in mine.items():
                     graph = self._graphs[id(session), graph_id] = _Graph(
-                        self._stage, self._device, session, self._plan, step.input, max(graph_id, UNCAPTURED)
+                        self._context, self._device, session, self._plan, step.input, max(graph_id, UNCAPTURED)
                     )
                     graph.write(self._references, step.input)
                     graph.launch(session)
                     graph.read()
-                    self._stage.journal.enter(self._stage.journal.phase)
+                    self._context.journal.enter(self._context.journal.phase)
 
     def replay(self, thread: int, profiled: ProfiledSession, step: Step, call: Call) -> list[Array]:
         graph_id = self._graph_id(thread, step)
@@ -127,10 +127,10 @@ class GraphSession:
             return outputs
 
 
-def trace_of_replays(stage: Stage, plan: SessionPlan) -> str:
+def trace_of_replays(context: PlanContext, plan: SessionPlan) -> str:
     """Captures a graph per shape, then launches once per input."""
-    graphs = GraphSession(stage, plan, twins=0)
-    session = graphs.open(stage.trace_prefix())
+    graphs = GraphSession(context, plan, twins=0)
+    session = graphs.open(context.trace_prefix())
     steps = [Step("replay", plan.name, number) for number in range(plan.input_count)]
     graphs.prepare_lane(0, steps)
     for step in steps:

@@ -4,12 +4,12 @@ import dataclasses
 import math
 from collections.abc import Callable, Iterator
 
-from ortstress.campaign.hunt import Hunter, narrowed_to
 from ortstress.data.trial import PROFILING_KINDS, Step, Trial
 from ortstress.engine.outcome import Outcome
 from ortstress.engine.results import Rate
 from ortstress.engine.subject import Subject
-from ortstress.search.shrink import without_steps
+from ortstress.explain.shrink import without_steps
+from ortstress.search.hunt import Hunter, narrowed_to
 
 # A quiet control means something once this many failures were to be expected of it: about 95%.
 _EXPECTED_FAILURES = 3

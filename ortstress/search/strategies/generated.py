@@ -16,22 +16,22 @@ from hypothesis import strategies as st
 
 from ortstress.data.trial import Position, Preemption, Schedule, Step, Thread, Trial
 from ortstress.engine.subject import Subject
-from ortstress.search.boundary import Boundaries, search_boundaries
 from ortstress.search.pairs import VICTIM, pairs_of
 from ortstress.search.rounds import Search, Steps, interleave, shortened, unordered_positions
+from ortstress.search.strategies.boundary import Boundaries, search_boundaries
 
 _EXAMPLES_PER_BATCH = 25
 
 
 @dataclass(frozen=True)
-class Atlas:
+class StepPositions:
     """Positions by step signature: every point, and those beside a boundary."""
 
     points: Mapping[str, Sequence[Position]]
     landmarks: Mapping[str, Sequence[Position]]
 
 
-def draw_atlas(subject: Subject, boundary_trials: int) -> Steps[Atlas]:
+def survey_positions(subject: Subject, boundary_trials: int) -> Steps[StepPositions]:
     program = shortened(subject.program())
     order = tuple(range(len(program.threads)))
     survey = yield dataclasses.replace(program, schedule=Schedule(order), survey=True)
@@ -59,11 +59,11 @@ def draw_atlas(subject: Subject, boundary_trials: int) -> Steps[Atlas]:
     for pair, position in found.landmarks:
         if (signature := pair.situation(VICTIM)[-1]) not in failing:
             landmarks[signature][position] = None
-    return Atlas(points, {signature: list(positions) for signature, positions in landmarks.items()})
+    return StepPositions(points, {signature: list(positions) for signature, positions in landmarks.items()})
 
 
 @st.composite
-def trials(draw: st.DrawFn, subject: Subject, atlas: Atlas) -> Trial:
+def trials(draw: st.DrawFn, subject: Subject, positions: StepPositions) -> Trial:
     program = shortened(subject.program())
     threads: list[Thread] = []
     preemptions, ranks = [], []
@@ -75,8 +75,8 @@ def trials(draw: st.DrawFn, subject: Subject, atlas: Atlas) -> Trial:
             keep, preempt, which, instructions, given = (draw(choice) for choice in _STEP_CHOICES)
             if not (keep_thread and keep):
                 continue
-            near_boundary = atlas.landmarks.get(step.signature) if preempt in (3, 4) else None
-            places = near_boundary or atlas.points.get(step.signature) or [Position()]
+            near_boundary = positions.landmarks.get(step.signature) if preempt in (3, 4) else None
+            places = near_boundary or positions.points.get(step.signature) or [Position()]
             if preempt >= 3:
                 at = places[which % len(places)]
                 at = at if near_boundary else dataclasses.replace(at, instructions=instructions)
@@ -106,9 +106,9 @@ _STEP_CHOICES = (
 
 
 def search_generated(subject: Subject, dice: random.Random) -> Search:
-    atlas = yield from draw_atlas(subject, boundary_trials=0)
+    positions = yield from survey_positions(subject, boundary_trials=0)
     while True:
-        yield _examples(trials(subject, atlas), dice.getrandbits(64))
+        yield _examples(trials(subject, positions), dice.getrandbits(64))
 
 
 def _examples(strategy: st.SearchStrategy[Trial], seed: int) -> list[Trial]:

@@ -8,10 +8,10 @@ import numpy as np
 from ortstress.checks.overlap import count_many_overlapping
 from ortstress.data.load import BEGIN, DUE, END, STEP, Tick
 from ortstress.data.trial import RUN_KINDS, Trial
-from ortstress.engine.latency import Latencies
 from ortstress.engine.results import LoadResult, Sample
 from ortstress.engine.streams import Streams
 from ortstress.engine.subject import Subject
+from ortstress.profiling.latency import Latencies
 
 _MAX_SAMPLES = 400
 

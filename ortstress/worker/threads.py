@@ -15,7 +15,7 @@ from ortstress.data.journal import MAX_THREADS
 Part = Callable[[], None]
 
 
-class Crew:
+class ActorThreads:
     def __init__(self, group: TaskGroup) -> None:
         self._group = group
         self._limiter = anyio.CapacityLimiter(MAX_THREADS)
@@ -26,7 +26,7 @@ class Crew:
     async def perform(self, parts: Sequence[Part], keep_loop_running: bool = False) -> None:
         """Part N runs on thread N, all at once. Raises the first exception, after all have ended."""
         while len(self._inboxes) < len(parts):
-            await self._hire()
+            await self._start_thread()
         for inbox, part in zip(self._inboxes, parts, strict=False):
             inbox.put(part)
 
@@ -37,7 +37,7 @@ class Crew:
             if failure is not None:
                 raise failure
 
-    async def _hire(self) -> None:
+    async def _start_thread(self) -> None:
         inbox: queue.SimpleQueue[Part] = queue.SimpleQueue()
         started = anyio.Event()
 

@@ -10,9 +10,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from ortstress.data.trial import GUARD_MODULE, MODULE_SHIFT, Position, Trial
-from ortstress.search.boundary import walk_from
 from ortstress.search.pairs import RIVAL, VICTIM, Pair
 from ortstress.search.rounds import Search, Steps, surveyed_sites, unordered_positions
+from ortstress.search.strategies.boundary import walk_from
 
 _ORT_MODULE = 1
 _MOST_INSTRUCTIONS = 500

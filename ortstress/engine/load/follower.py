@@ -23,7 +23,7 @@ from ortstress.checks.trace_files import check_trace_files
 from ortstress.data.history import Call, History, Window
 from ortstress.data.load import BEGIN, COLUMNS, END, INSTANCE, Tick
 from ortstress.data.trial import PROFILING_KINDS, RUN_KINDS, Step, Trial
-from ortstress.engine.meter import Meter
+from ortstress.engine.load.meter import Meter
 from ortstress.engine.outcome import Outcome
 from ortstress.engine.resources import rule_out_shortage
 from ortstress.engine.subject import Subject

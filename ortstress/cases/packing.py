@@ -6,10 +6,10 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from ortstress.campaign.case import session_folder
+from ortstress.cases.record import session_folder
 from ortstress.engine.subject import Subject
 from ortstress.report.text import file_name
-from ortstress.scenario.loading import scenario_data
+from ortstress.scenario.sources import scenario_data
 
 
 class Packer:

@@ -8,14 +8,14 @@ from zipfile import BadZipFile
 import msgspec
 
 from ortstress.data.plan import Build
+from ortstress.data.tensors import read_arrays
 from ortstress.data.trial import Trial
 from ortstress.engine.prepare import Preparer, StoredInputs
 from ortstress.engine.results import Finding
 from ortstress.engine.subject import Subject
 from ortstress.errors import BadInput
-from ortstress.scenario.loading import load_variants
+from ortstress.scenario.sources import read_variants
 from ortstress.scenario.variant import Variant
-from ortstress.worker.tensors import load_arrays
 
 FORMAT = 1
 _NATIVE = re.compile(r"\.(so|dll|dylib)\b|lib(rary)?_paths?", re.IGNORECASE)
@@ -68,7 +68,7 @@ def open_case(path: Path, allow_native: bool) -> OpenedCase:
     record = _read_record(folder / "case.json")
     if not (folder / "scenario.yaml").is_file():
         raise BadInput(f"{folder}: scenario.yaml is missing. Copy the whole case folder.")
-    variants = load_variants(folder / "scenario.yaml")
+    variants = read_variants(folder / "scenario.yaml")
     variant = variants[0]
     libraries = _native_libraries(variant)
     if libraries and not allow_native:
@@ -108,7 +108,7 @@ def read_inputs(folder: Path, variant: Variant) -> StoredInputs:
         home = session_folder(folder, number)
         paths = [home / f"inputs-{index}.npz" for index in range(len(list(home.glob("inputs-*.npz"))))]
         try:
-            inputs[name] = [load_arrays(path) for path in paths]
+            inputs[name] = [read_arrays(path) for path in paths]
         except (ValueError, OSError, KeyError, EOFError, BadZipFile, TypeError) as error:
             raise BadInput(f"{home}: an inputs file is damaged, or holds pickled objects: {error}") from error
     return inputs

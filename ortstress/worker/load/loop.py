@@ -14,15 +14,15 @@ import anyio
 from ortstress.data.channel import Channel
 from ortstress.data.history import Call, History
 from ortstress.data.load import Tick
+from ortstress.data.tensors import fresh_copy
 from ortstress.data.trial import RUN_KINDS, Step, Trial
 from ortstress.scheduler.control import Uncontrolled
 from ortstress.worker.actor import Actor
+from ortstress.worker.context import PlanContext
 from ortstress.worker.drivers.base import is_from_ort, one_line
+from ortstress.worker.load.rotation import Rotation
 from ortstress.worker.memory import resident_bytes
-from ortstress.worker.rotation import Rotation
-from ortstress.worker.stage import Stage
-from ortstress.worker.tensors import fresh_copy
-from ortstress.worker.trial import Company, clock_was_set, wall_offset
+from ortstress.worker.trial import RunningTrial, clock_was_set, wall_offset
 
 _TICK_SECONDS = 0.1
 # How long after the end an open loop may work off the arrivals that were due before it.
@@ -45,23 +45,23 @@ class _Arrivals:
 
 
 class _Load:
-    def __init__(self, stage: Stage, trial: Trial, channel: Channel) -> None:
+    def __init__(self, context: PlanContext, trial: Trial, channel: Channel) -> None:
         assert trial.load is not None
-        self._stage = stage
+        self._context = context
         self._channel = channel
         self._duration = int(trial.load.seconds * 1e9)
         self._arrivals = _Arrivals(trial.load.rate, trial.load.seed) if trial.load.rate else None
-        self.company = Company(stage, trial, Uncontrolled())
-        *self._callers, keeper = self.company.actors
+        self.running = RunningTrial(context, trial, Uncontrolled())
+        *self._callers, keeper = self.running.actors
         self._rotation = Rotation(keeper, self._callers, trial.load)
-        self._rows: list[list[int]] = [[] for _ in self.company.actors]
+        self._rows: list[list[int]] = [[] for _ in self.running.actors]
         # The quick path gives `terminate` nothing to hold, and takes its session for granted.
         self._quick = all(step.kind not in ("terminate", "create_session", "drop_session") for step in trial.steps)
         self._offset = wall_offset()
 
     @property
     def _deadline(self) -> int:
-        return self.company.history.begin + self._duration
+        return self.running.history.begin + self._duration
 
     def act(self, actor: Actor) -> None:
         actor.holds_outputs = False
@@ -77,10 +77,10 @@ class _Load:
         program: list[Any] = []
         for number, step in enumerate(actor.thread.steps):
             instance = actor.sessions.get(step.session)
-            references = self._stage.references(instance.plan)
+            references = self._context.references(instance.plan)
             feed, is_right = fresh_copy(references.feeds[step.input]), references.quick_check(step.input)
             program.append((instance.profiled.run, feed, is_right, number, step.input, instance.number))
-        rows, progress, index = self._rows[actor.index], self._stage.journal.progress, actor.index
+        rows, progress, index = self._rows[actor.index], self._context.journal.progress, actor.index
         now, deadline = time.monotonic_ns, self._deadline
         progress[index] = count = 1
         end = now()
@@ -108,7 +108,7 @@ class _Load:
         session = actor.thread.steps[number].session
         call = Call(actor.index, number, "run", session, input_number, actor.tid, instance, begin, end)
         if not isinstance(got, Exception):
-            call.mismatch = self._stage.references(self._stage.plan.sessions[session]).mismatch(input_number, got)
+            call.mismatch = self._context.references(self._context.plan.sessions[session]).mismatch(input_number, got)
         elif is_from_ort(got):
             call.error = one_line(got)
         else:
@@ -116,7 +116,7 @@ class _Load:
         actor.calls.append(call)
 
     def _repeat_steps(self, actor: Actor) -> None:
-        rows, progress, deadline = self._rows[actor.index], self._stage.journal.progress, self._deadline
+        rows, progress, deadline = self._rows[actor.index], self._context.journal.progress, self._deadline
         paced = self._arrivals is not None and any(step.kind in RUN_KINDS for step in actor.thread.steps)
         while True:
             for number, step in enumerate(actor.thread.steps):
@@ -127,7 +127,7 @@ class _Load:
                 call = actor.perform(number, step)
                 if actor.pending:
                     actor.await_async()
-                    self._stage.driver.reap()
+                    self._context.driver.reap()
                 progress[actor.index] += 1
                 if step.kind in RUN_KINDS and not (call.error or call.mismatch):
                     rows += (
@@ -145,10 +145,10 @@ class _Load:
 
     def _await_arrival(self) -> int:
         assert self._arrivals is not None
-        due = self._arrivals.take(self.company.history.begin)
+        due = self._arrivals.take(self.running.history.begin)
         while due < self._deadline and (wait := due - time.monotonic_ns()) > 0:
             time.sleep(min(wait / 1e9, 0.5))
-            self._stage.journal.enter(self._stage.journal.phase)
+            self._context.journal.enter(self._context.journal.phase)
         return due
 
     def missed(self) -> int:
@@ -160,7 +160,7 @@ class _Load:
     def tick(self, last: History | None = None) -> None:
         while message := self._channel.receive(timeout=0):
             self._rotation.commands.put(json.loads(message[1]))
-        sessions, actors = self.company.sessions, self.company.actors
+        sessions, actors = self.running.sessions, self.running.actors
         answers = _take(self._rotation.answers)
         # Windows first: then the calls that ended them are in this tick or a later one.
         ended = [window for window in sessions.windows if window.endings or last]
@@ -168,7 +168,7 @@ class _Load:
             sessions.windows.remove(window)
         offset = wall_offset()
         tick = Tick(
-            begin=self.company.history.begin,
+            begin=self.running.history.begin,
             now=time.monotonic_ns(),
             resident_bytes=resident_bytes(),
             resting_bytes=_take(self._rotation.resting_bytes),
@@ -200,22 +200,22 @@ def _take(items: list[Any]) -> list[Any]:
     return taken
 
 
-async def run_load(stage: Stage, trial: Trial, channel: Channel) -> History:
-    load = _Load(stage, trial, channel)
+async def run_load(context: PlanContext, trial: Trial, channel: Channel) -> History:
+    load = _Load(context, trial, channel)
 
     async def keep_ticking() -> None:
         while True:
             await anyio.sleep(_TICK_SECONDS)
-            if load.company.history.begin:
+            if load.running.history.begin:
                 load.tick()
 
     gc.enable()
     try:
         async with anyio.create_task_group() as group:
             group.start_soon(keep_ticking)
-            await load.company.play(load.act)
+            await load.running.start_together(load.act)
             group.cancel_scope.cancel()
     finally:
         gc.disable()
-    load.tick(load.company.finish())
-    return History(begin=load.company.history.begin)
+    load.tick(load.running.finish())
+    return History(begin=load.running.history.begin)

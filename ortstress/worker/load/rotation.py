@@ -23,7 +23,7 @@ class Rotation:
         self.answers: list[tuple[int, Any]] = []
         # Memory just after each window, when no trace is held.
         self.resting_bytes: list[int] = []
-        plans = actor.stage.plan.sessions
+        plans = actor.context.plan.sessions
         self._rotating = list(plans) if load.window_seconds else []
         # A visitor must not provoke the races that a weaker guard allows.
         self._safe = [name for name, plan in plans.items() if plan.guard == "drain" and not plan.graph]
@@ -49,7 +49,7 @@ class Rotation:
                 self.answers.append((command["number"], answer))
 
     def _steps_done(self) -> int:
-        return sum(self._actor.stage.journal.progress[: len(self._callers)]) // 2
+        return sum(self._actor.context.journal.progress[: len(self._callers)]) // 2
 
     def _is_due(self) -> bool:
         since, steps = self._opened_at
@@ -58,7 +58,7 @@ class Rotation:
         return too_old or self._steps_done() - steps >= self._load.window_runs
 
     def _perform(self, kind: str, session: str) -> bool:
-        progress = self._actor.stage.journal.progress
+        progress = self._actor.context.journal.progress
         progress[self._actor.index] += 1
         call = self._actor.perform(0, Step(kind, session))
         progress[self._actor.index] += 1
@@ -93,11 +93,11 @@ class Rotation:
 
     def _set_log_level(self, level: int | None) -> None:
         """A live session ignores the default logger's level, but a run's own level overrides the session's."""
-        stage = self._actor.stage
-        stage.driver.set_log_level(stage.plan.process.log_level if level is None else level)
+        context = self._actor.context
+        context.driver.set_log_level(context.plan.process.log_level if level is None else level)
         for caller in self._callers:
             options = None
             if level is not None:
-                options = stage.driver.run_options()
+                options = context.driver.run_options()
                 options.logid, options.log_severity_level = str(caller.index), level
             caller.run_log_level, caller.standing_options = level, options

@@ -6,20 +6,22 @@ from pathlib import Path
 
 from ortstress.data.journal import Journal
 from ortstress.data.plan import Build, Plan, SessionPlan
+from ortstress.data.tensors import fresh_copy
 from ortstress.profiling.windows import Session, unique_prefix
-from ortstress.worker.crew import Crew
 from ortstress.worker.drivers.base import Driver
 from ortstress.worker.reference import References
-from ortstress.worker.tensors import fresh_copy
+from ortstress.worker.threads import ActorThreads
 
 _MAX_KEPT = 4
 # Large models, most recently used last.
 _kept: dict[str, Session] = {}
 
 
-class Stage:
-    def __init__(self, plan: Plan, driver: Driver, build: Build, journal: Journal, folder: Path, crew: Crew) -> None:
-        self.crew = crew
+class PlanContext:
+    def __init__(
+        self, plan: Plan, driver: Driver, build: Build, journal: Journal, folder: Path, threads: ActorThreads
+    ) -> None:
+        self.threads = threads
         self.plan = plan
         self.driver = driver
         self.build = build

@@ -45,7 +45,7 @@ def tree_of(data: Any, source: str) -> Node:
     return parse_tree(to_yaml(msgspec.to_builtins(data, enc_hook=os.fspath)), source)
 
 
-def load_source(source: str | Path) -> tuple[Node, Path]:
+def read_source(source: str | Path) -> tuple[Node, Path]:
     """The scenario's tree, and the file that it stands for."""
     path = Path(source).expanduser()
     if not path.is_file():
@@ -61,8 +61,8 @@ def load_source(source: str | Path) -> tuple[Node, Path]:
     return read_tree(path), path
 
 
-def load_variants(source: str | Path, settings: Sequence[Setting] = ()) -> list[Variant]:
-    return variants_of(*load_source(source), settings)
+def read_variants(source: str | Path, settings: Sequence[Setting] = ()) -> list[Variant]:
+    return variants_of(*read_source(source), settings)
 
 
 def variants_of(tree: Node, path: Path, settings: Sequence[Setting] = ()) -> list[Variant]:

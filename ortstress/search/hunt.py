@@ -11,7 +11,7 @@ from ortstress.engine.outcome import Outcome
 from ortstress.engine.results import Rate
 from ortstress.engine.runner import Runner
 from ortstress.engine.subject import Subject
-from ortstress.search.portfolio import Portfolio, make_seats
+from ortstress.search.portfolio import Portfolio, make_searchers
 
 
 @dataclass
@@ -77,7 +77,7 @@ class Hunter:
         catch: Catch | None = None,
     ) -> Iterator[Outcome]:
         deadline = time.monotonic() + seconds
-        for _, outcome in Portfolio(make_seats(subjects, strategy, 1, trials)).outcomes(self.runner.run_some):
+        for _, outcome in Portfolio(make_searchers(subjects, strategy, 1, trials)).outcomes(self.runner.run_some):
             self._count(outcome, catch)
             if self.quarry_in(outcome):
                 yield outcome

@@ -52,7 +52,7 @@ def save_arrays(path: Path, arrays: Sequence[Array]) -> None:
     np.savez(path, *(array.astype(str) if array.dtype == object else array for array in arrays))
 
 
-def load_arrays(path: Path) -> list[Array]:
+def read_arrays(path: Path) -> list[Array]:
     with np.load(path, allow_pickle=False) as file:
         return [file[f"arr_{index}"] for index in range(len(file.files))]
 

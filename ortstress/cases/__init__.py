@@ -1,0 +1,1 @@
+"""Writes and opens a case: a folder that replays one finding anywhere."""

@@ -1,0 +1,1 @@
+"""A load in the supervisor: measures and checks what its worker streams."""
