@@ -16,7 +16,6 @@ from rich.console import Console
 
 from ortstress.campaign.events import FindingSeen
 from ortstress.campaign.supervisor import scratch_folder
-from ortstress.campaign.tally import describe
 from ortstress.data.trial import Trial
 from ortstress.engine.outcome import Outcome
 from ortstress.engine.prepare import Preparer
@@ -24,6 +23,7 @@ from ortstress.engine.results import Finding, Rate, Report
 from ortstress.engine.runner import Runner
 from ortstress.engine.runtime import Runtime, choose_runtime
 from ortstress.engine.subject import Subject
+from ortstress.explain.findings import describe
 from ortstress.explain.interleaving import step_text
 from ortstress.report.bundle import CaseBundles
 from ortstress.report.tables import columns_of

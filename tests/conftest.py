@@ -16,6 +16,14 @@ from ortstress.errors import CannotRun
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 hypothesis.settings.load_profile("seeded")
 
+_STARTS_WORKERS = {"lab", "new_lab", "cli", "release", "pytester"}
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if _STARTS_WORKERS.intersection(getattr(item, "fixturenames", ())):
+            item.add_marker(pytest.mark.slow)
+
 
 @pytest.fixture(scope="session")
 def lab(tmp_path_factory):

@@ -3,7 +3,10 @@ import sys
 
 from support.lab import ROOT
 
-LAYERS = "data errors profiling scheduler worker scenario checks engine search campaign report live cluster testing"
+LAYERS = """
+    data errors text profiling scheduler worker scenario checks engine search explain cases
+    campaign report live cluster testing
+"""
 PACKAGE = ROOT / "ortstress"
 
 

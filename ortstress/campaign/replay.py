@@ -4,7 +4,6 @@ import dataclasses
 from collections.abc import Callable
 
 from ortstress.campaign.supervisor import Supervisor
-from ortstress.campaign.tally import describe
 from ortstress.cases.record import OpenedCase
 from ortstress.checks.evidence import Symptom
 from ortstress.data.trial import Trial
@@ -13,6 +12,7 @@ from ortstress.engine.prepare import Preparer
 from ortstress.engine.results import Finding, Report
 from ortstress.engine.runner import Runner
 from ortstress.engine.subject import Subject
+from ortstress.explain.findings import describe
 from ortstress.search.hunt import Catch, Hunter, narrowed_to
 
 _TRIES, _UNSTEADY_TRIES = 20, 300

@@ -9,12 +9,13 @@ from ortstress.campaign.supervisor import Supervisor
 from ortstress.data.trial import Load, Thread, Trial
 from ortstress.engine.load.follower import LoadWatcher
 from ortstress.engine.prepare import Preparer
-from ortstress.engine.runner import Runner
+from ortstress.engine.runner import Observers, Runner
 from ortstress.engine.subject import Subject
 from ortstress.explain.triage import Triage
 from ortstress.profiling.statistics import Statistics
 from ortstress.scenario.variant import Variant
-from ortstress.search.portfolio import Portfolio, Searcher, make_searchers
+from ortstress.search.explored import Explored
+from ortstress.search.portfolio import Portfolio, make_searchers
 
 # The search leaves this much of the budget for each finding, up to a share of the whole.
 _SECONDS_PER_FINDING, _MOST_OF_BUDGET = 3.0, 0.4
@@ -24,17 +25,25 @@ _DEFAULT_WINDOW_SECONDS = 2.0
 
 
 class Run:
-    def __init__(self, supervisor: Supervisor, variants: Sequence[Variant], workers: int = 1) -> None:
+    def __init__(
+        self,
+        supervisor: Supervisor,
+        variants: Sequence[Variant],
+        workers: int = 1,
+        watcher: LoadWatcher | None = None,
+        remote: "Callable[[Run, Sequence[Subject]], None] | None" = None,
+    ) -> None:
         self.supervisor = supervisor
         self.tally = supervisor.tally
         self.variants = variants
         self.search = variants[0].scenario.search
-        self.watcher = LoadWatcher()
+        self._watcher = watcher or LoadWatcher()
         # Runs the search somewhere other than on local workers.
-        self.remote: Callable[[Run, Sequence[Subject]], None] | None = None
+        self.remote = remote
         config = variants[0].profiling
         self.statistics = Statistics(config, variants[0].scenario.seed) if config.active else None
         self._workers = workers
+        self._observers: dict[Runner, Observers] = {}
 
     async def __call__(self) -> None:
         supervisor, tally = self.supervisor, self.tally
@@ -50,15 +59,15 @@ class Run:
         if any(subject.plan.uses_pool and subject.variant.scenario.search.strategy != "stress" for subject in searched):
             tally.note("ORT's own pool threads run free: a schedule controls only the threads that call ORT.")
         for number, runner in enumerate(runners):
-            runner.watcher = self.watcher
-            runner.statistics = self.statistics and Statistics(self.statistics.config, tally.report.seed + number)
+            statistics = self.statistics and Statistics(self.statistics.config, tally.report.seed + number)
+            self._observers[runner] = Observers(statistics, self._watcher)
         try:
             if searched:
                 await self._search(runners, searched)
             await supervisor.on_threads(functools.partial(self._run_loads, runners[0], subjects))
         finally:
             tally.report.search_seconds = round(tally.seconds, 3)
-            self._merge_statistics(runners)
+            self._merge_statistics()
         for runner in runners[1:]:
             runner.close()
         await supervisor.on_threads(functools.partial(self._explain_all, runners[0]))
@@ -82,15 +91,17 @@ class Run:
         try:
             await self.supervisor.on_threads(*(functools.partial(self._take_turns, r, portfolio) for r in runners))
         finally:
-            self.count_boundaries(portfolio.searchers)
+            self.count_explored(portfolio.explored)
 
-    def count_boundaries(self, searchers: Sequence[Searcher]) -> None:
+    def count_explored(self, explored: Explored) -> None:
         coverage = self.tally.report.coverage
-        coverage.boundaries_seen += sum(searcher.boundaries.seen for searcher in searchers)
-        coverage.boundaries_resolved += sum(searcher.boundaries.resolved for searcher in searchers)
+        coverage.boundaries_seen += explored.boundaries_seen
+        coverage.boundaries_resolved += explored.boundaries_resolved
 
     def _take_turns(self, runner: Runner, portfolio: Portfolio) -> None:
-        for strategy, outcome in portfolio.outcomes(runner.run_some):
+        for strategy, outcome in portfolio.outcomes(
+            functools.partial(runner.run_some, observers=self._observers[runner])
+        ):
             self.tally.count(outcome, strategy)
             if self.is_over():
                 return
@@ -113,15 +124,14 @@ class Run:
                 self.tally.report.seed,
             )
             program = _with_every_input(subject)
-            trial = dataclasses.replace(program, threads=(*program.threads, Thread("windows", ())), load=load)
-            self.tally.count(runner.run(subject, trial), "load")
+            trial = dataclasses.replace(program, load=load)
+            self.tally.count(runner.run(subject, trial, self._observers[runner]), "load")
 
-    def _merge_statistics(self, runners: Sequence[Runner]) -> None:
+    def _merge_statistics(self) -> None:
         if self.statistics is not None:
-            for runner in runners:
-                if runner.statistics is not None:
-                    self.statistics.merge(runner.statistics.collected)
-                runner.statistics = None
+            for observers in self._observers.values():
+                if observers.statistics is not None:
+                    self.statistics.merge(observers.statistics.collected)
             self.tally.report.statistics = self.statistics.summary()
 
     def _explain_all(self, runner: Runner) -> None:

@@ -45,10 +45,13 @@ class Supervisor:
         self.service: Callable[[Path], AbstractAsyncContextManager[None]] = lambda scratch: contextlib.nullcontext()
 
     def new_runner(self) -> Runner:
-        runner = self._cleanup.enter_context(Runner(self.runtime.python, self._scratch, self.stop, self.tally.note))
-        self._runners.append(runner)
-        if self._out is not None:
-            runner.save = self._trial_saver(self._out / f"running-{os.getpid()}-{len(self._runners)}.json")
+        arguments = self.runtime.python, self._scratch, self.stop, self.tally.note
+        if self._out is None:
+            runner = Runner(*arguments)
+        else:
+            path = self._out / f"running-{os.getpid()}-{len(self._runners) + 1}.json"
+            runner = Runner(*arguments, self._trial_saver(path))
+        self._runners.append(self._cleanup.enter_context(runner))
         return runner
 
     def _trial_saver(self, path: Path) -> Callable[[Subject, Sequence[Trial]], None]:

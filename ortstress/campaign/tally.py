@@ -4,53 +4,17 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 
 import numpy as np
 
 from ortstress.campaign.events import Bus, FindingSeen, Noted, TrialFinished
-from ortstress.checks.evidence import Symptom
 from ortstress.checks.shapes import REPLAY, recorded_runs
 from ortstress.engine.outcome import Outcome
 from ortstress.engine.results import Finding, Report, Sighting, VariantResult
 from ortstress.engine.streams import Streams
 from ortstress.engine.subject import Subject
-from ortstress.explain.contract import classify
-from ortstress.explain.interleaving import interleaving_of
-from ortstress.explain.shrink import size_of
+from ortstress.explain.findings import Entry, describe, preference
 from ortstress.profiling.trace import MODEL_RUN
-
-_MAX_STDERR_CHARACTERS = 20_000
-
-
-@dataclass
-class Entry:
-    finding: Finding
-    key: tuple[str, str]
-    # By variant: the trial that shows it best.
-    samples: dict[str, Outcome] = field(default_factory=dict)
-
-    @property
-    def best(self) -> Outcome:
-        return min(self.samples.values(), key=_preference)
-
-
-def _preference(outcome: Outcome) -> tuple[object, ...]:
-    """Controlled before free-running, then small before large. The text breaks ties alike for any -j."""
-    trial = outcome.trial
-    return trial.schedule is None, bool(outcome.history.lapses), size_of(trial), repr(trial.schedule)
-
-
-def describe(finding: Finding, outcome: Outcome, symptom: Symptom) -> None:
-    """Make the finding tell of this trial."""
-    trial, subject = outcome.trial, outcome.subject
-    finding.message = symptom.message
-    finding.control = subject.build.control if trial.schedule else "none"
-    finding.threads, finding.steps, finding.preemptions = size_of(trial)[:3]
-    finding.threads -= trial.load is not None
-    finding.contract, finding.contract_reason = classify(subject.plan, trial, *symptom.key)
-    finding.interleaving = interleaving_of(outcome, symptom)
-    finding.stderr = outcome.history.stderr[:_MAX_STDERR_CHARACTERS]
 
 
 class Tally:
@@ -141,8 +105,8 @@ class Tally:
             streams = self.streams.setdefault(label, Streams())
             for index, thread in enumerate(outcome.trial.threads):
                 calls = [call for call in history.calls if call.thread == index and call.launched and not call.error]
-                for captured in {not call.result for call in calls}:
-                    times = [call.end - call.launched for call in calls if (not call.result) == captured]
+                for captured in {not call.uncaptured for call in calls}:
+                    times = [call.end - call.launched for call in calls if (not call.uncaptured) == captured]
                     streams.add(thread.name, captured, np.array(times))
 
     def sight(self, outcome: Outcome, strategy: str, times: int = 1) -> None:
@@ -160,7 +124,7 @@ class Tally:
                     self.report.findings.append(finding)
                 if variant.label not in entry.samples:
                     entry.finding.variants.append(Sighting(variant.label))
-                entry.samples[variant.label] = min(entry.samples.get(variant.label, outcome), outcome, key=_preference)
+                entry.samples[variant.label] = min(entry.samples.get(variant.label, outcome), outcome, key=preference)
                 entry.finding.count += times
                 next(seen for seen in entry.finding.variants if seen.variant == variant.label).count += times
                 if is_new:

@@ -8,8 +8,8 @@ from typing import Any
 
 from ortstress.cases.record import session_folder
 from ortstress.engine.subject import Subject
-from ortstress.report.text import file_name
 from ortstress.scenario.sources import scenario_data
+from ortstress.text import file_name
 
 
 class Packer:

@@ -1,5 +1,6 @@
 """The stored form of a case, and opening one. Nothing here unpickles, or loads a library unasked."""
 
+import dataclasses
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -88,7 +89,10 @@ def _read_record(path: Path) -> CaseRecord:
         data = msgspec.json.decode(path.read_bytes().removeprefix(b"\xef\xbb\xbf"), type=dict)
         if data.get("format") != FORMAT:
             raise BadInput(f"{path} has format {data.get('format')}, and this ortstress reads {FORMAT}. Upgrade it.")
-        return msgspec.convert(data, CaseRecord)
+        record = msgspec.convert(data, CaseRecord)
+        # Loads were once stored with a last thread of no steps, which stood for the one that keeps the windows.
+        threads = tuple(thread for thread in record.trial.threads if thread.steps or not record.trial.load)
+        return msgspec.structs.replace(record, trial=dataclasses.replace(record.trial, threads=threads))
     except (msgspec.DecodeError, OSError, UnicodeDecodeError) as error:
         raise BadInput(f"{path} is damaged: {error}. Copy the case again.") from error
 
@@ -120,7 +124,9 @@ def _mismatch(trial: Trial, subject: Subject) -> str:
     if not trial.steps or not {*trial.sessions} <= sessions.keys():
         return "its trial does not use the sessions of scenario.yaml"
     for step in trial.steps:
-        if step.signature not in allowed or not 0 <= step.input < sessions[step.session].input_count:
+        if step.signature not in allowed or not 0 <= step.input < max(
+            subject.input_count(step), sessions[step.session].input_count
+        ):
             return f"its step {step.kind} on {step.session} is not in scenario.yaml, or lacks its input"
     if len(trial.threads) > len(subject.threads) + 1:
         return "its trial has more threads than scenario.yaml"

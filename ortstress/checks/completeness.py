@@ -7,32 +7,50 @@ counted, and is a finding only under `drain`. A run that failed may have left an
 import bisect
 import math
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 
-from ortstress.checks.evidence import Evidence, Shape, Symptom
+from ortstress.checks.evidence import CutOff, Evidence, GaveUp, Remark, Shape, Symptom
 from ortstress.checks.shapes import Recorded, difference, expected_shape, recorded_runs
 from ortstress.data.history import Call, Transition, Window
-from ortstress.data.trial import RUN_KINDS
 from ortstress.profiling.trace import MODEL_RUN
 
+# ORT truncates to microseconds, once for a span's start and once for the trace's.
 _SLACK_NS = 2000
+_CLOCK_WAS_SET = GaveUp(
+    "trace completeness",
+    "the wall clock was set while a window was open, so its trace was not matched with its runs. "
+    "Run again while nothing steps the clock.",
+)
+_UNSTEADY_EVENTS = GaveUp(
+    "trace completeness",
+    "the model's events differ between serial runs, so only whole runs were counted, not their nodes. "
+    "Give inputs that take the same branches every time.",
+)
 
 
-def check_completeness(evidence: Evidence) -> tuple[list[Symptom], int]:
-    symptoms, cut_off = [], 0
-    for window in evidence.history.windows if evidence.history.wall_offset is not None else ():
-        if window.path in evidence.traces:
-            audit = _Audit(evidence, window)
-            symptoms += audit.symptoms
-            cut_off += audit.cut_off
-    return symptoms, cut_off
+def check_completeness(evidence: Evidence) -> Iterator[Remark]:
+    for window in evidence.history.windows:
+        if window.path not in evidence.traces:
+            continue
+        if evidence.history.wall_offset is None:
+            yield _CLOCK_WAS_SET
+            continue
+        expectation = evidence.expectations.get(window.session)
+        if expectation is not None and (not expectation.shapes or None in expectation.shapes):
+            yield _UNSTEADY_EVENTS
+        comparison = _Comparison(evidence, window)
+        yield from comparison.symptoms
+        yield CutOff(comparison.cut_off)
 
 
-class _Audit:
+class _Comparison:
+    """One window's trace against the calls that its session took."""
+
     def __init__(self, evidence: Evidence, window: Window) -> None:
         self._evidence = evidence
         self._plan = evidence.plan.sessions[window.session]
         calls = [call for call in evidence.history.calls if call.instance == window.instance]
-        self._runs = [call for call in calls if call.kind in RUN_KINDS]
+        self._runs = [call for call in calls if call.traits.runs]
         self._opening = _call_around(calls, window.opening, -math.inf)
         self._ending = _call_around(calls, next(iter(window.endings), None), math.inf)
         self._origin = window.clock - (evidence.history.wall_offset or 0)
@@ -42,9 +60,9 @@ class _Audit:
             run for run in recorded_runs(evidence.traces[window.path]) if self._time(run) >= evidence.history.begin
         ]
         found = self._attribute(recorded)
-        spread = self._plan.parallel or any(call.kind == "run_async" for call in self._runs)
+        spread = self._plan.parallel or any(call.traits.is_async for call in self._runs)
         for call in self._runs:
-            if call.kind != "run_async" and not call.error:
+            if not call.traits.is_async and not call.error:
                 self._judge_run(call, found.get(id(call)))
         if spread and not self.symptoms:
             self._judge_totals(recorded, found)
@@ -66,11 +84,11 @@ class _Audit:
         """By id of the call. What pool threads recorded belongs to no call in particular."""
         by_tid: dict[int, list[Call]] = defaultdict(list)
         for call in sorted(self._runs, key=lambda call: call.begin):
-            if call.kind != "run_async":
+            if not call.traits.is_async:
                 by_tid[call.tid].append(call)
         begins = {tid: [call.begin for call in calls] for tid, calls in by_tid.items()}
         found: dict[int, Shape] = {}
-        has_async = any(call.kind == "run_async" for call in self._runs)
+        has_async = any(call.traits.is_async for call in self._runs)
         for run in recorded:
             time = self._time(run)
             place = bisect.bisect(begins.get(run.tid, ()), time + _SLACK_NS) - 1
@@ -122,7 +140,7 @@ class _Audit:
             most.update(whole)
             if certain:
                 least.update(whole)
-            if certain or call.error or call.kind == "run_async":
+            if certain or call.error or call.traits.is_async:
                 uncut.update(whole)
         if detail := difference(total, least, most):
             self._report(None, "totals", f"the trace's events do not add up to the runs in its window: {detail}")
@@ -132,7 +150,7 @@ class _Audit:
 
 def _call_around(calls: list[Call], change: Transition | None, otherwise: float) -> tuple[float, float]:
     """What the caller could see of an edge: the whole call that made it."""
-    for call in calls if change else ():
+    for call in calls:
         if change and call.thread == change.thread and call.begin <= change.begin <= call.end:
             return call.begin, call.end
     return otherwise, otherwise

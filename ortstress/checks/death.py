@@ -41,7 +41,7 @@ def _whereabouts(evidence: Evidence, death: Death) -> str:
     if death.phase != "running":
         return f"while {death.phase} sessions"
     kinds = {
-        thread.steps[done % len(thread.steps)].kind if thread.steps else "a change of window"
+        thread.steps[done % len(thread.steps)].kind
         for thread, (done, inside) in zip(evidence.trial.threads, death.progress, strict=True)
         if inside
     }

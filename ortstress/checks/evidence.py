@@ -8,6 +8,7 @@ from ortstress.data.history import Call, History
 from ortstress.data.plan import Plan
 from ortstress.data.trial import Trial
 from ortstress.profiling.trace import Trace
+from ortstress.scenario.schema import Thresholds
 
 # The events of one whole run, by name.
 Shape = Counter[str]
@@ -24,6 +25,17 @@ class Expectation:
 
 
 @dataclass(frozen=True)
+class LoadFigures:
+    """What a whole load measured, and the limits that its scenario sets."""
+
+    limits: Thresholds
+    latency_ms: Mapping[str, float]
+    throughput: float
+    # None if there were too few measurements.
+    memory_growth_mb: float | None
+
+
+@dataclass(frozen=True)
 class Evidence:
     plan: Plan
     trial: Trial
@@ -32,6 +44,7 @@ class Evidence:
     traces: Mapping[str, Trace] = field(default_factory=dict)
     expectations: Mapping[str, Expectation] = field(default_factory=dict)
     modules: Sequence[str] = ()
+    load: LoadFigures | None = None
 
 
 @dataclass(frozen=True)
@@ -50,3 +63,22 @@ class Symptom:
     @property
     def key(self) -> tuple[str, str]:
         return self.kind, self.cause
+
+
+@dataclass(frozen=True)
+class GaveUp:
+    """A check could not judge all that it was given. The report shows this as a gap."""
+
+    check: str
+    # What was not judged, and how to have it judged.
+    message: str
+
+
+@dataclass(frozen=True)
+class CutOff:
+    """Runs that a window's edge cut off, which weaker guards allow."""
+
+    runs: int
+
+
+Remark = Symptom | GaveUp | CutOff

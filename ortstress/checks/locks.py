@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from ortstress.checks.evidence import Evidence, Symptom
 from ortstress.data.history import Acquisition
-from ortstress.scheduler.control import describe_site
+from ortstress.data.sites import describe_site
 
 _LONGEST_CYCLE = 6
 

@@ -32,5 +32,5 @@ def overlapping_calls(history: History) -> int:
     return count_overlapping(
         (call.launched or call.begin, call.end)
         for call in history.calls
-        if call.kind != "sleep" and call.thread != TEARDOWN
+        if not call.traits.is_idle and call.thread != TEARDOWN
     )

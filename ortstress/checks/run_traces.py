@@ -13,17 +13,19 @@ from ortstress.profiling.trace import MODEL_RUN
 def check_run_traces(evidence: Evidence) -> Iterator[Symptom]:
     by_prefix: dict[str, list[Call]] = defaultdict(list)
     for call in evidence.history.calls:
-        if call.kind == "run" and call.result:
-            by_prefix[call.result].append(call)
+        if call.trace_prefix:
+            by_prefix[call.trace_prefix].append(call)
     for prefix, calls in by_prefix.items():
         # An open window takes the run instead; a failed run may leave anything.
         if any(call.window >= 0 or call.error for call in calls) or _may_have_had_a_window(evidence, calls):
             continue
         traces = [trace for path, trace in evidence.traces.items() if path.startswith(f"{prefix}_")]
         if len(traces) < len(calls):
-            cause = "collision" if len(calls) > 1 else "missing"
             message = f"{len(calls)} profiled runs with one prefix left {len(traces)} trace files"
-            yield Symptom.at(calls[0], "trace_lost", cause, message + ": the names collide" * (len(calls) > 1))
+            if len(calls) > 1:
+                yield Symptom.at(calls[0], "trace_lost", "collision", f"{message}: the names collide")
+            else:
+                yield Symptom.at(calls[0], "trace_lost", "missing", message)
             continue
         wanted = [expected_shape(evidence, call) for call in calls]
         for trace in traces:

@@ -46,7 +46,7 @@ def recorded_runs(trace: Trace) -> Iterator[Recorded]:
 
 
 def expected_shape(evidence: Evidence, call: Call) -> Shape | None:
-    if call.kind == "replay" and call.result != "uncaptured":
+    if call.traits.uses_lane and not call.uncaptured:
         return REPLAY
     expectation = evidence.expectations.get(call.session)
     return expectation.shapes[call.input] if expectation and expectation.shapes else None

@@ -1,14 +1,15 @@
 """A load stays within the limits that its scenario sets."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
-from ortstress.checks.evidence import Symptom
-from ortstress.scenario.schema import Thresholds
+from ortstress.checks.evidence import Evidence, Symptom
 
 
-def check_thresholds(
-    limits: Thresholds, latency_ms: Mapping[str, float], throughput: float, growth_mb: float | None
-) -> Iterator[Symptom]:
+def check_thresholds(evidence: Evidence) -> Iterator[Symptom]:
+    if evidence.load is None:
+        return
+    limits, latency_ms = evidence.load.limits, evidence.load.latency_ms
+    throughput, growth_mb = evidence.load.throughput, evidence.load.memory_growth_mb
     by_name = {
         "p50": limits.p50,
         "p95": limits.p95,

@@ -32,7 +32,7 @@ def check_trace(trace: Trace, expectation: Expectation | None = None) -> Iterato
     if trace.is_capped:
         message = f"the trace reached ORT's cap of {EVENT_CAP:,} events, and what came later was dropped"
         yield Symptom("trace_incomplete", "cap", message)
-    for altered, name in expectation.altered_names.items() if expectation else ():
+    for altered, name in (expectation or Expectation()).altered_names.items():
         if altered + KERNEL_SUFFIX in trace.names:
             yield Symptom("trace_invalid", "altered name", f"node {name!r} is written unescaped, and reads {altered!r}")
     if crossing := _first_crossing(trace):

@@ -87,12 +87,12 @@ def run_scenario(request: RunRequest) -> int:
         bus.listeners[:0] = [CaseBundles(out, runtime, request.private), diagnostics]
         if os.environ.get("ORTSTRESS_ATTACH") != "off":
             supervisor.service = AttachServer(hub, diagnostics, out).serving
-        run = Run(supervisor, variants, request.jobs)
-        run.watcher = diagnostics
+        remote = None
         if request.cluster:
             from ortstress.cluster.client import ClusterSearch
 
-            run.remote = ClusterSearch(request.cluster)
+            remote = ClusterSearch(request.cluster)
+        run = Run(supervisor, variants, request.jobs, diagnostics, remote)
         return supervisor.supervise(run).exit_status
 
 

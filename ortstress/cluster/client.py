@@ -122,8 +122,7 @@ class _Collector:
             tally.note(f"A Dask task gave up: {news.problem}")
         if news.is_last and (news.variants or news.problem):
             self._finished.add(news.task)
-            tally.report.coverage.boundaries_seen += news.boundaries[0]
-            tally.report.coverage.boundaries_resolved += news.boundaries[1]
+            self._run.count_explored(news.explored)
             if news.statistics and self._run.statistics:
                 self._run.statistics.merge(news.statistics)
 

@@ -7,6 +7,7 @@ from ortstress.data.history import History
 from ortstress.data.trial import Trial
 from ortstress.engine.results import VariantResult
 from ortstress.profiling.statistics import Collected
+from ortstress.search.explored import Explored
 
 
 class Job(msgspec.Struct):
@@ -41,6 +42,6 @@ class News(msgspec.Struct):
     is_first: bool = False
     # The rest comes with a task's last news.
     is_last: bool = False
-    boundaries: tuple[int, int] = (0, 0)
+    explored: Explored = msgspec.field(default_factory=Explored)
     statistics: Collected | None = None
     problem: str = ""

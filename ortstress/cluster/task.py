@@ -1,6 +1,7 @@
 """One Dask task. ORT runs in our own child processes, so its crash is a finding and never a dead Dask worker."""
 
 import dataclasses
+import functools
 import io
 import time
 import zipfile
@@ -16,7 +17,7 @@ from ortstress.campaign.tally import Tally
 from ortstress.cases.record import read_inputs
 from ortstress.cluster.messages import Failure, Job, News
 from ortstress.engine.prepare import Preparer
-from ortstress.engine.runner import Runner
+from ortstress.engine.runner import Observers, Runner
 from ortstress.engine.runtime import choose_runtime
 from ortstress.engine.subject import Subject
 from ortstress.errors import OrtStressError
@@ -69,12 +70,13 @@ def _search(
     is_stopped: Callable[[], bool],
 ) -> None:
     config = subjects[0].variant.profiling
-    runner.statistics = Statistics(config, task) if config.active else None
+    statistics = Statistics(config, task) if config.active else None
     searchers = make_searchers(subjects, None, job.tasks, job.trials)[task :: job.tasks]
     deadline, sent_at = time.monotonic() + job.longest_seconds, time.monotonic()
     send(News(task, is_first=True))
     tally = _new_tally(subjects)
-    for strategy, outcome in Portfolio(searchers).outcomes(runner.run_some):
+    portfolio = Portfolio(searchers)
+    for strategy, outcome in portfolio.outcomes(functools.partial(runner.run_some, observers=Observers(statistics))):
         tally.count(dataclasses.replace(outcome, symptoms=[]), strategy)
         if outcome.symptoms or time.monotonic() - sent_at > _NEWS_SECONDS:
             failure = Failure(outcome.subject.variant.label, strategy, outcome.trial, outcome.history, outcome.symptoms)
@@ -83,11 +85,8 @@ def _search(
             if is_stopped() or sent_at > deadline:
                 break
     last = _news(task, tally, [])
-    last.is_last, last.statistics = True, runner.statistics.collected if runner.statistics else None
-    last.boundaries = (
-        sum(searcher.boundaries.seen for searcher in searchers),
-        sum(searcher.boundaries.resolved for searcher in searchers),
-    )
+    last.is_last, last.statistics = True, statistics.collected if statistics else None
+    last.explored = portfolio.explored
     send(last)
 
 

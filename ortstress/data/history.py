@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass, field
 
+from ortstress.data.sites import Site
+from ortstress.data.steps import TRAITS, Action
+
 # The thread number of the calls that close sessions after the actors have finished.
 TEARDOWN = -1
 
@@ -19,9 +22,14 @@ class Call:
     begin: int = 0
     end: int = 0
     error: str | None = None
-    # start_profiling: "opened" or "". end_profiling and close: the trace's path or "".
-    # A profiled run: its trace's prefix. replay: "uncaptured" if it bypassed the graph.
-    result: str = ""
+    # A start that opened a window.
+    opened: bool = False
+    # An end or a close that ended one: the path of its trace.
+    trace: str = ""
+    # A run that asked for a trace of its own: what that file's name begins with.
+    trace_prefix: str = ""
+    # A replay that bypassed the graph.
+    uncaptured: bool = False
     terminated: bool = False
     mismatch: str | None = None
     child_signal: int = 0
@@ -32,8 +40,16 @@ class Call:
     admitted: int = 0
     # Under control: a digest of the sites passed, and where locks still held were taken.
     path: int = 0
-    sites: list[int] = field(default_factory=list)
-    locks_held: list[int] = field(default_factory=list)
+    sites: list[Site] = field(default_factory=list)
+    locks_held: list[Site] = field(default_factory=list)
+
+    @property
+    def traits(self) -> type[Action]:
+        return TRAITS[self.kind]
+
+    @property
+    def changed_window(self) -> bool:
+        return self.opened or bool(self.trace)
 
 
 @dataclass
@@ -69,7 +85,7 @@ class Switch:
     where: str
     begin: int
     end: int
-    walk: list[int] = field(default_factory=list)
+    walk: list[Site] = field(default_factory=list)
 
 
 @dataclass
@@ -79,7 +95,7 @@ class Acquisition:
     thread: int
     lock: int
     held: list[int]
-    site: int
+    site: Site
 
 
 @dataclass

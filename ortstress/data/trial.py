@@ -1,27 +1,33 @@
-"""A trial: one program (threads x steps) and, when it is controlled, one schedule."""
+"""A trial: one program (threads x steps), and one mode in which to run it. Cases store it as it is."""
 
+import enum
+import functools
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
-# Steps that make one ORT Run.
-RUN_KINDS = frozenset({"run", "run_async", "run_iobinding", "shrink_arena", "replay"})
-PROFILING_KINDS = frozenset({"start_profiling", "end_profiling"})
-LIFETIME_KINDS = frozenset({"create_session", "drop_session", "fork"})
+from ortstress.data.sites import NO_SITE, STEP_ENTRY, Site
+from ortstress.data.steps import KIND_OF, STEPS, Action
 
-# A site names a place in code: a module number above an offset into that module.
-MODULE_SHIFT = 40
-GUARD_MODULE = 255
-STEP_ENTRY = 1
+A = TypeVar("A", bound=Action)
 
 
 @dataclass(frozen=True)
 class Step:
+    # These two are `action`, as it is stored.
     kind: str
     session: str
     input: int = 0
     settings: dict[str, Any] = field(default_factory=dict)
     # Long enough, before the step, for ORT's pool threads to stop spinning and sleep.
     pause_us: int = 0
+
+    @classmethod
+    def of(cls, action: Action, session: str, input: int = 0) -> "Step":
+        return cls(KIND_OF[type(action)], session, input, action.settings)
+
+    @functools.cached_property
+    def action(self) -> Action:
+        return STEPS[self.kind](**self.settings)
 
     @property
     def signature(self) -> str:
@@ -38,11 +44,11 @@ class Thread:
 
 @dataclass(frozen=True)
 class Position:
-    """A place in a step: the `nth` call from `site`, then on to `address`, then `instructions` more."""
+    """Where in a step to stop: at the `nth` point at `site`, then on to `address`, then `instructions` more."""
 
-    site: int = STEP_ENTRY
+    site: Site = STEP_ENTRY
     nth: int = 0
-    address: int = 0
+    address: Site = NO_SITE
     instructions: int = 0
 
 
@@ -63,7 +69,7 @@ class Schedule:
 
 @dataclass(frozen=True)
 class Load:
-    """One long free run. The trial's last thread has no steps: it opens and ends the windows."""
+    """One long free run."""
 
     seconds: float
     rate: float | None = None
@@ -73,6 +79,18 @@ class Load:
     seed: int = 0
 
 
+class Mode(enum.Enum):
+    # All threads at once, left to the kernel.
+    FREE = enum.auto()
+    # One thread after another, each waiting for its asynchronous runs.
+    SERIAL = enum.auto()
+    # One thread at a time, as the schedule says.
+    CONTROLLED = enum.auto()
+    # The program over and over on the same sessions, while memory is measured.
+    LEAK = enum.auto()
+    LOAD = enum.auto()
+
+
 @dataclass(frozen=True)
 class Trial:
     sessions: tuple[str, ...]
@@ -80,14 +98,40 @@ class Trial:
     schedule: Schedule | None = None
     serial: bool = False
     fresh_process: bool = False
-    # Large models that the program leaves as it found them are kept loaded between trials.
+    # Large models that the program leaves as it found them are kept between trials.
     reuse_sessions: bool = False
-    # Repeat the program for about this long and watch memory.
     leak_seconds: float = 0.0
     load: Load | None = None
-    # Also report every site and single-stepped address that was passed.
+    # Also report every point and single-stepped address that was passed.
     survey: bool = False
+
+    @property
+    def mode(self) -> Mode:
+        if self.load is not None:
+            return Mode.LOAD
+        if self.leak_seconds:
+            return Mode.LEAK
+        if self.schedule is not None:
+            return Mode.CONTROLLED
+        return Mode.SERIAL if self.serial else Mode.FREE
 
     @property
     def steps(self) -> list[Step]:
         return [step for thread in self.threads for step in thread.steps]
+
+    def actions(self, kind: type[A]) -> list[A]:
+        return [step.action for step in self.steps if isinstance(step.action, kind)]
+
+    @property
+    def can_overlap(self) -> bool:
+        return len(self.threads) > 1 or self.rotates_windows or any(step.action.is_async for step in self.steps)
+
+    @property
+    def rotates_windows(self) -> bool:
+        return self.load is not None and self.load.window_seconds is not None
+
+    def thread_name(self, index: int) -> str:
+        """Threads beyond the program's are numbered after them."""
+        if index < len(self.threads):
+            return self.threads[index].name
+        return "windows" if self.load else f"started thread {index - len(self.threads) + 1}"

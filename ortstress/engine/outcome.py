@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from ortstress.checks.evidence import Symptom
+from ortstress.checks.evidence import GaveUp, Symptom
 from ortstress.data.history import History
 from ortstress.data.trial import Trial
 from ortstress.engine.results import LoadResult
@@ -23,6 +23,7 @@ class Outcome:
     # The small trace files of a failed trial, by name.
     files: dict[str, bytes] = field(default_factory=dict)
     load: LoadResult | None = None
+    gave_up: list[GaveUp] = field(default_factory=list)
 
     def symptom(self, key: tuple[str, str]) -> Symptom | None:
         return next((symptom for symptom in self.symptoms if symptom.key == key), None)

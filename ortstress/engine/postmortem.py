@@ -5,10 +5,10 @@ import signal
 
 from ortstress.data.history import Death, History
 from ortstress.data.journal import DEADLOCK_STATUS, PHASES
+from ortstress.data.sites import Site, describe_site
 from ortstress.data.trial import Trial
 from ortstress.engine.worker import Ended, Worker
 from ortstress.errors import CannotRun
-from ortstress.scheduler.control import describe_site
 
 _FAULTS = (signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGTRAP)
 _DEADLOCK = re.compile(r"^ortstress-deadlock (\d+) (\w+) (\d+) (\d+)\n", re.MULTILINE)
@@ -44,7 +44,7 @@ def without_colour(text: str) -> str:
 def _describe_deadlock(worker: Worker, trial: Trial, stderr: str) -> str:
     names = [thread.name for thread in trial.threads]
     return "; ".join(
-        f"{names[int(waiter)]} waits at {describe_site(int(site), worker.build.modules)} for "
+        f"{names[int(waiter)]} waits at {describe_site(Site(int(site)), worker.build.modules)} for "
         f"{'the GIL' if lock == 'gil' else 'a mutex'}, which {names[int(holder)]} holds"
         for waiter, lock, holder, site in _DEADLOCK.findall(stderr)
     )

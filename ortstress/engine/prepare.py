@@ -11,7 +11,6 @@ from ortstress.checks.evidence import Expectation, Shape
 from ortstress.checks.shapes import REPLAY, recorded_runs
 from ortstress.data.plan import LOG_LEVELS, WEBGPU, Baseline, Build, GraphPlan, Plan, ProcessPlan, SessionPlan
 from ortstress.data.tensors import NUMPY_TYPES, Array, save_arrays
-from ortstress.data.trial import PROFILING_KINDS
 from ortstress.engine.runner import Runner
 from ortstress.engine.subject import Subject
 from ortstress.errors import BadInput, CannotRun, suggest
@@ -117,7 +116,7 @@ class Preparer:
         scenario, session = variant.scenario, variant.scenario.sessions[name]
         inputs = inputs or generate_inputs(variant, name, model)
         options = msgspec.to_builtins(session.options)
-        has_windows = bool(PROFILING_KINDS & variant.kinds_on(name))
+        has_windows = any(action.profiles for action in variant.actions_on(name))
         if variant.profiling.active and not has_windows and not scenario.load:
             options.setdefault("enable_profiling", True)
         plan = SessionPlan(
@@ -138,7 +137,7 @@ class Preparer:
             rtol=session.tolerance.rtol,
             atol=session.tolerance.atol,
             large=model.size > _LARGE_MODEL_BYTES,
-            graph=_graph_plan(variant, name, model) if "replay" in variant.kinds_on(name) else None,
+            graph=_graph_plan(variant, name, model) if variant.has_lanes_on(name) else None,
         )
         return dataclasses.replace(plan, folder=self._store(scenario.api, scenario.library, plan, inputs))
 
@@ -156,9 +155,8 @@ class Preparer:
         return str(folder)
 
     def _measure(self, variant: Variant, process: ProcessPlan, plan: SessionPlan, model: ModelInfo) -> _Measured:
-        steps = variant.steps_on(plan.name)
         profiled = plan.profiles_from_start or variant.scenario.load is not None
-        profiled |= any(kind == "start_profiling" or settings.get("profile") for kind, settings in steps)
+        profiled |= any(action.opens_window or action.writes_own_trace for action in variant.actions_on(plan.name))
         known = self._measured.get(plan.folder)
         if known is not None and known.profiled >= profiled:
             return known
@@ -208,15 +206,13 @@ def _require_replay(plan: SessionPlan, trace: Trace) -> None:
 
 def _require_features(variant: Variant, build: Build) -> None:
     scenario = variant.scenario
-    steps = [step for name in scenario.sessions for step in variant.steps_on(name)]
-    wanted = {
-        "global_thread_pool": scenario.global_thread_pool is not None,
-        "log_callback": scenario.logging.callback,
-        "run_async": any(kind == "run_async" for kind, _ in steps),
-        "run_profiling": any(settings.get("profile") for _, settings in steps),
-    }
-    for feature, is_wanted in wanted.items():
-        if is_wanted and feature not in build.features:
+    wanted = [action.needed_feature for actor in scenario.actors.values() for action in actor.actions]
+    if scenario.global_thread_pool is not None:
+        wanted.append("global_thread_pool")
+    if scenario.logging.callback:
+        wanted.append("log_callback")
+    for feature in wanted:
+        if feature is not None and feature not in build.features:
             raise CannotRun(f"ORT {build.version} has no {feature.replace('_', ' ')}: that needs {_SINCE[feature]}.")
 
 

@@ -5,6 +5,7 @@ import itertools
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
@@ -15,7 +16,7 @@ from ortstress.checks.evidence import Evidence
 from ortstress.checks.overlap import overlapping_calls
 from ortstress.data.history import History
 from ortstress.data.plan import Baseline, Build, Plan, ProcessPlan, SessionPlan
-from ortstress.data.trial import RUN_KINDS, Trial
+from ortstress.data.trial import Trial
 from ortstress.engine.load.follower import LoadFollower, LoadWatcher
 from ortstress.engine.outcome import Outcome
 from ortstress.engine.postmortem import KilledFromOutside, examine, without_colour
@@ -27,9 +28,22 @@ from ortstress.errors import CannotRun
 from ortstress.profiling.statistics import Statistics
 from ortstress.profiling.trace import Trace, read_trace
 
+# A case should fit in an attachment.
 _MAX_KEPT_FILE_BYTES = 4 << 20
+# One kill may be an accident. Three in a row are the trial's own need for memory.
 _KILLS_TOLERATED = 2
 _decode_history = msgspec.json.Decoder(History).decode
+
+
+@dataclass(frozen=True)
+class Observers:
+    """Who is shown what a trial leaves behind before it is deleted."""
+
+    statistics: Statistics | None = None
+    load: LoadWatcher = field(default_factory=LoadWatcher)
+
+
+_NOBODY = Observers()
 
 
 class Runner:
@@ -39,22 +53,20 @@ class Runner:
         scratch: Path,
         stop: threading.Event | None = None,
         tell: Callable[[str], None] = lambda text: None,
+        before_batch: Callable[[Subject, Sequence[Trial]], None] = lambda subject, trials: None,
     ) -> None:
         self.python = python
         self.scratch = scratch
         self.stop = stop or threading.Event()
-        self.statistics: Statistics | None = None
-        self.watcher = LoadWatcher()
-        # Called with each batch before it runs.
-        self.save: Callable[[Subject, Sequence[Trial]], None] = lambda subject, trials: None
+        self._before_batch = before_batch
         self._tell = tell
         self._workers: dict[ProcessPlan, Worker] = {}
 
     def build_of(self, process: ProcessPlan) -> Build:
-        return self._worker(process).build
+        return self.worker_for(process).build
 
     def baseline(self, process: ProcessPlan, session: SessionPlan, profiled: bool) -> tuple[Baseline, dict[str, Trace]]:
-        worker = self._worker(process)
+        worker = self.worker_for(process)
         try:
             request = {"id": worker.register(Plan(process, {session.name: session})), "session": session.name}
             worker.journal.reset(0)
@@ -71,27 +83,27 @@ class Runner:
         finally:
             _clear_traces(worker)
 
-    def run(self, subject: Subject, trial: Trial) -> Outcome:
-        return self.run_some(subject, [trial])[0]
+    def run(self, subject: Subject, trial: Trial, observers: Observers = _NOBODY) -> Outcome:
+        return self.run_some(subject, [trial], observers)[0]
 
-    def run_some(self, subject: Subject, trials: Sequence[Trial]) -> list[Outcome]:
+    def run_some(self, subject: Subject, trials: Sequence[Trial], observers: Observers = _NOBODY) -> list[Outcome]:
         """The outcomes of the first trial and of as many more as one worker ran in a row.
 
         Running a batch and then checking it is faster than taking turns, since each stays in the CPU's caches.
         """
         batch = _leading_batch(subject, trials)
-        self.save(subject, batch)
+        self._before_batch(subject, batch)
         for _ in range(_KILLS_TOLERATED if batch[0].load is None else 0):
             try:
-                return self._attempt(subject, batch)
+                return self._attempt(subject, batch, observers)
             except KilledFromOutside as killed:
                 self._tell(f"Trying a trial again: {killed}")
-        return self._attempt(subject, batch)
+        return self._attempt(subject, batch, observers)
 
     def renew(self, subject: Subject) -> None:
         """The next trial gets a new process."""
         with contextlib.suppress(EOFError):  # the next trial finds that out, and deals with it
-            if not (worker := self._worker(subject.plan.process)).is_fresh:
+            if not (worker := self.worker_for(subject.plan.process)).is_fresh:
                 worker.restart()
 
     def close(self) -> None:
@@ -104,18 +116,18 @@ class Runner:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _worker(self, process: ProcessPlan) -> Worker:
+    def worker_for(self, process: ProcessPlan) -> Worker:
         binaries = process.binaries
         if binaries not in self._workers:
             self._workers[binaries] = Worker(self.python, binaries, self.scratch, self.stop)
         return self._workers[binaries]
 
-    def _attempt(self, subject: Subject, batch: Sequence[Trial]) -> list[Outcome]:
+    def _attempt(self, subject: Subject, batch: Sequence[Trial], observers: Observers) -> list[Outcome]:
         if batch[0].fresh_process:
             self.renew(subject)
-        worker, outcomes = self._worker(subject.plan.process), []
+        worker, outcomes = self.worker_for(subject.plan.process), []
         try:
-            for outcome in self._follow(worker, subject, batch):
+            for outcome in self._follow(worker, subject, batch, observers):
                 outcomes.append(outcome)
                 if outcome.symptoms:
                     rule_out_shortage(outcome.symptoms, outcome.history.stderr, worker.traces, worker.pid)
@@ -130,11 +142,13 @@ class Runner:
         finally:
             _clear_traces(worker)
 
-    def _follow(self, worker: Worker, subject: Subject, batch: Sequence[Trial]) -> Iterator[Outcome]:
+    def _follow(
+        self, worker: Worker, subject: Subject, batch: Sequence[Trial], observers: Observers
+    ) -> Iterator[Outcome]:
         first = batch[0]
         # An open trace grows by design, so a leak trial has none.
         plan = (subject.without_profiling if first.leak_seconds else subject).plan
-        follower = LoadFollower(subject, first, worker, self.watcher, self.statistics) if first.load else None
+        follower = LoadFollower(subject, first, worker, observers.load, observers.statistics) if first.load else None
         worker.journal.reset(len(first.threads))
         worker.journal.take_shelved()  # left by a batch that was refused or interrupted
         try:
@@ -151,18 +165,30 @@ class Runner:
         for trial, history in zip(batch, [*map(_decode_history, earlier), last], strict=False):
             traces = {path: read_trace(path) for path in _named_in(history, files) if not history.death}
             yield self._judge(
-                subject, Evidence(plan, trial, history, traces, subject.expectations, subject.build.modules)
+                subject,
+                Evidence(plan, trial, history, traces, subject.expectations, subject.build.modules),
+                observers.statistics,
             )
 
-    def _judge(self, subject: Subject, evidence: Evidence) -> Outcome:
+    def _judge(self, subject: Subject, evidence: Evidence, statistics: Statistics | None) -> Outcome:
         trial, history, traces = evidence.trial, evidence.history, dict(evidence.traces)
-        symptoms, cut_off = check_all(evidence)
-        runs = history.memory[-1][0] if history.memory else sum(call.kind in RUN_KINDS for call in history.calls)
-        outcome = Outcome(subject, trial, history, symptoms, runs, overlapping_calls(history), cut_off, traces)
+        checked = check_all(evidence)
+        runs = history.memory[-1][0] if history.memory else sum(call.traits.runs for call in history.calls)
+        outcome = Outcome(
+            subject,
+            trial,
+            history,
+            checked.symptoms,
+            runs,
+            overlapping_calls(history),
+            checked.cut_off,
+            traces,
+            gave_up=checked.gave_up,
+        )
         for path, trace in traces.items():
-            if self.statistics is not None and not trace.problem:
-                self.statistics.add_file(path)
-            if symptoms and os.path.getsize(path) <= _MAX_KEPT_FILE_BYTES:
+            if statistics is not None and not trace.problem:
+                statistics.add_file(path)
+            if checked.symptoms and os.path.getsize(path) <= _MAX_KEPT_FILE_BYTES:
                 outcome.files[os.path.basename(path)] = Path(path).read_bytes()
         return outcome
 
@@ -184,7 +210,7 @@ def _may_have_damaged_process(outcome: Outcome) -> bool:
 def _patience(subject: Subject, batch: Sequence[Trial]) -> Patience:
     """Steps may load models and write traces, and all threads may share one core."""
     programs = [trial.steps for trial in batch]
-    sleep = max((step.settings["duration"] for steps in programs for step in steps if step.kind == "sleep"), default=0)
+    sleep = max((step.action.seconds_asleep for steps in programs for step in steps), default=0)
     slowest = subject.plan.run_seconds + subject.creation_seconds
     recorded = max(map(len, programs)) * subject.plan.run_seconds if batch[0].load is None else 2.0
     return Patience(
@@ -199,7 +225,7 @@ def _trace_files(worker: Worker) -> list[str]:
 
 def _named_in(history: History, paths: Sequence[str]) -> list[str]:
     named = {window.path for window in history.windows}
-    prefixes = tuple({f"{call.result}_" for call in history.calls if call.kind == "run" and call.result})
+    prefixes = tuple({f"{call.trace_prefix}_" for call in history.calls if call.trace_prefix})
     return [path for path in paths if path in named or path.startswith(prefixes)]
 
 

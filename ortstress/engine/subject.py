@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from ortstress.checks.evidence import Expectation
 from ortstress.data.plan import SERIAL_OPTIONS, Build, Plan
-from ortstress.data.trial import PROFILING_KINDS, RUN_KINDS, Thread, Trial
+from ortstress.data.trial import Step, Thread, Trial
 from ortstress.scenario.model import ModelInfo
 from ortstress.scenario.variant import Variant
 
@@ -28,11 +28,11 @@ class Subject:
 
     @property
     def is_concurrent(self) -> bool:
-        return sum(any(step.kind != "sleep" for step in thread.steps) for thread in self.threads) > 1
+        return sum(any(not step.action.is_idle for step in thread.steps) for thread in self.threads) > 1
 
     @property
     def makes_runs(self) -> bool:
-        return any(step.kind in RUN_KINDS for thread in self.threads for step in thread.steps)
+        return any(step.action.runs for thread in self.threads for step in thread.steps)
 
     @functools.cached_property
     def has_lanes(self) -> bool:
@@ -45,8 +45,12 @@ class Subject:
     @functools.cached_property
     def names_its_traces(self) -> bool:
         return any("profile_file_prefix" in session.options for session in self.plan.sessions.values()) or any(
-            step.settings.get("prefix") is not None for thread in self.threads for step in thread.steps
+            step.action.chosen_prefix is not None for thread in self.threads for step in thread.steps
         )
+
+    def input_count(self, step: Step) -> int:
+        """How many inputs the step can choose from."""
+        return self.plan.sessions[step.session].input_count if step.action.takes_input else 1
 
     def program(self, dice: random.Random | None = None) -> Trial:
         """Without dice, neighbouring calls take neighbouring inputs."""
@@ -54,8 +58,8 @@ class Subject:
         for offset, thread in enumerate(self.threads):
             steps = list(thread.steps)
             for number, step in enumerate(steps):
-                if step.kind in RUN_KINDS or step.kind == "fork":
-                    count = self.plan.sessions[step.session].input_count
+                if step.action.takes_input:
+                    count = self.input_count(step)
                     chosen = dice.randrange(count) if dice else (offset + number) % count
                     steps[number] = dataclasses.replace(step, input=chosen)
             threads.append(Thread(thread.name, tuple(steps)))
@@ -76,5 +80,5 @@ class Subject:
 
     def uses_profiler(self, trial: Trial) -> bool:
         return any(self.plan.sessions[name].profiles_from_start for name in trial.sessions) or any(
-            step.kind in PROFILING_KINDS or step.settings.get("profile") for step in trial.steps
+            step.action.profiles or step.action.writes_own_trace for step in trial.steps
         )

@@ -2,17 +2,18 @@
 
 from ortstress.checks.evidence import Symptom
 from ortstress.data.history import Call, Death
-from ortstress.data.trial import RUN_KINDS, STEP_ENTRY, Step
+from ortstress.data.sites import STEP_ENTRY, describe_site
+from ortstress.data.steps import TRAITS
+from ortstress.data.trial import Step
 from ortstress.engine.outcome import Outcome
 from ortstress.engine.results import FAILS, Interleaving
-from ortstress.scheduler.control import describe_site
 
 _MAX_ROWS = 14
 
 
 def step_text(step: Step | Call, with_session: bool) -> str:
     settings = [name if value is True else f"{name}={value}" for name, value in getattr(step, "settings", {}).items()]
-    details = [step.session] * (with_session and step.kind != "sleep") + settings
+    details = [step.session] * (with_session and not TRAITS[step.kind].is_idle) + settings
     return f"{step.kind}({', '.join(details)})" if details else step.kind
 
 
@@ -26,7 +27,7 @@ def interleaving_of(outcome: Outcome, symptom: Symptom) -> Interleaving:
         rows = [(rows[0][0], f"… {len(before)} earlier")] * bool(before) + rows
         rows += [(rows[-1][0], f"… {len(after)} more")] * bool(after)
     shown = sorted({thread for thread, _ in rows})
-    names = [outcome.trial.threads[thread].name for thread in shown]
+    names = [outcome.trial.thread_name(thread) for thread in shown]
     return Interleaving(names, [(shown.index(thread), text) for thread, text in rows])
 
 
@@ -41,7 +42,7 @@ def _rows_of_history(outcome: Outcome, symptom: Symptom) -> list[tuple[int, str]
     calls = [call for call in history.calls if call.thread >= 0]
     moments = sorted([call.begin for call in calls] + [time for time, _, _ in timed])
     for call in calls:
-        steps = trial.threads[call.thread].steps
+        steps = trial.threads[call.thread].steps if call.thread < len(trial.threads) else ()
         text = step_text(steps[call.step] if steps else call, len(trial.sessions) > 1)
         is_culprit = (call.thread, call.step) == (symptom.thread, symptom.step)
         ending = f" {FAILS} {symptom.kind}" if is_culprit else _result(call)
@@ -53,9 +54,11 @@ def _rows_of_history(outcome: Outcome, symptom: Symptom) -> list[tuple[int, str]
 
 
 def _result(call: Call) -> str:
-    if call.kind in RUN_KINDS or not call.kind.endswith("_profiling"):
+    if not call.traits.profiles:
         return " → error" if call.error else ""
-    return " → no effect" if not call.result else " → opened" if call.kind == "start_profiling" else " → trace"
+    if call.opened:
+        return " → opened"
+    return " → trace" if call.trace else " → no effect"
 
 
 def _rows_of_plan(outcome: Outcome, death: Death) -> list[tuple[int, str]]:

@@ -5,12 +5,12 @@ import itertools
 import math
 import time
 
-from ortstress.campaign.tally import Entry, describe
 from ortstress.data.trial import Preemption, Schedule, Trial
 from ortstress.engine.outcome import Outcome
 from ortstress.engine.results import Rate, Sighting
 from ortstress.engine.runner import Runner
 from ortstress.explain.ablations import find_needs
+from ortstress.explain.findings import Entry, describe
 from ortstress.explain.shrink import shrink, size_of
 from ortstress.search.hunt import Catch, Hunter, narrowed_to
 from ortstress.search.rounds import along_walk

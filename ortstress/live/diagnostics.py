@@ -12,7 +12,7 @@ from ortstress.campaign.events import Event, Started, TrialFinished
 from ortstress.campaign.tally import Tally
 from ortstress.data.history import Call, Window
 from ortstress.data.load import BEGIN, END, STEP
-from ortstress.data.trial import LIFETIME_KINDS, PROFILING_KINDS, RUN_KINDS, Step
+from ortstress.data.trial import Step
 from ortstress.engine.load.follower import LoadWatcher, Rows
 from ortstress.engine.outcome import Outcome
 from ortstress.engine.subject import Subject
@@ -46,7 +46,7 @@ class Diagnostics(LoadWatcher):
             self._trial_finished(event.outcome)
 
     def _trial_finished(self, outcome: Outcome) -> None:
-        runs = [call for call in outcome.history.calls if call.kind in RUN_KINDS]
+        runs = [call for call in outcome.history.calls if call.traits.runs]
         for visitor in filter(lambda visitor: visitor.window, self.visitors):
             visitor.latencies.add(np.array([call.end - call.begin for call in runs], np.int64))
             for call in runs:
@@ -75,8 +75,8 @@ class Diagnostics(LoadWatcher):
         log_ort_lines(self._hub, stderr)
 
     def called(self, subject: Subject, call: Call) -> None:
-        if call.kind in PROFILING_KINDS | LIFETIME_KINDS:
-            keyword = "profiling" if call.kind in PROFILING_KINDS else "session"
+        if call.traits.profiles or call.traits.changes_lifetime:
+            keyword = "profiling" if call.traits.profiles else "session"
             self._hub.log(VERBOSE, keyword, call.kind, session=call.session, us=(call.end - call.begin) / 1000)
 
     def ran(self, subject: Subject, thread: int, steps: Sequence[Step], rows: Rows) -> None:

@@ -13,13 +13,13 @@ import msgspec
 
 from ortstress import __version__
 from ortstress.campaign.events import Event, FindingExplained, FindingSeen
-from ortstress.campaign.tally import describe
 from ortstress.cases.packing import Packer
 from ortstress.cases.record import CaseRecord
 from ortstress.engine.outcome import Outcome
 from ortstress.engine.results import Finding
 from ortstress.engine.runtime import Runtime
 from ortstress.engine.subject import Subject
+from ortstress.explain.findings import describe
 from ortstress.report.issue import render_issue
 from ortstress.report.output import new_folder, replace_file
 from ortstress.report.repro import measure_repro, render_repro, why_no_repro

@@ -10,11 +10,13 @@ from typing import Any
 
 from ortstress.checks.causes import essence
 from ortstress.data.plan import CPU
+from ortstress.data.steps import Seconds, Sleep
 from ortstress.data.tensors import NUMPY_TYPES, STRING
-from ortstress.data.trial import RUN_KINDS, Step
+from ortstress.data.trial import Step
 from ortstress.engine.outcome import Outcome
 from ortstress.engine.results import Finding
 from ortstress.report.templating import render
+from ortstress.worker.steps import code_of
 
 _MAX_RUNS = 3
 # Plain threads need several callers to meet a window that a schedule hits with one.
@@ -40,10 +42,10 @@ def why_no_repro(finding: Finding, outcome: Outcome, private: bool) -> str:
             any(kind not in (*NUMPY_TYPES, STRING) for kind in types),
             "the model has values that numpy cannot hold",
         ),
+        (plan.process.api == "c" and STRING in types, "strings in the C API need ortstress's driver"),
         (
-            plan.process.api == "c"
-            and (STRING in types or bool(kinds - {"run", "sleep", "end_profiling", "create_session"})),
-            "these steps of the C API need ortstress's driver",
+            any(plan.process.api not in code_of(kind).REPRO for kind in kinds),
+            "these steps need ortstress's driver",
         ),
     ]
     return next((f"there is no repro.py, because {reason}" for applies, reason in reasons if applies), "")
@@ -66,7 +68,9 @@ def render_repro(finding: Finding, cause: str, outcome: Outcome, scenario: dict[
     threads = [[each for step in thread.steps for each in _plain(step)] for thread in trial.threads if thread.steps]
     is_race = len(threads) > 1 and (finding.needs is None or "overlap" in finding.needs + finding.undetermined)
     original = len(threads)
-    callers = [steps for steps in threads if all(step[0] in RUN_KINDS - {"run_async"} for step in steps)]
+    actions = [step.action for step in trial.steps]
+    plain_runs = sorted({step.kind for step in trial.steps if step.action.runs and not step.action.is_async})
+    callers = [steps for steps in threads if all(step[0] in plain_runs for step in steps)]
     if is_race and trial.schedule and len(callers) < _CALLER_COPIES:
         threads += (callers * _CALLER_COPIES)[: _CALLER_COPIES - len(callers)]
     kinds = {step[0] for steps in threads for step in steps}
@@ -80,8 +84,10 @@ def render_repro(finding: Finding, cause: str, outcome: Outcome, scenario: dict[
         library=scenario.get("library"),
         sessions=sessions,
         threads=threads,
-        kinds=kinds,
-        settings={key for step in trial.steps for key in step.settings},
+        code={kind: code_of(kind).REPRO[plan.process.api].strip() for kind in sorted(kinds)},
+        plain_runs=plain_runs,
+        has_async=any(action.is_async for action in actions),
+        needs_options=any(action.run_config or action.touches_other_runs for action in actions),
         is_race=is_race,
         original=original,
         profiles=outcome.subject.uses_profiler(trial),
@@ -94,8 +100,11 @@ def render_repro(finding: Finding, cause: str, outcome: Outcome, scenario: dict[
 
 
 def _plain(step: Step) -> list[tuple[str, str, int, dict[str, Any]]]:
-    pause = [("sleep", step.session, 0, {"duration": step.pause_us / 1e6})] if step.pause_us else []
-    return [*pause, (step.kind, step.session, step.input, step.settings)]
+    settings = step.settings | ({"config": step.action.run_config} if step.action.run_config else {})
+    plain = [(step.kind, step.session, step.input, settings)]
+    if step.pause_us:
+        return _plain(Step.of(Sleep(Seconds(step.pause_us / 1e6)), step.session)) + plain
+    return plain
 
 
 def measure_repro(python: str, folder: Path, seconds: float) -> str:

@@ -41,7 +41,6 @@ def timeline_of(outcome: Outcome, finding: Finding | None) -> Timeline:
     if not calls:
         return timeline
     origin, last = calls[0].begin, max(call.end for call in calls)
-    names = [thread.name for thread in trial.threads]
 
     def add(kind: str, lane: str, name: str, begin: float, end: float) -> None:
         begin, end = max(begin, origin), min(end, last)
@@ -54,16 +53,16 @@ def timeline_of(outcome: Outcome, finding: Finding | None) -> Timeline:
         failed |= trial.load is None and (call.thread, call.step) in culprits
         add(
             "failed" if failed else "step",
-            names[call.thread],
+            trial.thread_name(call.thread),
             step_text(call, len(trial.sessions) > 1),
             call.begin,
             call.end,
         )
     for switch in history.switches:
         assert trial.schedule is not None
-        lane = names[trial.schedule.preemptions[switch.preemption].thread]
+        lane = trial.thread_name(trial.schedule.preemptions[switch.preemption].thread)
         add("preempted", lane, f"preempted at {switch.where}", switch.begin, switch.end)
-    lanes = {call.tid: names[call.thread] for call in calls}
+    lanes = {call.tid: trial.thread_name(call.thread) for call in calls}
     for window in history.windows:
         begin, end = (
             window.opening.end if window.opening else origin,

@@ -1,7 +1,5 @@
 """Expands a variant's actors into threads of steps."""
 
-import msgspec
-
 from ortstress.data.trial import Step, Thread
 from ortstress.scenario.variant import Variant
 
@@ -14,7 +12,7 @@ def lanes_of(variant: Variant, session: str) -> dict[str, str]:
     threads = [
         _thread_name(name, number, actor.threads)
         for name, actor in scenario.actors.items()
-        if session in (actor.session or scenario.sessions) and any("replay" in step for step in actor.steps)
+        if session in (actor.session or scenario.sessions) and any(action.uses_lane for action in actor.actions)
         for number in range(actor.threads)
     ]
     return {thread: f"{session}[{number}]" for number, thread in enumerate(threads)}
@@ -30,7 +28,6 @@ def expand_actors(variant: Variant) -> tuple[Thread, ...]:
     threads = []
     for name, actor in scenario.actors.items():
         sessions = actor.session or list(scenario.sessions)
-        kinds = [(kind, msgspec.to_builtins(settings)) for step in actor.steps for kind, settings in step.items()]
         for number in range(actor.threads):
             thread, steps = _thread_name(name, number, actor.threads), []
             for turn in range(actor.repeat * len(sessions)):
@@ -38,7 +35,7 @@ def expand_actors(variant: Variant) -> tuple[Thread, ...]:
                 copies = lanes[session]
                 # A thread with no lane of its own, such as a profiler, addresses every lane.
                 targets = [copies[thread]] if thread in copies else list(copies.values()) or [session]
-                for kind, settings in kinds:
-                    steps += [Step(kind, target, 0, settings) for target in targets[: 1 if kind == "sleep" else None]]
+                for action in actor.actions:
+                    steps += [Step.of(action, target) for target in (targets[:1] if action.is_idle else targets)]
             threads.append(Thread(thread, tuple(steps)))
     return tuple(threads)

@@ -1,14 +1,16 @@
 """Reads a tree as a type of the schema, forgiving spelling and naming the place of each mistake."""
 
+import dataclasses
 import functools
 import math
 import re
 import types
 from decimal import Decimal, InvalidOperation
-from typing import Annotated, Any, Literal, TypeVar, Union, cast, get_args, get_origin
+from typing import Annotated, Any, Literal, NamedTuple, TypeVar, Union, cast, get_args, get_origin
 
 import msgspec
 
+from ortstress.data.steps import STEPS, Action
 from ortstress.errors import suggest
 from ortstress.scenario import schema
 from ortstress.scenario.tree import Node
@@ -51,7 +53,7 @@ def _read(node: Node, kind: Any, key: str) -> Any:
         return {name: _read(item, arguments[1], f"{key}.{name}") for name, item in _entries(node, key).items()}
     if kind is schema.Step:
         return _step(node, key)
-    if isinstance(kind, type) and issubclass(kind, msgspec.Struct):
+    if isinstance(kind, type) and issubclass(kind, msgspec.Struct | Action):
         return _section(node, kind, key)
     if not isinstance(node.value, str):
         found = "nothing" if node.value is None else "a list" if isinstance(node.value, list) else "a mapping"
@@ -77,12 +79,27 @@ def _choose(node: Node, word: str, valid: Any, key: str, noun: str) -> str:
     node.fail(key, f"unknown {noun} '{word}'. {suggest(word, valid)}")
 
 
+class _Field(NamedTuple):
+    name: str
+    encode_name: str
+    type: Any
+    required: bool
+
+
 @functools.cache
-def _fields(kind: type[msgspec.Struct]) -> dict[str, msgspec.structs.FieldInfo]:
-    return {field.encode_name: field for field in msgspec.structs.fields(kind)}
+def _fields(kind: Any) -> dict[str, _Field]:
+    """By the name that a scenario writes."""
+    if issubclass(kind, Action):
+        fields = [
+            _Field(each.name, each.name, each.type, each.default is each.default_factory is dataclasses.MISSING)
+            for each in dataclasses.fields(kind)
+        ]
+    else:
+        fields = [_Field(f.name, f.encode_name, f.type, f.required) for f in msgspec.structs.fields(kind)]
+    return {field.encode_name: field for field in fields}
 
 
-def _section(node: Node, kind: type[msgspec.Struct], key: str) -> Any:
+def _section(node: Node, kind: Any, key: str) -> Any:
     fields, values, seen = _fields(kind), {}, set()
     for word, item in _entries(node, key).items():
         inner = f"{key}.{word}" if key else word
@@ -104,8 +121,8 @@ def _step(node: Node, key: str) -> dict[str, Any]:
     if len(entries) != 1:
         node.fail(key, "a step is one name, or one name with settings, as in `run` or `{sleep: 2ms}`.")
     ((word, settings),) = entries.items()
-    name = _choose(node, word, schema.STEPS, key, "step")
-    kind = schema.STEPS[name]
+    name = _choose(node, word, STEPS, key, "step")
+    kind: Any = STEPS[name]
     if isinstance(settings.value, str) and len(_fields(kind)) == 1:
         settings = Node({next(iter(_fields(kind))): settings}, settings.place)
     return {name: _section(settings, kind, f"{key}.{name}")}

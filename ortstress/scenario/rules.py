@@ -1,7 +1,7 @@
 """Mistakes that involve more than one key."""
 
 from ortstress.data.plan import CPU, CUDA, WEBGPU
-from ortstress.data.trial import LIFETIME_KINDS, RUN_KINDS
+from ortstress.data.steps import KIND_OF, ShrinkArena
 from ortstress.errors import suggest
 from ortstress.scenario import limits
 from ortstress.scenario.schema import Session
@@ -30,7 +30,7 @@ def check_rules(variant: Variant) -> None:
         variant.fail("search.budget", "must be longer than zero.")
     for name, session in scenario.sessions.items():
         _check_session(variant, name, session)
-        if "replay" in variant.kinds_on(name):
+        if variant.has_lanes_on(name):
             _check_lanes(variant, name, session)
     _ = variant.profiling
 
@@ -58,13 +58,13 @@ def _check_session(variant: Variant, name: str, session: Session) -> None:
         variant.fail(f"{key}.provider", f"unknown provider '{provider}'. {advice}")
     if scenario.api == "c" and provider != CPU:
         variant.fail(f"{key}.provider", "`api: c` drives the CPU provider only. Remove one of the two.")
-    steps = variant.steps_on(name)
-    if scenario.api != "c" and any(settings.get("profile") for _, settings in steps):
+    actions = variant.actions_on(name)
+    if scenario.api != "c" and any(action.writes_own_trace for action in actions):
         variant.fail("actors", "run-level profiling (`profile: true`) exists only in the C API. Add `api: c`.")
     intra = scenario.global_thread_pool.intra if scenario.global_thread_pool else session.options.intra_op_num_threads
-    if intra == 1 and "run_async" in variant.kinds_on(name):
+    if intra == 1 and any(action.is_async for action in actions):
         variant.fail(f"{key}.options.intra_op_num_threads", "run_async needs a pool. Set 2 or more threads.")
-    if session.options.enable_cpu_mem_arena is False and "shrink_arena" in variant.kinds_on(name):
+    if session.options.enable_cpu_mem_arena is False and ShrinkArena() in actions:
         variant.fail(f"{key}.options.enable_cpu_mem_arena", "shrink_arena needs the arena. Turn it on.")
     for input_name, spec in session.inputs.items():
         ways = [spec.file is not None, spec.value is not None, spec.low is not None or spec.high is not None]
@@ -76,10 +76,11 @@ def _check_lanes(variant: Variant, name: str, session: Session) -> None:
     key = f"sessions.{name}"
     if provider_name(session) not in (CUDA, WEBGPU):
         variant.fail(f"{key}.provider", "`replay` needs graph capture. Set the provider to cuda or webgpu.")
-    others = variant.kinds_on(name) & ((RUN_KINDS - {"replay"}) | LIFETIME_KINDS)
+    actions = variant.actions_on(name)
+    others = [KIND_OF[type(a)] for a in actions if (a.runs and not a.uses_lane) or a.changes_lifetime]
     if others:
         advice = "For an uncaptured run use `{replay: {captured: false}}`; otherwise use a second session."
         variant.fail(key, f"a session with lanes cannot also take `{min(others)}`. {advice}")
     load = variant.scenario.load
-    if load and (load.window or "start_profiling" in variant.kinds_on(name)):
+    if load and (load.window or any(action.opens_window for action in actions)):
         variant.fail("load", "lanes capture every window's session in advance, so a load cannot open windows.")

@@ -4,14 +4,15 @@ from typing import Annotated, Literal, NewType
 
 from msgspec import Meta, Struct, field
 
+from ortstress.data.steps import Action
+from ortstress.data.steps import LogLevel as LogLevel
+from ortstress.data.steps import Seconds as Seconds
 from ortstress.scenario import limits
 
-Seconds = NewType("Seconds", float)
 Count = Annotated[int, Meta(ge=1)]
 Size = Annotated[int, Meta(ge=0)]
 PoolSize = Annotated[int, Meta(ge=0, le=limits.POOL_THREADS)]
 Amount = Annotated[float, Meta(ge=0)]
-LogLevel = Literal["verbose", "info", "warning", "error", "fatal"]
 Strategy = Literal["auto", "stress", "explore"]
 Kind = Literal[
     "crash",
@@ -92,57 +93,8 @@ class Session(Section, frozen=True):
     graph: Graph = Graph()
 
 
-class Run(Section, frozen=True):
-    profile: bool = False
-    prefix: str | None = None
-    hold: bool = True
-    config: dict[str, str] = {}
-
-
-class RunAsync(Section, frozen=True):
-    keep: list[Literal["inputs", "options"]] = []
-
-
-class RunIoBinding(Section, frozen=True):
-    binding: Literal["own", "shared"] = "own"
-
-
-class Replay(Section, frozen=True):
-    captured: bool = True
-    stale: bool = False
-
-
-class Fork(Section, frozen=True):
-    # Left out: the one and then the other.
-    then: Literal["run", "drop_session"] | None = None
-
-
-class Sleep(Section, frozen=True):
-    duration: Seconds
-
-
-class SetLogLevel(Section, frozen=True):
-    level: LogLevel = "verbose"
-
-
-STEPS: dict[str, type[Section]] = {
-    "run": Run,
-    "run_async": RunAsync,
-    "run_iobinding": RunIoBinding,
-    "shrink_arena": Section,
-    "replay": Replay,
-    "start_profiling": Section,
-    "end_profiling": Section,
-    "terminate": Section,
-    "create_session": Section,
-    "drop_session": Section,
-    "fork": Fork,
-    "sleep": Sleep,
-    "set_log_level": SetLogLevel,
-    "capture_state": Section,
-}
 # One key, the kind of step, with its settings.
-Step = NewType("Step", dict[str, Section])
+Step = NewType("Step", dict[str, Action])
 
 
 class Actor(Section, frozen=True):
@@ -150,6 +102,10 @@ class Actor(Section, frozen=True):
     session: list[str] = []
     threads: Annotated[int, Meta(ge=1, le=limits.THREADS)] = 1
     repeat: Annotated[int, Meta(ge=1, le=limits.STEPS)] = 1
+
+    @property
+    def actions(self) -> list[Action]:
+        return [action for step in self.steps for action in step.values()]
 
 
 class Known(Section, frozen=True):

@@ -172,6 +172,7 @@ def tree_as_yaml(tree: Node, settings: Sequence[Setting]) -> str:
 def scenario_data(scenario: Scenario) -> dict[str, Any]:
     """The scenario as a person would write it."""
     data: dict[str, Any] = msgspec.to_builtins(scenario)
-    for actor in data["actors"].values():
-        actor["steps"] = [step if any(step.values()) else next(iter(step)) for step in actor["steps"]]
+    for name, actor in scenario.actors.items():
+        steps = [(kind, action.settings) for step in actor.steps for kind, action in step.items()]
+        data["actors"][name]["steps"] = [{kind: settings} if settings else kind for kind, settings in steps]
     return {"name": data.pop("name", "")} | data

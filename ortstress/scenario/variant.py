@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import msgspec
 
+from ortstress.data.steps import Action
 from ortstress.errors import BadInput
 from ortstress.profiling.config import ProfilingConfig
 from ortstress.scenario.paths import place_of
@@ -42,17 +43,13 @@ class Variant:
         except ValueError as error:
             self.fail("profiling", f"{error}.")
 
-    def steps_on(self, session: str) -> list[tuple[str, dict[str, Any]]]:
-        return [
-            (kind, msgspec.to_builtins(settings))
-            for actor in self.scenario.actors.values()
-            if session in (actor.session or self.scenario.sessions)
-            for step in actor.steps
-            for kind, settings in step.items()
-        ]
+    def actions_on(self, session: str) -> list[Action]:
+        actors = self.scenario.actors.values()
+        users = [actor for actor in actors if session in (actor.session or self.scenario.sessions)]
+        return [action for actor in users for action in actor.actions]
 
-    def kinds_on(self, session: str) -> set[str]:
-        return {kind for kind, _ in self.steps_on(session)}
+    def has_lanes_on(self, session: str) -> bool:
+        return any(action.uses_lane for action in self.actions_on(session))
 
     def is_known(self, kind: str, message: str) -> bool:
         return any(entry.kind in (None, kind) and entry.match.lower() in message.lower() for entry in self.known)

@@ -8,8 +8,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ortstress.data.history import Call, History, Switch
-from ortstress.data.trial import STEP_ENTRY, Schedule
-from ortstress.scheduler.control import LOCK_SITE, UNLOCK_SITE, Controlled, describe_site
+from ortstress.data.sites import STEP_ENTRY, Site, describe_site
+from ortstress.data.trial import Schedule
+from ortstress.scheduler.control import LOCK_SITE, UNLOCK_SITE
+from ortstress.scheduler.python_points import start_tracing, stop_tracing
 
 _POLL_SECONDS = 0.005
 
@@ -25,11 +27,13 @@ class _Actor:
     # Set while parked: whether it could go on.
     ready: Callable[[], bool] | None = None
     step: int = -1
-    sites: list[int] = field(default_factory=list)
-    visits: Counter[int] = field(default_factory=Counter)
+    sites: list[Site] = field(default_factory=list)
+    visits: Counter[Site] = field(default_factory=Counter)
 
 
-class CoarseControl(Controlled):
+class CoarseControl:
+    controlled = True
+
     def __init__(self, schedule: Schedule, survey: bool, spin_seconds: float) -> None:
         self._actors = {thread: _Actor(thread, place) for place, thread in enumerate(schedule.order)}
         self._due = {(p.thread, p.step, p.at.site, p.at.nth): n for n, p in enumerate(schedule.preemptions)}
@@ -54,14 +58,14 @@ class CoarseControl(Controlled):
         with self._turn:
             self._absent -= 1
             self.wait_until(_always)
-        self.trace_guards()
+        start_tracing(self.point)
 
     def begin_step(self, thread: int, step: int) -> None:
         actor = self._actors[thread]
         actor.step, actor.sites, actor.visits = step, [], Counter()
         self.point(STEP_ENTRY)
 
-    def point(self, site: int) -> None:
+    def point(self, site: Site) -> None:
         actor: _Actor | None = getattr(self._mine, "actor", None)
         if actor is None:
             return
@@ -108,7 +112,7 @@ class CoarseControl(Controlled):
         call.sites = sites if self._survey else []
 
     def leave(self) -> None:
-        super().leave()
+        stop_tracing()
         with self._turn:
             self._hand_on(self._mine.actor)
         self._mine.actor = None

@@ -1,49 +1,45 @@
-"""What the worker asks of a scheduler, and the points that every scheduler finds in the guards."""
+"""What the worker asks of a scheduler."""
 
-import functools
-import linecache
-import sys
 import threading
-import zlib
-from collections.abc import Sequence
-from types import CodeType, FrameType
-from typing import Any
+from typing import Any, Protocol
 
 from ortstress.data.history import Call, History
-from ortstress.data.trial import GUARD_MODULE, MODULE_SHIFT, STEP_ENTRY
-from ortstress.profiling import guards
+from ortstress.data.sites import python_site
 
-_GUARDS_FILE = guards.__file__
-_guard_lines: dict[int, str] = {}
-
-
-def named_site(name: str) -> int:
-    """Sites in Python are named by their text, so they outlive edits elsewhere in the file."""
-    site = GUARD_MODULE << MODULE_SHIFT | zlib.crc32(name.encode())
-    _guard_lines[site] = name
-    return site
+LOCK_SITE = python_site("taking a guard's lock")
+UNLOCK_SITE = python_site("releasing a guard's lock")
 
 
-LOCK_SITE = named_site("taking a guard's lock")
-UNLOCK_SITE = named_site("releasing a guard's lock")
+class Control(Protocol):
+    """One object for each trial. Each actor's thread calls enter, then begin_step and end_step in pairs, then leave."""
+
+    # Whether a schedule, and not time, decides who runs.
+    controlled: bool
+
+    def Lock(self) -> Any:
+        """As `threading.Lock`, for the guards. Called while sessions are created."""
+
+    def Event(self) -> Any:
+        """As `threading.Event`."""
+
+    def enter(self, thread: int) -> None:
+        """Joins the trial. Under control, returns when it is this thread's turn."""
+
+    def begin_step(self, thread: int, step: int) -> None:
+        """A point, at the site STEP_ENTRY."""
+
+    def end_step(self, call: Call) -> None:
+        """Notes in `call` what the step passed, and what it still holds."""
+
+    def leave(self) -> None:
+        """The thread has no more steps, and runs free from here."""
+
+    def report(self, history: History) -> None:
+        """Called once, after every thread has left."""
 
 
-@functools.cache
-def _line_site(code: CodeType, line: int) -> int:
-    return named_site(f"{code.co_qualname}: {linecache.getline(_GUARDS_FILE, line).strip()}")
-
-
-def describe_site(site: int, modules: Sequence[str]) -> str:
-    if site == STEP_ENTRY:
-        return "before the step"
-    number, offset = divmod(site, 1 << MODULE_SHIFT)
-    if 0 < number <= len(modules):
-        return f"{modules[number - 1].split('.')[0]}+{offset:#x}"
-    return _guard_lines.get(site, "a line of the guard")
-
-
-class Uncontrolled:
-    """Free-running threads."""
+class FreeRunning:
+    """Leaves the threads to the kernel."""
 
     controlled = False
 
@@ -54,7 +50,7 @@ class Uncontrolled:
         return threading.Event()
 
     def enter(self, thread: int) -> None:
-        """Join the trial. Under control, returns when it is this thread's turn."""
+        pass
 
     def begin_step(self, thread: int, step: int) -> None:
         pass
@@ -67,29 +63,3 @@ class Uncontrolled:
 
     def report(self, history: History) -> None:
         pass
-
-
-class Controlled(Uncontrolled):
-    """Traces the guards in actor threads only, so that they carry no instrumentation of their own."""
-
-    controlled = True
-
-    def point(self, site: int) -> None:
-        raise NotImplementedError
-
-    def trace_guards(self) -> None:
-        point = self.point
-
-        def on_line(frame: FrameType, event: str, argument: object) -> Any:
-            if event == "line":
-                point(_line_site(frame.f_code, frame.f_lineno))
-            return on_line
-
-        def on_call(frame: FrameType, event: str, argument: object) -> Any:
-            code = frame.f_code
-            return on_line if code.co_filename == _GUARDS_FILE and code.co_name != "__init__" else None
-
-        sys.settrace(on_call)
-
-    def leave(self) -> None:
-        sys.settrace(None)

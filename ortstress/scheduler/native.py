@@ -11,8 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from ortstress.data.history import Acquisition, Call, History, Switch
+from ortstress.data.sites import describe_site
 from ortstress.data.trial import Schedule
-from ortstress.scheduler.control import LOCK_SITE, UNLOCK_SITE, Controlled, describe_site
+from ortstress.scheduler.control import LOCK_SITE, UNLOCK_SITE
+from ortstress.scheduler.python_points import start_tracing, stop_tracing
 
 # As in core.h.
 _MAX_HELD, _MAX_ACQUISITIONS, MAX_WALK = 8, 512, 2048
@@ -110,7 +112,9 @@ class _Event:
             self._for_free_threads.wait()
 
 
-class NativeControl(Controlled):
+class NativeControl:
+    controlled = True
+
     def __init__(self, schedule: Schedule, survey: bool, spin_seconds: float, modules: Sequence[str]) -> None:
         self._core = open_core()
         self._modules = modules
@@ -128,7 +132,6 @@ class NativeControl(Controlled):
                 preemption.walk = (c_int64 * MAX_WALK)()
         order = (c_int64 * len(schedule.order))(*schedule.order)
         self._core.sched_begin(len(order), order, self._preemptions, len(self._preemptions), int(spin_seconds * 1e9))
-        self.point = self._core.sched_point  # type: ignore[method-assign]
 
     def Lock(self) -> Any:
         return _Lock(self._core)
@@ -138,7 +141,7 @@ class NativeControl(Controlled):
 
     def enter(self, thread: int) -> None:
         self._core.sched_enter(thread, ctypes.byref(self._records[thread]))
-        self.trace_guards()
+        start_tracing(self._core.sched_point)
 
     def begin_step(self, thread: int, step: int) -> None:
         self._core.sched_begin_step(step)
@@ -152,7 +155,7 @@ class NativeControl(Controlled):
             call.sites = record.sites[: min(record.points, record.capacity)]
 
     def leave(self) -> None:
-        super().leave()
+        stop_tracing()
         self._core.sched_leave()
 
     def report(self, history: History) -> None:

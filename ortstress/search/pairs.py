@@ -5,9 +5,10 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ortstress.data.trial import RUN_KINDS, Position, Preemption, Schedule, Step, Thread, Trial
+from ortstress.data.trial import Position, Preemption, Schedule, Step, Thread, Trial
 
 VICTIM, RIVAL = 0, 1
+# Pairs grow as the square of this.
 _MAX_SITUATIONS = 48
 
 
@@ -61,7 +62,7 @@ def _situations(thread: Thread) -> Iterator[Thread]:
     seen = set()
     for step in thread.steps:
         done = before.setdefault(step.session, {})
-        if step.kind != "sleep" and (key := (len(done), step.signature)) not in seen:
+        if not step.action.is_idle and (key := (len(done), step.signature)) not in seen:
             seen.add(key)
             yield Thread(thread.name, (*done.values(), step))
             done.setdefault(step.signature, step)
@@ -69,7 +70,7 @@ def _situations(thread: Thread) -> Iterator[Thread]:
 
 def _only_warms_up(rival: Thread) -> bool:
     last = rival.steps[-1]
-    return last.kind in RUN_KINDS and last.signature in _signatures(rival)[:-1]
+    return last.action.runs and last.signature in _signatures(rival)[:-1]
 
 
 def _dullness(pair: Pair) -> tuple[bool, bool, int]:

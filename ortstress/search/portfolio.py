@@ -10,32 +10,28 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from ortstress.data.history import Death
-from ortstress.data.trial import LIFETIME_KINDS, Trial
+from ortstress.data.trial import Trial
 from ortstress.engine.outcome import Outcome
 from ortstress.engine.subject import Subject
-from ortstress.search.pairs import pairs_of
-from ortstress.search.rounds import Search, dice_for, interleave
-from ortstress.search.strategies.boundary import Boundaries, search_boundaries
-from ortstress.search.strategies.generated import search_generated
-from ortstress.search.strategies.leaks import search_leaks
-from ortstress.search.strategies.pct import search_pct
-from ortstress.search.strategies.random_positions import search_random_positions
-from ortstress.search.strategies.stress import search_stress
+from ortstress.search.explored import Explored
+from ortstress.search.rounds import Assignment, Search, dice_for
+from ortstress.search.strategies import CHOICES, STRATEGIES
 
-_FREE = (("stress", 3.0), ("leak", 1.0))
-_CONTROLLED = (
-    ("boundary", 1.5),
-    ("boundary", 1.5),
-    ("boundary", 1.5),
-    ("random", 1.5),
-    ("pct", 1.0),
-    ("hypothesis", 0.4),
-)
-_SHARES = {"stress": _FREE, "explore": _CONTROLLED, "auto": (_FREE[0], *_CONTROLLED, _FREE[1])}
-_BOUNDARY_SEARCHERS = 3
-_HEAD_START = 40
-# In ordinary trials. Costs are reckoned, not timed, so that one worker takes searchers in a repeatable order.
-_TURN, _CRASH, _HANG, _NEW_PROCESS, _LARGE_LOAD, _PER_SECOND = 16, 10, 400, 8, 60, 300
+# Costs are in ordinary trials. They are reckoned, not timed, so that one worker takes searchers in a repeatable order.
+# A turn is a few trials in a row, since a change of variant may cost a new process.
+_TURN = 16
+# Writing every thread's stack, and forking a new worker.
+_CRASH = 10
+# The seconds that the watchdog waits.
+_HANG = 400
+# A fork, and the warm-up after it.
+_NEW_PROCESS = 8
+# Creating a session of a model over 2 MiB.
+_LARGE_SESSION = 60
+# Ordinary trials in a second, for trials that last a set time.
+_PER_SECOND = 300
+# A step's part of an ordinary trial.
+_STEP = 1 / 20
 # As Runner.run_some.
 RunSome = Callable[[Subject, Sequence[Trial]], list[Outcome]]
 
@@ -46,7 +42,7 @@ class Searcher:
     weight: float
     # Rounds to play in order, by strategy name. The last is endless.
     rounds: Iterator[tuple[str, Search]]
-    boundaries: Boundaries
+    explored: Explored
     quota: float = float("inf")
     trials: int = 0
     spent: float = 0.0
@@ -57,7 +53,6 @@ class Searcher:
     _waiting: deque[Trial] = field(default_factory=deque, repr=False)
 
     def turn(self, run_some: RunSome) -> Iterator[Outcome]:
-        """A few trials in a row, since a change of variant may cost a new process."""
         until = self.spent + _TURN
         while self.spent < until and self.trials < self.quota:
             batch, costs = self._next_batch(until)
@@ -90,37 +85,30 @@ class Searcher:
 
 def _cost(subject: Subject, trial: Trial) -> float:
     steps = trial.steps
-    cost = 1 + len(steps) / 20 + _NEW_PROCESS * trial.fresh_process + _PER_SECOND * trial.leak_seconds
+    cost = 1 + _STEP * len(steps) + _NEW_PROCESS * trial.fresh_process + _PER_SECOND * trial.leak_seconds
     cost += _PER_SECOND * sum(step.pause_us for step in steps) / 1e6
     if subject.is_large or subject.has_lanes:
         is_kept = trial.reuse_sessions and not subject.has_lanes
         is_kept &= not any(subject.plan.sessions[name].profiles_from_start for name in trial.sessions)
-        loads = (not is_kept) + sum(step.kind in (*LIFETIME_KINDS, "start_profiling") for step in steps)
-        cost += len(steps) + _LARGE_LOAD * loads
+        created = (not is_kept) + sum(step.action.changes_lifetime or step.action.opens_window for step in steps)
+        cost += len(steps) + _LARGE_SESSION * created
     return cost
 
 
 def _cost_of_death(death: Death | None) -> float:
-    return 0 if death is None else _HANG if death.kind == "hang" and not death.deadlock else _CRASH
+    if death is None:
+        return 0
+    return _HANG if death.kind == "hang" and not death.deadlock else _CRASH
 
 
-def _rounds(subject: Subject, strategy: str, place: int, copy: int, found: Boundaries) -> Iterator[tuple[str, Search]]:
-    dice = dice_for(subject.variant.scenario.seed, subject.variant.label, strategy, place, copy)
-    if strategy == "leak" and not copy:
-        yield "leak", search_leaks(subject)
-    if strategy in ("stress", "leak"):
-        yield "stress", search_stress(subject, dice)
-    if strategy == "hypothesis":
-        yield "hypothesis", search_generated(subject, dice)
-    pairs = pairs_of(subject.program()) if strategy != "pct" else []
-    if strategy == "boundary" and not copy:
-        yield (
-            "boundary",
-            interleave((search_boundaries(p, found) for p in pairs[place::_BOUNDARY_SEARCHERS]), width=6),
-        )
-    if pairs:
-        yield "random", search_random_positions(pairs, dice)
-    yield "pct", search_pct(subject, dice)
+def _rounds(subject: Subject, first: str, part: int, copy: int, explored: Explored) -> Iterator[tuple[str, Search]]:
+    dice = dice_for(subject.variant.scenario.seed, subject.variant.label, first, part, copy)
+    name: str | None = first
+    while name is not None:
+        strategy = STRATEGIES[name]
+        if not (copy and strategy.is_exhaustive):
+            yield name, strategy.search(Assignment(subject, dice, explored, part % strategy.parts, strategy.parts))
+        name = strategy.then
 
 
 def make_searchers(
@@ -137,9 +125,9 @@ def make_searchers(
         ]
         searchers += [own[rank] for rank in range(max(map(len, by_subject))) for own in by_subject if rank < len(own)]
     if len(subjects) == 1 and not subjects[0].is_large:
-        # The most promising pair gets to its first boundaries before the others take their turns.
-        for searcher in [searcher for searcher in searchers if searcher.strategy == "boundary"][:1]:
-            searcher.spent = -_HEAD_START
+        for name, row in STRATEGIES.items():
+            for searcher in [searcher for searcher in searchers if searcher.strategy == name][:1]:
+                searcher.spent = -row.head_start
     if trials:
         total, given, due = sum(searcher.weight for searcher in searchers), 0, 0.0
         for searcher in searchers:
@@ -151,9 +139,11 @@ def make_searchers(
 
 def _searchers_of(subject: Subject, strategy: str, copy: int) -> list[Searcher]:
     searchers = []
-    for number, (name, weight) in enumerate(_SHARES[strategy]):
-        place, found = [each for each, _ in _SHARES[strategy][:number]].count(name), Boundaries()
-        searchers.append(Searcher(subject, weight, _rounds(subject, name, place, copy, found), found, strategy=name))
+    for name in CHOICES[strategy]:
+        for part in range(STRATEGIES[name].parts):
+            explored = Explored()
+            rounds = _rounds(subject, name, part, copy, explored)
+            searchers.append(Searcher(subject, STRATEGIES[name].weight, rounds, explored, strategy=name))
     return searchers
 
 
@@ -161,6 +151,13 @@ class Portfolio:
     def __init__(self, searchers: Sequence[Searcher]) -> None:
         self.searchers = searchers
         self._lock = threading.Lock()
+
+    @property
+    def explored(self) -> Explored:
+        total = Explored()
+        for searcher in self.searchers:
+            total.add(searcher.explored)
+        return total
 
     def outcomes(self, run_some: RunSome) -> Iterator[tuple[str, Outcome]]:
         """For one worker, each with its strategy. Turns go to the free searcher that is furthest behind its share."""

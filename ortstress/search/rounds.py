@@ -5,10 +5,14 @@ import itertools
 import random
 from collections import Counter, deque
 from collections.abc import Callable, Generator, Iterable, Sequence
+from dataclasses import dataclass, field
 from typing import TypeVar
 
+from ortstress.data.sites import Site
 from ortstress.data.trial import Position, Trial
 from ortstress.engine.outcome import Outcome
+from ortstress.engine.subject import Subject
+from ortstress.search.explored import Explored
 
 T = TypeVar("T")
 Steps = Generator[Trial, Outcome, T]
@@ -17,7 +21,21 @@ Round = Steps[None]
 Search = Generator[Trial | list[Trial], Outcome, None]
 # Under control a longer thread shows nothing new, and makes every trial dearer.
 _MAX_CONTROLLED_STEPS = 24
+# Rounds come in order of promise, so each gets this many trials before the next one joins.
 _HEAD_START = 25
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """What a strategy is given."""
+
+    subject: Subject
+    dice: random.Random
+    # Where it notes its progress.
+    explored: Explored = field(default_factory=Explored)
+    # Its share of work that several searchers split: every `parts`-th piece, from `part`.
+    part: int = 0
+    parts: int = 1
 
 
 def dice_for(*seed: object) -> random.Random:
@@ -25,8 +43,8 @@ def dice_for(*seed: object) -> random.Random:
     return random.Random(repr(seed))
 
 
-def positions_of(sites: Sequence[int]) -> list[Position]:
-    visits: Counter[int] = Counter()
+def positions_of(sites: Sequence[Site]) -> list[Position]:
+    visits: Counter[Site] = Counter()
     positions = []
     for site in sites:
         positions.append(Position(site, visits[site]))
@@ -34,18 +52,18 @@ def positions_of(sites: Sequence[int]) -> list[Position]:
     return positions
 
 
-def unordered_positions(sites: Sequence[int]) -> list[Position]:
+def unordered_positions(sites: Sequence[Site]) -> list[Position]:
     """ORT walks salted hash tables, so the order of its calls varies. Random choices must not depend on it."""
     return positions_of(sorted(sites))
 
 
-def surveyed_sites(outcome: Outcome, thread: int, step: int) -> list[int]:
+def surveyed_sites(outcome: Outcome, thread: int, step: int) -> list[Site]:
     return next((call.sites for call in outcome.history.calls if (call.thread, call.step) == (thread, step)), [])
 
 
-def along_walk(start: Position, walk: Sequence[int]) -> list[Position]:
+def along_walk(start: Position, walk: Sequence[Site]) -> list[Position]:
     """Each instruction of a walk, counted from the nearest address that a breakpoint can reach first."""
-    seen: set[int] = set()
+    seen: set[Site] = set()
     positions: list[Position] = []
     for address in walk:
         if address in seen:

@@ -2,20 +2,21 @@
 
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from ortstress.data.history import Call
 from ortstress.data.trial import Step, Thread
-from ortstress.scheduler.control import Uncontrolled
+from ortstress.scheduler.control import Control
 from ortstress.worker.context import PlanContext
 from ortstress.worker.drivers.base import is_from_ort, one_line
 from ortstress.worker.observer import current
 from ortstress.worker.reference import References
-from ortstress.worker.sessions import Sessions
+from ortstress.worker.sessions import Instance, Sessions
+from ortstress.worker.steps import code_of
 
+# For each thread, so that long threads on large outputs do not fill the machine.
 _MAX_HELD_BYTES = 1 << 27
-Performer = Callable[["Actor", Step, Call], None]
 
 
 class Actor:
@@ -25,8 +26,7 @@ class Actor:
         thread: Thread,
         context: PlanContext,
         sessions: Sessions,
-        control: Uncontrolled,
-        performers: Mapping[str, Performer],
+        control: Control,
     ) -> None:
         self.index = index
         self.thread = thread
@@ -43,7 +43,6 @@ class Actor:
         self.pending: list[threading.Event] = []
         self.keepsakes: list[Any] = []
         self.tid = 0
-        self._performers = performers
         self._held: list[tuple[Call, References, Sequence[Any]]] = []
         self._held_bytes = 0
 
@@ -52,28 +51,27 @@ class Actor:
         self.tid = journal.native_ids[self.index] = threading.get_native_id()
         journal.python_ids[self.index] = threading.get_ident()
 
-    def perform_all(self) -> None:
+    def take_steps(self, steps: Iterable[tuple[int, Step]] | None = None, await_each: bool = False) -> Iterator[Call]:
+        """The step loop: the thread's own steps, or these numbered ones. The caller keeps the calls that it wants."""
         control, progress, index = self.control, self.context.journal.progress, self.index
-        control.enter(index)
-        try:
-            for number, step in enumerate(self.thread.steps):
-                control.begin_step(index, number)
-                progress[index] += 1
-                call = self.perform(number, step)
-                control.end_step(call)
-                progress[index] += 1
-                self.calls.append(call)
-        finally:
-            control.leave()
+        for number, step in enumerate(self.thread.steps) if steps is None else steps:
+            control.begin_step(index, number)
+            progress[index] += 1
+            call = self._perform(number, step)
+            if await_each and self.pending:
+                self.await_async()
+            control.end_step(call)
+            progress[index] += 1
+            yield call
 
-    def perform(self, number: int, step: Step) -> Call:
+    def _perform(self, number: int, step: Step) -> Call:
         call = current.call = Call(self.index, number, step.kind, step.session, step.input, self.tid)
         if step.pause_us:
             time.sleep(step.pause_us / 1e6)
+        perform, action, pending = code_of(step.kind).perform, step.action, len(self.pending)
         call.begin = time.monotonic_ns()
-        pending = len(self.pending)
         try:
-            self._performers[step.kind](self, step, call)
+            perform(self, action, call)
         except Exception as error:
             if not is_from_ort(error):
                 raise
@@ -84,6 +82,11 @@ class Actor:
         current.call = None
         return call
 
+    def instance_for(self, call: Call) -> Instance:
+        instance = self.sessions.get(call.session)
+        call.instance = instance.number
+        return instance
+
     def await_async(self) -> None:
         for finished in self.pending:
             finished.wait()
@@ -91,11 +94,10 @@ class Actor:
         self.pending.clear()
         self.keepsakes.clear()
 
-    def judge(self, step: Step, call: Call, references: References, outputs: Sequence[Any]) -> None:
+    def judge(self, call: Call, references: References, outputs: Sequence[Any], hold: bool = True) -> None:
         call.end = time.monotonic_ns()
         call.mismatch = references.mismatch(call.input, outputs)
-        wanted = self.holds_outputs and step.settings.get("hold", True)
-        if wanted and call.mismatch is None and self._held_bytes < _MAX_HELD_BYTES:
+        if hold and self.holds_outputs and call.mismatch is None and self._held_bytes < _MAX_HELD_BYTES:
             self._held.append((call, references, outputs))
             self._held_bytes += sum(getattr(output, "nbytes", 0) for output in outputs)
 

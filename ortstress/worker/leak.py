@@ -4,8 +4,8 @@ import gc
 import time
 
 from ortstress.data.history import History
-from ortstress.data.trial import RUN_KINDS, Trial
-from ortstress.scheduler.control import Uncontrolled
+from ortstress.data.trial import Trial
+from ortstress.scheduler.control import FreeRunning
 from ortstress.worker.actor import Actor
 from ortstress.worker.context import PlanContext
 from ortstress.worker.memory import release_free_pages, resident_bytes
@@ -21,21 +21,16 @@ def _settled_memory() -> int:
 
 
 async def run_leak_trial(context: PlanContext, trial: Trial) -> History:
-    running = RunningTrial(context, trial, Uncontrolled())
+    running = RunningTrial(context, trial, FreeRunning())
     rounds = _WARM_UP_ROUNDS + _MEASURED_ROUNDS
     runs = [0] * len(running.actors)
 
     def repeat(actor: Actor) -> None:
         actor.holds_outputs = False
         deadline = time.monotonic() + trial.leak_seconds / rounds
-        progress = context.journal.progress
         while True:
-            for number, step in enumerate(actor.thread.steps):
-                progress[actor.index] += 1
-                call = actor.perform(number, step)
-                actor.await_async()
-                progress[actor.index] += 1
-                runs[actor.index] += step.kind in RUN_KINDS
+            for call in actor.take_steps(await_each=True):
+                runs[actor.index] += call.traits.runs
                 if not actor.calls and (call.mismatch or (call.error and not call.terminated)):
                     actor.calls.append(call)
             context.driver.reap()

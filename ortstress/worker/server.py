@@ -17,7 +17,7 @@ from ortstress.data.channel import Channel, encode
 from ortstress.data.history import History
 from ortstress.data.journal import Journal
 from ortstress.data.plan import Build, Plan, ProcessPlan, SessionPlan
-from ortstress.data.trial import Trial
+from ortstress.data.trial import Mode, Trial
 from ortstress.data.wire import revive
 from ortstress.errors import CannotRun, OrtStressError
 from ortstress.worker.baseline import measure_baseline
@@ -29,9 +29,11 @@ from ortstress.worker.identity import control_and_describe
 from ortstress.worker.leak import run_leak_trial
 from ortstress.worker.load.loop import run_load
 from ortstress.worker.one_core import OneCore, suits_one_core
+from ortstress.worker.steps import import_steps
 from ortstress.worker.threads import ActorThreads
 from ortstress.worker.trial import run_trial
 
+# A collection costs about as much as a small trial, and trials leave few cycles.
 _TRIALS_PER_COLLECTION = 64
 # After this long a batch ends early, so that a slow model overruns no budget.
 _BATCH_SECONDS = 0.05
@@ -46,6 +48,7 @@ def prepare_server(channel: Channel, process: ProcessPlan, folder: Path) -> Call
     for module in ("anyio._backends._asyncio", "anyio.from_thread", "anyio.to_thread", "zipfile", "encodings.cp437"):
         with contextlib.suppress(ImportError):
             importlib.import_module(module)  # or else every new worker would
+    import_steps()
     gc.collect()
     gc.freeze()
     channel.send("build", build)
@@ -138,7 +141,14 @@ class _Server:
         self._trials += 1
         if self._trials % _TRIALS_PER_COLLECTION == 0:
             gc.collect()
-        (self._one_core.enter if suits_one_core(context.plan, trial) else self._one_core.leave)()
-        if trial.load is not None:
-            return await run_load(context, trial, self._channel)
-        return await (run_leak_trial if trial.leak_seconds else run_trial)(context, trial)
+        if suits_one_core(context.plan, trial):
+            self._one_core.enter()
+        else:
+            self._one_core.leave()
+        match trial.mode:
+            case Mode.LOAD:
+                return await run_load(context, trial, self._channel)
+            case Mode.LEAK:
+                return await run_leak_trial(context, trial)
+            case Mode.FREE | Mode.SERIAL | Mode.CONTROLLED:
+                return await run_trial(context, trial)

@@ -9,8 +9,9 @@ from typing import Any
 from ortstress.data import history
 from ortstress.data.history import TEARDOWN, Call
 from ortstress.data.plan import SessionPlan
+from ortstress.data.steps import CLOSE
 from ortstress.data.tensors import fresh_copy
-from ortstress.data.trial import LIFETIME_KINDS, Trial
+from ortstress.data.trial import Trial
 from ortstress.profiling.guards import Primitives
 from ortstress.profiling.session import ProfiledSession
 from ortstress.profiling.windows import Session, Window
@@ -42,11 +43,11 @@ class Sessions:
         self._instance_numbers = itertools.count()
         self._window_numbers = itertools.count()
         steps = trial.steps
-        self._starts = [step.session for step in steps if step.kind == "start_profiling"]
+        self._starts = [step.session for step in steps if step.action.opens_window]
         self._may_start = trial.load is not None
         self.windows: list[history.Window] = []
         self.live: dict[str, Instance] = {}
-        churned = {step.session for step in steps if step.kind in LIFETIME_KINDS}
+        churned = {step.session for step in steps if step.action.changes_lifetime}
         for name in trial.sessions:
             self.create(name, reuse=trial.reuse_sessions and name not in churned)
 
@@ -97,10 +98,10 @@ class Sessions:
         calls = []
         for step, name in enumerate(list(self.live)):
             instance = self.live.pop(name)
-            call = current.call = Call(TEARDOWN, step, "close", name, instance=instance.number)
+            call = current.call = Call(TEARDOWN, step, CLOSE, name, instance=instance.number)
             call.begin = time.monotonic_ns()
             try:
-                call.result = instance.profiled.close()
+                call.trace = instance.profiled.close()
             except Exception as error:
                 if not is_from_ort(error):
                     raise

@@ -9,16 +9,17 @@ from collections.abc import Callable, Sequence
 
 from ortstress.data.history import History
 from ortstress.data.journal import CLOSING, RUNNING
+from ortstress.data.steps import SetLogLevel
 from ortstress.data.tensors import fresh_copy
-from ortstress.data.trial import Trial
+from ortstress.data.trial import Mode, Thread, Trial
 from ortstress.scheduler.coarse import CoarseControl
-from ortstress.scheduler.control import Uncontrolled
+from ortstress.scheduler.control import Control, FreeRunning
 from ortstress.scheduler.native import NativeControl
 from ortstress.worker.actor import Actor
 from ortstress.worker.context import PlanContext
 from ortstress.worker.sessions import Sessions
-from ortstress.worker.steps import PERFORMERS
 
+# Reading the two clocks twice differs by less than this, unless the wall clock was set.
 _CLOCK_JUMP_NS = 3_000
 # Longer than this is slept, which frees the core. Shorter is spun, since a sleep overshoots.
 _SPIN_US = 150
@@ -27,17 +28,23 @@ _SPIN_US = 150
 class RunningTrial:
     """The sessions and actors of a trial, from set-up to the finished history."""
 
-    def __init__(self, context: PlanContext, trial: Trial, control: Uncontrolled) -> None:
+    def __init__(self, context: PlanContext, trial: Trial, control: Control) -> None:
         self.context = context
         self.history = History(wall_offset=wall_offset())
         self.sessions = Sessions(context, trial, control)
         self.actors = [
-            Actor(index, thread, context, self.sessions, control, PERFORMERS)
-            for index, thread in enumerate(trial.threads)
+            Actor(index, thread, context, self.sessions, control) for index, thread in enumerate(trial.threads)
         ]
         self._graphs = [instance.graph for instance in self.sessions.live.values() if instance.graph]
         self._needs_barrier = bool(self._graphs) or not control.controlled
-        self._is_load = trial.load is not None
+        self._trial = trial
+
+    def add_actor(self) -> Actor:
+        """One that is no thread of the program, and is told its steps as it goes."""
+        index = len(self.actors)
+        thread = Thread(self._trial.thread_name(index), ())
+        self.actors.append(Actor(index, thread, self.context, self.sessions, FreeRunning()))
+        return self.actors[-1]
 
     def _begin(self) -> None:
         self.history.begin = self.history.begin or time.monotonic_ns()
@@ -65,7 +72,9 @@ class RunningTrial:
             part(actor)
             actor.await_async()
 
-        await self.context.threads.perform([functools.partial(on_thread, actor) for actor in actors], self._is_load)
+        await self.context.threads.perform(
+            [functools.partial(on_thread, actor) for actor in actors], self._trial.mode is Mode.LOAD
+        )
 
     def finish(self) -> History:
         context, history = self.context, self.history
@@ -83,7 +92,7 @@ class RunningTrial:
                 window.path = written[0] if len(written) == 1 else ""
         if history.wall_offset is not None and clock_was_set(history.wall_offset, wall_offset()):
             history.wall_offset = None
-        if any(call.kind == "set_log_level" for call in history.calls):
+        if any(call.traits is SetLogLevel for call in history.calls):
             context.driver.set_log_level(context.plan.process.log_level)
         return history
 
@@ -113,9 +122,9 @@ async def run_trial(context: PlanContext, trial: Trial) -> History:
     return running.finish()
 
 
-def _control(context: PlanContext, trial: Trial) -> Uncontrolled:
+def _control(context: PlanContext, trial: Trial) -> Control:
     if trial.schedule is None:
-        return Uncontrolled()
+        return FreeRunning()
     # Longer than this without a point is taken for a spin on something that a parked thread holds.
     spin_seconds = 0.25 + 4 * context.plan.run_seconds
     if context.build.control == "instructions":
@@ -142,13 +151,12 @@ def _perform_after_delay(actor: Actor) -> None:
         until = time.monotonic_ns() + 1000 * delay
         while time.monotonic_ns() < until:
             select.select([], [], [], 0)  # lets go of the GIL
-    actor.perform_all()
+    actor.control.enter(actor.index)
+    try:
+        actor.calls += actor.take_steps()
+    finally:
+        actor.control.leave()
 
 
 def _perform_one_at_a_time(actor: Actor) -> None:
-    progress = actor.context.journal.progress
-    for number, step in enumerate(actor.thread.steps):
-        progress[actor.index] += 1
-        actor.calls.append(actor.perform(number, step))
-        actor.await_async()
-        progress[actor.index] += 1
+    actor.calls += actor.take_steps(await_each=True)

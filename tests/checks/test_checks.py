@@ -29,7 +29,7 @@ def evidence_of(lab, **session):
 
 
 def causes(evidence):
-    return [symptom.cause for symptom in check_all(evidence)[0]]
+    return [symptom.cause for symptom in check_all(evidence).symptoms]
 
 
 def with_events(evidence, choose):
@@ -89,7 +89,7 @@ def test_a_run_cut_by_the_edge_is_counted_and_is_a_finding_only_under_drain(lab,
     evidence = with_events(evidence_of(lab, guard=guard), lambda events: events[:-2])
     # Intervals are closed: a run that ends just as the end begins overlaps it.
     evidence.history.calls[3].end = evidence.history.calls[4].begin
-    assert (causes(evidence), check_all(evidence)[1]) == (expected, 1)
+    assert (causes(evidence), check_all(evidence).cut_off) == (expected, 1)
 
 
 def test_a_failed_run_may_be_partial(lab):
@@ -98,7 +98,7 @@ def test_a_failed_run_may_be_partial(lab):
     call.error, call.terminated = "Exiting due to terminate flag being set to true.", True
     assert causes(evidence) == []
     call.terminated = False
-    assert [symptom.kind for symptom in check_all(evidence)[0]] == ["run_error"]
+    assert [symptom.kind for symptom in check_all(evidence).symptoms] == ["run_error"]
 
 
 def test_a_returned_path_must_exist(lab):
@@ -107,14 +107,14 @@ def test_a_returned_path_must_exist(lab):
 
 def test_an_end_that_returns_nothing_from_an_open_window_is_not_linearizable(lab):
     evidence = evidence_of(lab)
-    evidence.history.calls[4].result = ""
+    evidence.history.calls[4].trace = ""
     assert causes(evidence) == ["not linearizable"]
 
 
 @pytest.mark.parametrize(("end_of_start", "expected"), [(9, False), (10, True), (15, True)])
 def test_an_end_may_miss_a_window_only_while_it_overlaps_the_start(end_of_start, expected):
     calls = [
-        Call(0, 0, "start_profiling", "s", begin=0, end=end_of_start, result="opened"),
+        Call(0, 0, "start_profiling", "s", begin=0, end=end_of_start, opened=True),
         Call(1, 0, "end_profiling", "s", begin=10, end=20),
     ]
     assert is_linearizable(calls, open_at_first=False) is expected

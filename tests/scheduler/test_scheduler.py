@@ -5,7 +5,7 @@ from support.lab import PROFILED, kinds, scenario, schedule
 
 from ortstress.campaign.events import Bus
 from ortstress.campaign.tally import Tally
-from ortstress.data.trial import MODULE_SHIFT
+from ortstress.data.sites import module_of
 from ortstress.explain.triage import Triage
 from ortstress.search.hunt import Hunter
 from ortstress.search.portfolio import Portfolio, make_searchers
@@ -38,7 +38,7 @@ def test_threads_run_in_the_schedules_order(lab):
 
 def test_a_preemption_puts_one_run_wholly_inside_another(lab):
     subject = lab.prepare(scenario(["run"], ["run"]))
-    clock = [point for point in points_of(lab, subject) if point.site >> MODULE_SHIFT == 1]
+    clock = [point for point in points_of(lab, subject) if module_of(point.site) == 1]
     outcomes = [lab.run(subject, schedule=schedule([0, 1], (0, 0, at))) for at in clock]
     assert not any(outcome.symptoms or outcome.history.lapses for outcome in outcomes)
     nested = [a.begin < b.begin < b.end < a.end for a, b, _ in (outcome.history.calls for outcome in outcomes)]
@@ -124,7 +124,7 @@ def test_new_mutexes_at_old_addresses_make_no_cycle(lab, planted):
 @pytest.mark.parametrize("op", ["SpinLock", "Semaphore"])
 def test_a_holder_parked_in_an_unmodelled_lock_is_a_lapse_and_no_hang(lab, planted, op):
     subject = lab.prepare(scenario(["run"], ["run"], **planted(op)))
-    inside = next(point for point in points_of(lab, subject) if point.site >> MODULE_SHIFT == 2)
+    inside = next(point for point in points_of(lab, subject) if module_of(point.site) == 2)
     outcome = lab.run(subject, schedule=schedule([0, 1], (0, 0, inside)))
     assert (kinds(outcome), outcome.history.lapses) == ([], 1)
 

@@ -10,7 +10,7 @@ from support.lab import ONE_THREAD, PROFILED, kinds, scenario, schedule
 from support.models import one_node, save_model, tensor
 
 from ortstress.errors import BadInput, CannotRun
-from ortstress.search.rounds import positions_of
+from ortstress.search.rounds import Assignment, dice_for, positions_of
 from ortstress.search.strategies.leaks import search_leaks
 from ortstress.worker.drivers.c_table import wheel_library
 
@@ -206,7 +206,7 @@ def test_the_oldest_supported_release_with_its_fence_events(new_lab, release):
 @pytest.mark.parametrize(("fixed", "expected"), [(False, ["leak"]), (True, [])])
 def test_a_leak_is_found_and_an_open_trace_is_not_one(lab, planted, fixed, expected):
     subject = lab.prepare(scenario(RUNS, options=PROFILED, **planted("Leak", fixed)))
-    look = next(search_leaks(subject))
+    look = next(search_leaks(Assignment(subject, dice_for())))
     assert kinds(lab.run(subject, threads=look.threads, leak_seconds=1.5)) == expected
 
 

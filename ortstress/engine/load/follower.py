@@ -11,18 +11,12 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from ortstress.checks import check_all
-from ortstress.checks.completeness import check_completeness
-from ortstress.checks.evidence import Evidence, Symptom
-from ortstress.checks.exclusion import check_exclusion
-from ortstress.checks.linearizability import check_linearizability
-from ortstress.checks.results import check_results
-from ortstress.checks.run_traces import check_run_traces
-from ortstress.checks.thresholds import check_thresholds
-from ortstress.checks.trace_files import check_trace_files
+from ortstress.checks import Scope, check_all
+from ortstress.checks.evidence import Evidence, GaveUp, LoadFigures, Symptom
 from ortstress.data.history import Call, History, Window
 from ortstress.data.load import BEGIN, COLUMNS, END, INSTANCE, Tick
-from ortstress.data.trial import PROFILING_KINDS, RUN_KINDS, Step, Trial
+from ortstress.data.steps import Replay
+from ortstress.data.trial import Step, Trial
 from ortstress.engine.load.meter import Meter
 from ortstress.engine.outcome import Outcome
 from ortstress.engine.resources import rule_out_shortage
@@ -36,6 +30,10 @@ _MAX_PROTOCOL_CALLS = 20_000
 # Rows older than this are needed only by a window that is still open.
 _RECENT_NS = 2_000_000_000
 _SHOWN_CALLS = 300
+_TOO_MANY_CHANGES = GaveUp(
+    "linearizability",
+    f"the load made over {_MAX_PROTOCOL_CALLS:,} starts and ends, too many to put in order. Run a shorter one too.",
+)
 
 
 class LoadWatcher:
@@ -73,14 +71,14 @@ class LoadFollower:
         self._watcher = watcher
         self._statistics = statistics
         self._meter = Meter(subject, trial)
-        self._rows: list[deque[Rows]] = [deque() for _ in trial.threads]
+        self._rows: list[deque[Rows]] = [deque() for _ in range(len(trial.threads) + 1)]
         self._calls: deque[Call] = deque()
         self._protocol: list[Call] = []
         self._windows: list[Window] = []
         self._answers: list[tuple[int, Any]] = []
         self._tids: list[int] = []
         # Per thread: every call that began before this time has been heard of.
-        self._settled = [0] * len(trial.threads)
+        self._settled = [0] * (len(trial.threads) + 1)
         self._wall_offset: int | None = None
         self._clock_set_at = 0
         self._outcome = Outcome(subject, trial, History())
@@ -101,8 +99,7 @@ class LoadFollower:
             self._take_call(call)
         self._meter.take(tick, fresh)
         self._watcher.logged(self._worker.take_stderr())
-        self._note(list(check_results(self._evidence(History(tick.calls)))), History(tick.calls[:_SHOWN_CALLS]))
-        self._check_run_traces(tick.calls)
+        self._check_calls(tick.calls)
         self._windows += tick.windows
         self._answers += tick.answers
         self._check_windows(min((self._settled[index] for index in self._runners), default=tick.now))
@@ -110,16 +107,16 @@ class LoadFollower:
 
     @property
     def _runners(self) -> list[int]:
-        return [n for n, thread in enumerate(self._trial.threads) if any(s.kind in RUN_KINDS for s in thread.steps)]
+        return [n for n, thread in enumerate(self._trial.threads) if any(s.action.runs for s in thread.steps)]
 
     def _take_call(self, call: Call) -> None:
         self._watcher.called(self._subject, call)
         if call.thread >= 0:
             self._settled[call.thread] = max(self._settled[call.thread], call.end)
-        is_change = call.kind in PROFILING_KINDS or call.kind == "close"
+        is_change = call.traits.profiles
         if is_change and len(self._protocol) < _MAX_PROTOCOL_CALLS:
             self._protocol.append(call)
-        if (is_change and call.result) or (call.kind in RUN_KINDS and (call.error or call.mismatch)):
+        if call.changed_window or (call.traits.runs and (call.error or call.mismatch)):
             self._calls.append(call)
 
     def _needed_since(self, tick: Tick) -> list[int]:
@@ -138,23 +135,29 @@ class LoadFollower:
         subject = self._subject
         return Evidence(subject.plan, self._trial, history, traces or {}, subject.expectations, subject.build.modules)
 
+    def _check(self, evidence: Evidence, scope: Scope, shown: History) -> None:
+        checked, outcome = check_all(evidence, scope), self._outcome
+        outcome.cut_off += checked.cut_off
+        outcome.gave_up += [each for each in checked.gave_up if each not in outcome.gave_up]
+        self._note(checked.symptoms, shown)
+
     def _note(self, symptoms: list[Symptom], history: History) -> None:
         if symptoms:
             rule_out_shortage(symptoms, "", self._worker.traces, self._worker.pid)
             self._watcher.found(Outcome(self._subject, self._trial, history, symptoms))
             self._outcome.symptoms += {s.key: s for s in symptoms if not self._outcome.symptom(s.key)}.values()
 
-    def _check_run_traces(self, calls: list[Call]) -> None:
-        prefixes = tuple({f"{call.result}_" for call in calls if call.kind == "run" and call.result})
+    def _check_calls(self, calls: list[Call]) -> None:
+        prefixes = tuple({f"{call.trace_prefix}_" for call in calls if call.trace_prefix})
         # A shared prefix cannot be split by tick; a search checks those.
-        own = [call for call in calls if call.kind == "run" and "/shared-" not in call.result]
+        own = [dataclasses.replace(c, trace_prefix="") if "/shared-" in c.trace_prefix else c for c in calls]
         paths = (
             [entry.path for entry in os.scandir(self._worker.traces) if entry.path.startswith(prefixes)]
             if prefixes
             else []
         )
         traces = {path: read_trace(path) for path in paths}
-        self._note(list(check_run_traces(self._evidence(History(own), traces))), History(own[:_SHOWN_CALLS]))
+        self._check(self._evidence(History(own), traces), Scope.CALLS, History(own[:_SHOWN_CALLS]))
         for path in paths:
             os.unlink(path)
 
@@ -177,13 +180,8 @@ class LoadFollower:
         offset = None if self._clock_set_at > since else self._wall_offset
         history = History(calls, [window], wall_offset=offset, begin=self._meter.begin)
         traces = {window.path: read_trace(window.path)} if os.path.exists(window.path) else {}
-        evidence = self._evidence(history, traces)
-        symptoms = list(check_exclusion(evidence)) or list(check_trace_files(evidence))
-        if not symptoms:
-            symptoms, cut_off = check_completeness(evidence)
-            self._outcome.cut_off += cut_off
         shown = dataclasses.replace(history, calls=sorted(calls, key=lambda call: call.begin)[:_SHOWN_CALLS])
-        self._note(list({symptom.key: symptom for symptom in symptoms}.values()), shown)
+        self._check(self._evidence(history, traces), Scope.WINDOW, shown)
         for path, trace in traces.items():
             runs = trace.name_ids.count(trace.names.index(MODEL_RUN)) if MODEL_RUN in trace.names else 0
             self._meter.count_window(len(trace.starts), runs)
@@ -207,8 +205,8 @@ class LoadFollower:
                     step = self._trial.threads[thread].steps[number]
                     call = Call(thread, number, step.kind, step.session, given, self._tids[thread], owner, begin, end)
                     graph = self._subject.plan.sessions[step.session].graph
-                    if graph and not (graph.capture and step.settings.get("captured", True)):
-                        call.result = "uncaptured"
+                    if graph and isinstance(step.action, Replay):
+                        call.uncaptured = not (graph.capture and step.action.captured)
                     calls.append(call)
         return calls
 
@@ -216,19 +214,21 @@ class LoadFollower:
         outcome, load = self._outcome, self._subject.variant.scenario.load
         if history.death:
             outcome.history = history
-            self._note(check_all(self._evidence(history))[0], history)
+            self._check(self._evidence(history), Scope.WHOLE, history)
         else:
             self._check_windows(float("inf"))
             if not outcome.history.calls:
                 last = max(self._settled)
                 recent = self._calls_between(last - 20_000_000 - int(20e9 * self._subject.plan.run_seconds), last)
                 outcome.history = History(sorted(recent, key=lambda call: call.begin)[-_SHOWN_CALLS:])
-            if len(self._protocol) < _MAX_PROTOCOL_CALLS:
-                self._note(list(check_linearizability(self._evidence(History(self._protocol)))), outcome.history)
         outcome.load = result = self._meter.result()
         outcome.runs, outcome.overlapped = result.runs, self._meter.overlapped
         if load is not None and not history.death:
-            measured = result.latency_ms, result.throughput, result.memory_growth_mb
-            self._note(list(check_thresholds(load.thresholds, *measured)), outcome.history)
+            if len(self._protocol) == _MAX_PROTOCOL_CALLS:
+                outcome.gave_up.append(_TOO_MANY_CHANGES)
+                self._protocol.clear()
+            figures = LoadFigures(load.thresholds, result.latency_ms, result.throughput, result.memory_growth_mb)
+            evidence = dataclasses.replace(self._evidence(History(self._protocol)), load=figures)
+            self._check(evidence, Scope.WHOLE, outcome.history)
         self._watcher.ended()
         return outcome

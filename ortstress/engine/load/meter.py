@@ -7,7 +7,8 @@ import numpy as np
 
 from ortstress.checks.overlap import count_many_overlapping
 from ortstress.data.load import BEGIN, DUE, END, STEP, Tick
-from ortstress.data.trial import RUN_KINDS, Trial
+from ortstress.data.steps import Replay
+from ortstress.data.trial import Trial
 from ortstress.engine.results import LoadResult, Sample
 from ortstress.engine.streams import Streams
 from ortstress.engine.subject import Subject
@@ -34,7 +35,7 @@ class Meter:
     def take(self, tick: Tick, rows_by_thread: "list[np.ndarray[Any, Any]]") -> None:
         self.begin, self._sampled_at = tick.begin, self._sampled_at or tick.begin
         rows = np.concatenate(rows_by_thread)
-        failed = [call for call in tick.calls if call.kind in RUN_KINDS and (call.error or call.mismatch)]
+        failed = [call for call in tick.calls if call.traits.runs and (call.error or call.mismatch)]
         self._result.runs += len(rows) + len(failed)
         self._result.missed += tick.missed
         self._resting_mb += [size / 1e6 for size in tick.resting_bytes]
@@ -46,11 +47,11 @@ class Meter:
         # A replay is due when it is launched, after any wait for the device.
         in_ort = np.column_stack([np.maximum(rows[:, BEGIN], rows[:, DUE]), rows[:, END]])
         self.overlapped += count_many_overlapping(np.concatenate([in_ort, others]))
-        for thread, own in zip(self._trial.threads, rows_by_thread, strict=True):
+        for thread, own in zip(self._trial.threads, rows_by_thread, strict=False):
             for number, step in enumerate(thread.steps):
-                if step.kind == "replay":
+                if isinstance(step.action, Replay):
                     mine = own[own[:, STEP] == number]
-                    self._streams.add(thread.name, step.settings.get("captured", True), mine[:, END] - mine[:, DUE])
+                    self._streams.add(thread.name, step.action.captured, mine[:, END] - mine[:, DUE])
         if tick.now - self._sampled_at >= self._sample_ns:
             recent, seconds = self._recent.milliseconds(), (tick.now - self._sampled_at) / 1e9
             at, rate = (tick.now - self.begin) / 1e9, self._recent.count / seconds

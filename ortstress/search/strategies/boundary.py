@@ -10,26 +10,45 @@ import itertools
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 
-from ortstress.data.trial import GUARD_MODULE, MODULE_SHIFT, Position
+from ortstress.data.sites import Site, is_native
+from ortstress.data.trial import Position
 from ortstress.engine.outcome import Outcome
 from ortstress.scheduler.native import MAX_WALK
-from ortstress.search.pairs import VICTIM, Pair
-from ortstress.search.rounds import Round, Steps, along_walk, positions_of, surveyed_sites
+from ortstress.search.explored import Explored
+from ortstress.search.pairs import VICTIM, Pair, pairs_of
+from ortstress.search.rounds import (
+    Assignment,
+    Round,
+    Search,
+    Steps,
+    along_walk,
+    interleave,
+    positions_of,
+    surveyed_sites,
+)
 
 Behaviour = Callable[[Outcome], Hashable]
+# Each one that agrees halves the chance that a reordered site passes for a steady one.
 _EXTRA_SURVEYS = 3
+# Pairs that take turns, so that one with many boundaries does not starve the rest.
+PAIRS_AT_ONCE = 6
 
 
 @dataclass
 class Boundaries:
-    seen: int = 0
-    resolved: int = 0
+    explored: Explored = field(default_factory=Explored)
     # The positions on both sides of each resolved boundary, with their pairs.
     landmarks: list[tuple[Pair, Position]] = field(default_factory=list)
 
 
+def search_all_boundaries(given: Assignment) -> Search:
+    pairs = pairs_of(given.subject.program())[given.part :: given.parts]
+    found = Boundaries(given.explored)
+    yield from interleave((search_boundaries(pair, found) for pair in pairs), PAIRS_AT_ONCE)
+
+
 def _results(outcome: Outcome) -> Hashable:
-    results = tuple((bool(call.result), call.window >= 0, call.terminated) for call in outcome.history.calls)
+    results = tuple((call.changed_window, call.window >= 0, call.terminated) for call in outcome.history.calls)
     return results, frozenset(symptom.key for symptom in outcome.symptoms)
 
 
@@ -49,9 +68,9 @@ def search_boundaries(pair: Pair, found: Boundaries) -> Round:
     first = yield pair.trial(points[0])
     if behaviour(first) == behaviour(survey):
         return
-    found.seen += 1
+    found.explored.boundaries_seen += 1
     # ORT walks salted hash tables. The sites that this reorders are left out, so that the search repeats.
-    unsteady: set[int] = set()
+    unsteady: set[Site] = set()
     for _ in range(_EXTRA_SURVEYS):
         again = surveyed_sites((yield pair.trial(None, survey=True)), VICTIM, pair.last_step(VICTIM))
         if len(again) == len(points):
@@ -87,18 +106,17 @@ class _Bisection:
             at_middle = self._behaviour((yield self._pair.trial(positions[middle])))
             halves = [(middle, high, at_middle, at_high), (low, middle, at_low, at_middle)]
             differing = [half for half in halves if half[2] != half[3]]
-            self._found.seen += len(differing) - 1
+            self._found.explored.boundaries_seen += len(differing) - 1
             brackets += differing
 
     def refine(self, before: Position | None, after: Position | None, at_before: Hashable, at_after: Hashable) -> Round:
         assert before is not None
-        is_native = 0 < before.site >> MODULE_SHIFT < GUARD_MODULE
-        instructions = (yield from walk_from(self._pair, before)) if is_native else []
+        instructions = (yield from walk_from(self._pair, before)) if is_native(before.site) else []
         yield from self.split([before, *instructions, after], at_before, at_after, self._resolve)
 
     def _resolve(self, before: Position | None, after: Position | None, *behaviours: Hashable) -> Round:
         in_gap = before and after and not after.address and Position(before.site, before.nth) in self._gaps
-        self._found.resolved += not in_gap
+        self._found.explored.boundaries_resolved += not in_gap
         self._found.landmarks += [(self._pair, position) for position in (before, after) if position]
         yield from ()
 

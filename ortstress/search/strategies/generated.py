@@ -6,7 +6,6 @@ and names a site, not a count, so it keeps its meaning while the steps around it
 """
 
 import dataclasses
-import random
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -17,9 +16,10 @@ from hypothesis import strategies as st
 from ortstress.data.trial import Position, Preemption, Schedule, Step, Thread, Trial
 from ortstress.engine.subject import Subject
 from ortstress.search.pairs import VICTIM, pairs_of
-from ortstress.search.rounds import Search, Steps, interleave, shortened, unordered_positions
-from ortstress.search.strategies.boundary import Boundaries, search_boundaries
+from ortstress.search.rounds import Assignment, Search, Steps, interleave, shortened, unordered_positions
+from ortstress.search.strategies.boundary import PAIRS_AT_ONCE, Boundaries, search_boundaries
 
+# Hypothesis begins each run with simple examples, and needs this many to reach larger ones.
 _EXAMPLES_PER_BATCH = 25
 
 
@@ -41,14 +41,15 @@ def survey_positions(subject: Subject, boundary_trials: int) -> Steps[StepPositi
             points.setdefault(program.threads[call.thread].steps[call.step].signature, unordered_positions(call.sites))
     found = Boundaries()
     landmarks: dict[str, dict[Position, None]] = defaultdict(dict)
-    search = interleave((search_boundaries(pair, found) for pair in pairs_of(program)), width=6)
+    search = interleave((search_boundaries(pair, found) for pair in pairs_of(program)), PAIRS_AT_ONCE)
     trial = next(search, None)
     for _ in range(boundary_trials):
         if trial is None or trial.schedule is None:
             break
         outcome = yield trial
-        for preemption in trial.schedule.preemptions if outcome.symptoms and not trial.survey else ():
-            if preemption.thread == VICTIM:
+        has_failed = outcome.symptoms and not trial.survey
+        for preemption in trial.schedule.preemptions:
+            if has_failed and preemption.thread == VICTIM:
                 landmarks[trial.threads[VICTIM].steps[-1].signature][preemption.at] = None
         try:
             trial = search.send(outcome)
@@ -81,7 +82,7 @@ def trials(draw: st.DrawFn, subject: Subject, positions: StepPositions) -> Trial
                 at = places[which % len(places)]
                 at = at if near_boundary else dataclasses.replace(at, instructions=instructions)
                 preemptions.append(Preemption(len(threads), len(steps), at))
-            steps.append(dataclasses.replace(step, input=given % subject.plan.sessions[step.session].input_count))
+            steps.append(dataclasses.replace(step, input=given % subject.input_count(step)))
         if steps:
             threads.append(Thread(thread.name, tuple(steps)))
             ranks.append(rank)
@@ -105,7 +106,8 @@ _STEP_CHOICES = (
 )
 
 
-def search_generated(subject: Subject, dice: random.Random) -> Search:
+def search_generated(given: Assignment) -> Search:
+    subject, dice = given.subject, given.dice
     positions = yield from survey_positions(subject, boundary_trials=0)
     while True:
         yield _examples(trials(subject, positions), dice.getrandbits(64))

@@ -7,18 +7,20 @@ is as likely as a long one. And a change point may lie some instructions past a 
 """
 
 import dataclasses
-import random
 
 from ortstress.data.trial import Position, Preemption, Schedule
-from ortstress.engine.subject import Subject
-from ortstress.search.rounds import Search, shortened, unordered_positions
+from ortstress.search.rounds import Assignment, Search, shortened, unordered_positions
 
+# A survey costs about two trials, and fixes the inputs of those that follow it.
 _TRIALS_PER_SURVEY = 40
+# Few real faults need more than two or three.
 _MAX_CHANGE_POINTS = 4
+# Most stretches between two points are shorter than this.
 _MAX_INSTRUCTIONS = 40
 
 
-def search_pct(subject: Subject, dice: random.Random) -> Search:
+def search_pct(given: Assignment) -> Search:
+    subject, dice = given.subject, given.dice
     while True:
         program = shortened(subject.program(dice))
         count = len(program.threads)

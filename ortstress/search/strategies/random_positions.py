@@ -9,51 +9,54 @@ import random
 from collections import defaultdict
 from collections.abc import Sequence
 
-from ortstress.data.trial import GUARD_MODULE, MODULE_SHIFT, Position, Trial
-from ortstress.search.pairs import RIVAL, VICTIM, Pair
-from ortstress.search.rounds import Search, Steps, surveyed_sites, unordered_positions
+from ortstress.data.sites import ORT_MODULE, Site, is_in_other_library, is_native, module_of
+from ortstress.data.trial import Position, Trial
+from ortstress.search.pairs import RIVAL, VICTIM, Pair, pairs_of
+from ortstress.search.rounds import Assignment, Search, Steps, surveyed_sites, unordered_positions
 from ortstress.search.strategies.boundary import walk_from
 
-_ORT_MODULE = 1
+# Beyond this a walk has nearly always reached the next point.
 _MOST_INSTRUCTIONS = 500
 # A walk single-steps, and costs several ordinary trials.
 _TRIALS_PER_WALK = 3
+# About as many small trials as a worker runs before it must report.
 _BATCH = 24
 
 
 class _Chart:
     """The places known so far in one situation's last step."""
 
-    def __init__(self, sites: Sequence[int], has_libraries: bool, dice: random.Random) -> None:
+    def __init__(self, sites: Sequence[Site], has_libraries: bool, dice: random.Random) -> None:
         points = unordered_positions(sites)
         self.by_module: dict[int, list[Position]] = defaultdict(list)
-        for point in filter(lambda point: point.site >> MODULE_SHIFT, points):
-            self.by_module[point.site >> MODULE_SHIFT].append(point)
-        self._addresses: set[int] = set()
-        self.unwalked = [point for point in points if has_libraries and 0 < point.site >> MODULE_SHIFT < GUARD_MODULE]
+        for point in filter(lambda point: module_of(point.site), points):
+            self.by_module[module_of(point.site)].append(point)
+        self._addresses: set[Site] = set()
+        self.unwalked = [point for point in points if has_libraries and is_native(point.site)]
         dice.shuffle(self.unwalked)
         # Last in the list, so walked first: a library's own points, then each site's first visit.
-        self.unwalked.sort(key=lambda point: (point.site >> MODULE_SHIFT, -point.nth))
+        self.unwalked.sort(key=lambda point: (module_of(point.site), -point.nth))
 
     def add(self, walk: Sequence[Position]) -> list[Position]:
         """Returns the positions that are new."""
         new = []
         for position in walk:
-            if position.address >> MODULE_SHIFT > _ORT_MODULE and position.address not in self._addresses:
+            if is_in_other_library(position.address) and position.address not in self._addresses:
                 self._addresses.add(position.address)
-                self.by_module[position.address >> MODULE_SHIFT].append(position)
+                self.by_module[module_of(position.address)].append(position)
                 new.append(position)
         return new
 
     def draw(self, module: int, dice: random.Random) -> Position:
         position = dice.choice(self.by_module.get(module) or [Position()])
-        if module != _ORT_MODULE:
+        if module != ORT_MODULE:
             return position
         # Even on a logarithmic scale: most stretches between two points are short.
         return Position(position.site, position.nth, instructions=int(_MOST_INSTRUCTIONS ** dice.random()) - 1)
 
 
-def search_random_positions(pairs: Sequence[Pair], dice: random.Random) -> Search:
+def search_random_positions(given: Assignment) -> Search:
+    pairs, dice = pairs_of(given.subject.program()), given.dice
     charts: dict[tuple[str, ...], _Chart] = {}
 
     def chart_of(pair: Pair) -> Steps[_Chart]:
@@ -66,7 +69,7 @@ def search_random_positions(pairs: Sequence[Pair], dice: random.Random) -> Searc
         return charts[situation]
 
     batch: list[Trial] = []
-    while True:
+    while pairs:
         if len(batch) >= _BATCH:
             yield batch
             batch = []

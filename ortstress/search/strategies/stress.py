@@ -5,16 +5,18 @@ import itertools
 import random
 
 from ortstress.data.trial import Thread
-from ortstress.engine.subject import Subject
-from ortstress.search.rounds import Round
+from ortstress.search.rounds import Assignment, Search
 
 # Some races get one chance per process, or per session.
 _FRESH_EVERY = 20
+# Longer than ORT's pool threads spin before they sleep.
 _PAUSE_US = 200_000
+# A step's own overhead, however small the model.
 _SHORTEST_STEP_US = 100
 
 
-def search_stress(subject: Subject, dice: random.Random) -> Round:
+def search_stress(given: Assignment) -> Search:
+    subject, dice = given.subject, given.dice
     steps = max(len(thread.steps) for thread in subject.threads)
     span_us = min(steps, 50) * max(_SHORTEST_STEP_US, subject.plan.run_seconds * 1e6)
     for number in itertools.count(1):
@@ -35,7 +37,7 @@ def search_stress(subject: Subject, dice: random.Random) -> Round:
 def _with_pause(threads: tuple[Thread, ...], dice: random.Random) -> tuple[Thread, ...]:
     """A sleeping pool is in another state than a spinning one. That matters most to a fork, which copies it."""
     places = [(index, number) for index, thread in enumerate(threads) for number in range(min(50, len(thread.steps)))]
-    forks = [(index, number) for index, number in places if threads[index].steps[number].kind == "fork"]
+    forks = [(index, number) for index, number in places if threads[index].steps[number].action.forks]
     if dice.random() > (0.5 if forks else 0.005):
         return threads
     index, number = dice.choice(forks or places)

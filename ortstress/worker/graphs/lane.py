@@ -16,6 +16,7 @@ from typing import Any
 
 from ortstress.data.history import Call
 from ortstress.data.plan import SessionPlan
+from ortstress.data.steps import Replay
 from ortstress.data.tensors import Array
 from ortstress.data.trial import Step
 from ortstress.profiling.session import ProfiledSession
@@ -77,11 +78,11 @@ class GraphSession:
         self._siblings = [[n for n, other in enumerate(shapes) if other == shape] for shape in shapes]
         self._sessions: list[Session] = []
         self._graphs: dict[tuple[int, int], _Graph] = {}
-        self._spares = [self._load(context.trace_prefix()) for _ in range(twins)]
+        self._spares = [self._create(context.trace_prefix()) for _ in range(twins)]
         self._has_base = False
         self._lock: Any = _device_lock if plan.graph.device_lock else contextlib.nullcontext()
 
-    def _load(self, prefix: str | None) -> Session:
+    def _create(self, prefix: str | None) -> Session:
         self._sessions.append(self._context.driver.open(self._plan, prefix))
         return self._sessions[-1]
 
@@ -89,16 +90,20 @@ class GraphSession:
         if self._has_base:
             return self._spares.pop()
         self._has_base = True
-        return self._load(prefix)
+        return self._create(prefix)
 
-    def _graph_id(self, thread: int, step: Step) -> int:
+    def _graph_id(self, thread: int, action: Replay, input: int) -> int:
         """Positive for a captured graph. Uncaptured runs get the negative, to have their own buffers."""
         lane = thread if self._settings.shared_session else 0
-        number = 1 + lane * self._plan.input_count + self._siblings[step.input][0]
-        return number if self._settings.capture and step.settings.get("captured", True) else -number
+        number = 1 + lane * self._plan.input_count + self._siblings[input][0]
+        return number if self._settings.capture and action.captured else -number
 
     def prepare_lane(self, thread: int, steps: Sequence[Step]) -> None:
-        mine = {self._graph_id(thread, s): s for s in steps if (s.kind, s.session) == ("replay", self._plan.name)}
+        mine = {
+            self._graph_id(thread, step.action, step.input): step
+            for step in steps
+            if isinstance(step.action, Replay) and step.session == self._plan.name
+        }
         with contextlib.nullcontext() if self._settings.racing_captures else _capturing:
             for session in self._sessions:
                 for graph_id, step in mine.items():
@@ -110,15 +115,15 @@ class GraphSession:
                     graph.read()
                     self._context.journal.enter(self._context.journal.phase)
 
-    def replay(self, thread: int, profiled: ProfiledSession, step: Step, call: Call) -> list[Array]:
-        graph_id = self._graph_id(thread, step)
-        call.result = "" if graph_id > 0 else "uncaptured"
+    def replay(self, thread: int, profiled: ProfiledSession, action: Replay, call: Call) -> list[Array]:
+        graph_id = self._graph_id(thread, action, call.input)
+        call.uncaptured = graph_id < 0
         with profiled.lease() as session, self._lock:
             graph = self._graphs[id(session), graph_id]
             # Never the input that the buffers hold already, or a launch that did nothing would pass.
-            siblings = self._siblings[step.input]
+            siblings = self._siblings[call.input]
             call.input = siblings[(siblings.index(graph.written) + 1) % len(siblings)]
-            if not step.settings.get("stale"):
+            if not action.stale:
                 graph.write(self._references, call.input)
             call.launched = time.monotonic_ns()
             graph.launch(session)
@@ -131,8 +136,8 @@ def trace_of_replays(context: PlanContext, plan: SessionPlan) -> str:
     """Captures a graph per shape, then launches once per input."""
     graphs = GraphSession(context, plan, twins=0)
     session = graphs.open(context.trace_prefix())
-    steps = [Step("replay", plan.name, number) for number in range(plan.input_count)]
+    steps = [Step.of(Replay(), plan.name, number) for number in range(plan.input_count)]
     graphs.prepare_lane(0, steps)
     for step in steps:
-        graphs._graphs[id(session), graphs._graph_id(0, step)].launch(session)
+        graphs._graphs[id(session), graphs._graph_id(0, Replay(), step.input)].launch(session)
     return str(session.end_profiling())

@@ -2,11 +2,13 @@
 
 import base64
 import gc
+import itertools
 import json
 import random
 import struct
 import threading
 import time
+from collections.abc import Iterator
 from typing import Any
 
 import anyio
@@ -14,9 +16,10 @@ import anyio
 from ortstress.data.channel import Channel
 from ortstress.data.history import Call, History
 from ortstress.data.load import Tick
+from ortstress.data.steps import KIND_OF, Run
 from ortstress.data.tensors import fresh_copy
-from ortstress.data.trial import RUN_KINDS, Step, Trial
-from ortstress.scheduler.control import Uncontrolled
+from ortstress.data.trial import Step, Trial
+from ortstress.scheduler.control import FreeRunning
 from ortstress.worker.actor import Actor
 from ortstress.worker.context import PlanContext
 from ortstress.worker.drivers.base import is_from_ort, one_line
@@ -51,12 +54,13 @@ class _Load:
         self._channel = channel
         self._duration = int(trial.load.seconds * 1e9)
         self._arrivals = _Arrivals(trial.load.rate, trial.load.seed) if trial.load.rate else None
-        self.running = RunningTrial(context, trial, Uncontrolled())
-        *self._callers, keeper = self.running.actors
+        self.running = RunningTrial(context, trial, FreeRunning())
+        self._callers = list(self.running.actors)
+        self._keeper = keeper = self.running.add_actor()
         self._rotation = Rotation(keeper, self._callers, trial.load)
         self._rows: list[list[int]] = [[] for _ in self.running.actors]
         # The quick path gives `terminate` nothing to hold, and takes its session for granted.
-        self._quick = all(step.kind not in ("terminate", "create_session", "drop_session") for step in trial.steps)
+        self._quick = not any(step.action.touches_other_runs or step.action.changes_lifetime for step in trial.steps)
         self._offset = wall_offset()
 
     @property
@@ -65,7 +69,7 @@ class _Load:
 
     def act(self, actor: Actor) -> None:
         actor.holds_outputs = False
-        if not actor.thread.steps:
+        if actor is self._keeper:
             self._rotation.keep(self._deadline)
         elif self._quick and not self._arrivals and all(map(_is_plain_run, actor.thread.steps)):
             self._run_flat_out(actor)
@@ -106,7 +110,7 @@ class _Load:
     def _note_failure(self, actor: Actor, label: tuple[int, int, int], begin: int, end: int, got: Any) -> None:
         number, input_number, instance = label
         session = actor.thread.steps[number].session
-        call = Call(actor.index, number, "run", session, input_number, actor.tid, instance, begin, end)
+        call = Call(actor.index, number, KIND_OF[Run], session, input_number, actor.tid, instance, begin, end)
         if not isinstance(got, Exception):
             call.mismatch = self._context.references(self._context.plan.sessions[session]).mismatch(input_number, got)
         elif is_from_ort(got):
@@ -116,32 +120,26 @@ class _Load:
         actor.calls.append(call)
 
     def _repeat_steps(self, actor: Actor) -> None:
-        rows, progress, deadline = self._rows[actor.index], self._context.journal.progress, self._deadline
-        paced = self._arrivals is not None and any(step.kind in RUN_KINDS for step in actor.thread.steps)
-        while True:
-            for number, step in enumerate(actor.thread.steps):
-                due = self._await_arrival() if paced and step.kind in RUN_KINDS else 0
+        rows, deadline, due = self._rows[actor.index], self._deadline, 0
+        paced = self._arrivals is not None and any(step.action.runs for step in actor.thread.steps)
+
+        def steps_until_the_end() -> Iterator[tuple[int, Step]]:
+            nonlocal due
+            for number, step in itertools.cycle(enumerate(actor.thread.steps)):
+                due = self._await_arrival() if paced and step.action.runs else 0
                 if due >= deadline or time.monotonic_ns() >= deadline + (_GRACE_NS if paced else 0):
                     return
-                progress[actor.index] += 1
-                call = actor.perform(number, step)
-                if actor.pending:
-                    actor.await_async()
-                    self._context.driver.reap()
-                progress[actor.index] += 1
-                if step.kind in RUN_KINDS and not (call.error or call.mismatch):
-                    rows += (
-                        number,
-                        call.input,
-                        call.instance,
-                        due or call.launched or call.begin,
-                        call.begin,
-                        call.end,
-                    )
-                    if call.result and step.settings.get("profile"):
-                        actor.calls.append(call)
-                elif step.kind != "sleep":
+                yield number, step
+
+        for call in actor.take_steps(steps_until_the_end(), await_each=True):
+            if call.traits.is_async:
+                self._context.driver.reap()
+            if call.traits.runs and not (call.error or call.mismatch):
+                rows += (call.step, call.input, call.instance, due or call.launched or call.begin, call.begin, call.end)
+                if call.trace_prefix:
                     actor.calls.append(call)
+            elif not call.traits.is_idle:
+                actor.calls.append(call)
 
     def _await_arrival(self) -> int:
         assert self._arrivals is not None
@@ -186,7 +184,7 @@ class _Load:
 
 
 def _is_plain_run(step: Step) -> bool:
-    return step.kind == "run" and not step.settings
+    return step.action == Run()
 
 
 def _as_text(numbers: list[int]) -> str:

@@ -5,6 +5,7 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
+from ortstress.data.steps import Action, EndProfiling, StartProfiling
 from ortstress.data.trial import Load, Step
 from ortstress.worker.actor import Actor
 from ortstress.worker.memory import release_free_pages, resident_bytes
@@ -57,21 +58,18 @@ class Rotation:
         too_old = seconds is not None and time.monotonic() - since >= seconds
         return too_old or self._steps_done() - steps >= self._load.window_runs
 
-    def _perform(self, kind: str, session: str) -> bool:
-        progress = self._actor.context.journal.progress
-        progress[self._actor.index] += 1
-        call = self._actor.perform(0, Step(kind, session))
-        progress[self._actor.index] += 1
+    def _perform(self, action: Action, session: str) -> bool:
+        (call,) = self._actor.take_steps([(0, Step.of(action, session))])
         self._actor.calls.append(call)
-        return bool(call.result)
+        return call.changed_window
 
     def _open_windows(self) -> None:
         wanted = dict.fromkeys(self._rotating + self._requested)
         self._opened_at = (time.monotonic(), self._steps_done())
-        self._open = [name for name in wanted if self._perform("start_profiling", name)]
+        self._open = [name for name in wanted if self._perform(StartProfiling(), name)]
 
     def _end_windows(self) -> None:
-        self._unchecked += sum(self._perform("end_profiling", name) for name in self._open)
+        self._unchecked += sum(self._perform(EndProfiling(), name) for name in self._open)
         self._open = []
         release_free_pages()
         self.resting_bytes.append(resident_bytes())

@@ -1,0 +1,41 @@
+"""A finding while a run is under way: the trials that show it, and the words for one of them."""
+
+from dataclasses import dataclass, field
+
+from ortstress.checks.evidence import Symptom
+from ortstress.engine.outcome import Outcome
+from ortstress.engine.results import Finding
+from ortstress.explain.contract import classify
+from ortstress.explain.interleaving import interleaving_of
+from ortstress.explain.shrink import size_of
+
+_MAX_STDERR_CHARACTERS = 20_000
+
+
+@dataclass
+class Entry:
+    finding: Finding
+    key: tuple[str, str]
+    # By variant: the trial that shows it best.
+    samples: dict[str, Outcome] = field(default_factory=dict)
+
+    @property
+    def best(self) -> Outcome:
+        return min(self.samples.values(), key=preference)
+
+
+def preference(outcome: Outcome) -> tuple[object, ...]:
+    """Controlled before free-running, then small before large. The text breaks ties alike for any -j."""
+    trial = outcome.trial
+    return trial.schedule is None, bool(outcome.history.lapses), size_of(trial), repr(trial.schedule)
+
+
+def describe(finding: Finding, outcome: Outcome, symptom: Symptom) -> None:
+    """Make the finding tell of this trial."""
+    trial, subject = outcome.trial, outcome.subject
+    finding.message = symptom.message
+    finding.control = subject.build.control if trial.schedule else "none"
+    finding.threads, finding.steps, finding.preemptions = size_of(trial)[:3]
+    finding.contract, finding.contract_reason = classify(subject.plan, trial, *symptom.key)
+    finding.interleaving = interleaving_of(outcome, symptom)
+    finding.stderr = outcome.history.stderr[:_MAX_STDERR_CHARACTERS]

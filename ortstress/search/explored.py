@@ -1,0 +1,51 @@
+"""What the strategies say of their own progress, for the report's coverage. Plain data, so that it can travel."""
+
+from dataclasses import dataclass, field
+
+from ortstress.data.sites import Site
+
+
+@dataclass
+class SharedWrite:
+    """An instruction that wrote to memory which another thread could reach."""
+
+    site: Site
+    # As `describe_site` words it.
+    where: str
+    # The kind of step that made it.
+    step: str
+    # "heap", "global" or "input".
+    memory: str
+    # "none", "reader", "differing", "exclusive" or "atomic": the weakest protection that it was seen under.
+    locking: str
+    node: str = ""
+    op_type: str = ""
+    # Whether a rival has run while a thread stood before it, and while one stood after it.
+    raced: bool = False
+
+    @property
+    def is_unlocked(self) -> bool:
+        return self.locking == "none"
+
+
+@dataclass
+class Explored:
+    boundaries_seen: int = 0
+    boundaries_resolved: int = 0
+    # By variant and site.
+    writes: dict[str, SharedWrite] = field(default_factory=dict)
+    # Variants whose audit has begun, and those whose audit has seen every situation.
+    audits_begun: set[str] = field(default_factory=set)
+    audits_finished: set[str] = field(default_factory=set)
+    # Why shared writes cannot be seen here, if they cannot.
+    audit_problem: str = ""
+
+    def add(self, other: "Explored") -> None:
+        self.boundaries_seen += other.boundaries_seen
+        self.boundaries_resolved += other.boundaries_resolved
+        for key, write in other.writes.items():
+            if key not in self.writes or write.raced:
+                self.writes[key] = write
+        self.audits_begun |= other.audits_begun
+        self.audits_finished |= other.audits_finished
+        self.audit_problem = self.audit_problem or other.audit_problem

@@ -1,0 +1,48 @@
+"""The strategy table. Each strategy is one file, with a generator that yields trials and is sent their outcomes."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from ortstress.search.rounds import Assignment, Search
+from ortstress.search.strategies.boundary import search_all_boundaries
+from ortstress.search.strategies.generated import search_generated
+from ortstress.search.strategies.leaks import search_leaks
+from ortstress.search.strategies.pct import search_pct
+from ortstress.search.strategies.random_positions import search_random_positions
+from ortstress.search.strategies.stress import search_stress
+
+
+@dataclass(frozen=True)
+class Strategy:
+    search: Callable[[Assignment], Search]
+    # Under `explore` if so, and under `stress` if not. `auto` has both.
+    controlled: bool
+    # The share of the budget that each of its searchers gets.
+    weight: float
+    # A search that comes to an end hands its share to this strategy.
+    then: str | None = None
+    # Its work is split between this many searchers, so that several workers can share it.
+    parts: int = 1
+    # It would only repeat itself under another seed, so extra workers go straight to `then`.
+    is_exhaustive: bool = False
+    # In ordinary trials: how long its first searcher runs before the others take their turns.
+    head_start: int = 0
+
+
+STRATEGIES = {
+    "stress": Strategy(search_stress, controlled=False, weight=3.0),
+    "boundary": Strategy(
+        search_all_boundaries, controlled=True, weight=1.5, then="random", parts=3, is_exhaustive=True, head_start=40
+    ),
+    "random": Strategy(search_random_positions, controlled=True, weight=1.5, then="pct"),
+    "pct": Strategy(search_pct, controlled=True, weight=1.0),
+    "hypothesis": Strategy(search_generated, controlled=True, weight=0.4),
+    "leak": Strategy(search_leaks, controlled=False, weight=1.0, then="stress", is_exhaustive=True),
+}
+# What a scenario's `search.strategy` stands for.
+CHOICES = {
+    "auto": list(STRATEGIES),
+    "stress": [name for name, strategy in STRATEGIES.items() if not strategy.controlled],
+    "explore": [name for name, strategy in STRATEGIES.items() if strategy.controlled],
+    **{name: [name] for name, strategy in STRATEGIES.items() if strategy.controlled},
+}

@@ -1,0 +1,26 @@
+"""One Run."""
+
+from ortstress.data.contract import always_promised
+from ortstress.data.history import Call
+from ortstress.data.steps import Action, Run
+from ortstress.data.tensors import fresh_copy
+from ortstress.worker.actor import Actor
+from ortstress.worker.requests import run_options, terminable
+
+_PLAIN_RUN = "check(name, number, session.run(None, feed, options))"
+REPRO = {"python": _PLAIN_RUN, "c": _PLAIN_RUN}
+breach = always_promised
+
+
+def perform(actor: Actor, action: Run, call: Call) -> None:
+    run_once(actor, action, call, action.hold)
+
+
+def run_once(actor: Actor, action: Action, call: Call, hold: bool = True) -> None:
+    instance = actor.instance_for(call)
+    references = actor.context.references(instance.plan)
+    feed, options = fresh_copy(references.feeds[call.input]), run_options(actor, action, call)
+    with terminable(actor, instance, call, options):
+        outputs = instance.profiled.run(None, feed, options)
+    del feed, options
+    actor.judge(call, references, outputs, hold)
