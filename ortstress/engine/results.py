@@ -61,6 +61,32 @@ class Finding(Struct):
     variants: list[Sighting] = []
     interleaving: Interleaving = field(default_factory=Interleaving)
     stderr: str = ""
+    # Where in the model, and in which native function, the fault lies. Empty if that is not known.
+    node: str = ""
+    op_type: str = ""
+    function: str = ""
+
+
+class Gap(Struct, frozen=True):
+    """Something that a run did not show, and that a pass therefore does not vouch for."""
+
+    kind: str
+    # What was left out, then how to close the gap.
+    message: str
+    # The variants that have it. Empty if the scenario has no matrix.
+    variants: tuple[str, ...] = ()
+
+
+class Lead(Struct):
+    """A write to shared memory with no lock held, which did no harm. Neither a finding nor a gap."""
+
+    where: str
+    step: str
+    # "heap", "global" or "input".
+    memory: str
+    node: str = ""
+    op_type: str = ""
+    raced: bool = False
 
 
 class VariantResult(Struct):
@@ -76,6 +102,14 @@ class VariantResult(Struct):
     not_compared: list[str] = []
 
 
+class SharedWrites(Struct):
+    """Counts of instructions that wrote to memory which another thread could reach."""
+
+    seen: int = 0
+    raced: int = 0
+    unlocked: int = 0
+
+
 class Coverage(Struct):
     trials_by_strategy: dict[str, int] = {}
     distinct_paths: int = 0
@@ -83,6 +117,14 @@ class Coverage(Struct):
     boundaries_resolved: int = 0
     # Controlled trials in which a thread had to be let go.
     trials_with_lapses: int = 0
+    # These add up a variant's sessions. Of several variants, the one that covered least gives the figure.
+    distinct_inputs: int = 0
+    outputs_compared: int = 0
+    outputs: int = 0
+    nodes_run: int = 0
+    nodes: int = 0
+    pool_used: bool = False
+    shared_writes: SharedWrites = field(default_factory=SharedWrites)
 
 
 class Sample(Struct):
@@ -121,6 +163,30 @@ class LoadResult(Struct):
     streams: list[StreamResult] = []
 
 
+class MemoryUse(Struct):
+    """A worker's memory in one variant."""
+
+    variant: str
+    peak_mb: float
+    # What stayed once the calls had ended.
+    idle_mb: float
+
+
+class ModelResult(Struct):
+    """One row of a sweep."""
+
+    name: str
+    verdict: str
+    reason: str = ""
+    trials: int = 0
+    seconds: float = 0.0
+    # The kinds of its findings, and of its gaps.
+    findings: list[str] = []
+    gaps: list[str] = []
+    # The folder of its own report, from the sweep's.
+    report: str | None = None
+
+
 class Report(Struct, kw_only=True):
     format: int = FORMAT
     verdict: str = "inconclusive"
@@ -144,6 +210,10 @@ class Report(Struct, kw_only=True):
     streams: list[StreamResult] = []
     statistics: dict[str, Any] | None = None
     notes: list[str] = []
+    gaps: list[Gap] = []
+    leads: list[Lead] = []
+    memory: list[MemoryUse] = []
+    models: list[ModelResult] = []
 
     def fails(self, finding: Finding) -> bool:
         return self.strict or not finding.known
