@@ -37,6 +37,17 @@ class GraphPlan:
 
 
 @dataclass(frozen=True)
+class DimRange:
+    """A dimension that may take any size from `low` to `high`, both included."""
+
+    name: str
+    low: int
+    high: int
+    # By input: the axes that have this size.
+    axes: dict[str, list[int]]
+
+
+@dataclass(frozen=True)
 class SessionPlan:
     name: str
     model: str
@@ -57,6 +68,7 @@ class SessionPlan:
     atol: float | None = None
     large: bool = False
     graph: GraphPlan | None = None
+    ranges: tuple[DimRange, ...] = ()
 
     @property
     def profiles_from_start(self) -> bool:

@@ -57,6 +57,13 @@ def read_arrays(path: Path) -> list[Array]:
         return [file[f"arr_{index}"] for index in range(len(file.files))]
 
 
+def resized(array: Array, axis: int, size: int) -> Array:
+    """Cut short or repeated along one axis, so that it holds only values that it held before."""
+    if not array.shape[axis]:
+        return np.zeros((*array.shape[:axis], size, *array.shape[axis + 1 :]), array.dtype)
+    return np.take(array, np.arange(size), axis, mode="wrap")
+
+
 def fresh_copy(feed: Mapping[str, Array]) -> dict[str, Array]:
     """New buffers, and new str objects, so that a call owns all that it is given."""
     return {name: array.astype(object) if array.dtype.kind == "U" else array.copy() for name, array in feed.items()}

@@ -16,7 +16,7 @@ from ortstress.engine.subject import Subject
 from ortstress.errors import BadInput, CannotRun, suggest
 from ortstress.profiling.trace import Trace
 from ortstress.scenario.builtin import MODELS, build_model
-from ortstress.scenario.inputs import generate_inputs
+from ortstress.scenario.inputs import dim_ranges, generate_inputs
 from ortstress.scenario.model import ModelInfo, inspect_model
 from ortstress.scenario.program import expand_actors, lanes_of
 from ortstress.scenario.reader import fold
@@ -138,6 +138,7 @@ class Preparer:
             atol=session.tolerance.atol,
             large=model.size > _LARGE_MODEL_BYTES,
             graph=_graph_plan(variant, name, model) if variant.has_lanes_on(name) else None,
+            ranges=dim_ranges(variant, name, model),
         )
         return dataclasses.replace(plan, folder=self._store(scenario.api, scenario.library, plan, inputs))
 

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto, helper
 
+from ortstress.data.plan import DimRange
 from ortstress.data.tensors import NUMPY_TYPES, RAW_BITS, STRING, Array
 from ortstress.errors import suggest
 from ortstress.scenario import limits
 from ortstress.scenario.model import ModelInfo, TensorInfo
 from ortstress.scenario.reader import FALSE, TRUE
-from ortstress.scenario.schema import Input
+from ortstress.scenario.schema import Input, SizeRange
 from ortstress.scenario.variant import Variant
 
 _MIN_SETS = 4
@@ -37,10 +38,26 @@ def _default_size(info: TensorInfo, axis: int) -> int:
     return info.channels if axis == 1 else _IMAGE_SIDE
 
 
+def _spread(sizes: SizeRange) -> list[int]:
+    return sorted({sizes.low, (sizes.low + sizes.high) // 2, sizes.high})
+
+
+def dim_ranges(variant: Variant, name: str, model: ModelInfo) -> tuple[DimRange, ...]:
+    ranges = []
+    for dim, sizes in variant.scenario.sessions[name].dims.items():
+        if isinstance(sizes, SizeRange):
+            axes = {
+                each: [n for n, d in enumerate(info.shape or ()) if d == dim] for each, info in model.inputs.items()
+            }
+            ranges.append(DimRange(dim, sizes.low, sizes.high, {each: found for each, found in axes.items() if found}))
+    return tuple(ranges)
+
+
 def generate_inputs(variant: Variant, name: str, model: ModelInfo) -> list[list[Array]]:
     """Each set holds one array per model input, in the model's order."""
     session, key, defaults = variant.scenario.sessions[name], f"sessions.{name}", default_sizes(model)
-    for dim, sizes in session.dims.items():
+    dims = {dim: _spread(sizes) if isinstance(sizes, SizeRange) else sizes for dim, sizes in session.dims.items()}
+    for dim, sizes in dims.items():
         if dim not in defaults:
             variant.fail(f"{key}.dims.{dim}", f"the model has no dimension '{dim}'. {suggest(dim, defaults)}")
         if not 1 <= len(sizes) <= limits.INPUT_SETS:
@@ -54,11 +71,11 @@ def generate_inputs(variant: Variant, name: str, model: ModelInfo) -> list[list[
     ]
     # A file or a shape fixes the dimensions that its input shares with others.
     fixed = {dim: size for maker in makers for dim, size in maker.fixed_sizes().items()}
-    shapes = max([1, *map(len, session.dims.values())])
+    shapes = max([1, *map(len, dims.values())])
     sets = []
     # Two sets at least for each shape, so that calls of one shape can still differ.
     for number in range(shapes * max(2, math.ceil(_MIN_SETS / shapes))):
-        chosen = {dim: sizes[number % shapes % len(sizes)] for dim, sizes in session.dims.items()}
+        chosen = {dim: sizes[number % shapes % len(sizes)] for dim, sizes in dims.items()}
         random = np.random.default_rng([variant.scenario.seed % (1 << 63), zlib.crc32(name.encode()), number])
         sets.append([maker.make(defaults | fixed | chosen, random) for maker in makers])
     return sets

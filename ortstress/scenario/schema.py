@@ -26,6 +26,7 @@ Kind = Literal[
     "lock_order",
     "leak",
     "threshold",
+    "assertion",
 ]
 
 
@@ -63,8 +64,16 @@ class Input(Section, frozen=True):
     low: float | None = None
     high: float | None = None
     value: str | None = None
+    choices: list[str] = []
     file: str | None = None
     shape: list[Size] | None = None
+
+
+class SizeRange(Section, frozen=True, kw_only=True):
+    """Both ends are included."""
+
+    low: Size = 1
+    high: Size
 
 
 class Tolerance(Section, frozen=True):
@@ -86,8 +95,10 @@ class Session(Section, frozen=True):
     options: Options = Options()
     config: dict[str, str] = {}
     guard: Literal["none", "double_checked", "drain"] | None = None
-    dims: dict[str, list[Size]] = {}
+    samples: list[str] = []
+    dims: dict[str, list[Size] | SizeRange] = {}
     inputs: dict[str, Input] = {}
+    ignore_outputs: list[str] = []
     custom_ops: list[str] = []
     tolerance: Tolerance = Tolerance()
     graph: Graph = Graph()
