@@ -1,0 +1,54 @@
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ortstress.data.trial import Preemption, Schedule, Step, Thread, Trial
+from ortstress.explain.shrink import shrink, without_steps
+
+
+def crowd(*preemptions):
+    """Four threads of four steps. A step's input is its own number, 0 to 15."""
+    threads = tuple(
+        Thread(f"t{thread}", tuple(Step("run", "main", 4 * thread + step) for step in range(4))) for thread in range(4)
+    )
+    schedule = Schedule((3, 2, 1, 0), tuple(Preemption(*place) for place in preemptions))
+    return Trial(("main", "idle"), threads, schedule, fresh_process=True)
+
+
+def inputs(trial):
+    return {step.input for step in trial.steps}
+
+
+def preempted(trial):
+    return [trial.threads[each.thread].steps[each.step].input for each in trial.schedule.preemptions]
+
+
+def on_time():
+    return False
+
+
+@given(st.sets(st.integers(0, 15), min_size=1, max_size=3))
+def test_exactly_the_steps_that_are_needed_remain(needed):
+    assert inputs(shrink(crowd(), lambda trial: needed <= inputs(trial), on_time)) == needed
+
+
+def test_a_needed_preemption_stays_on_its_step_and_the_others_go():
+    small = shrink(crowd((0, 1), (2, 3), (3, 0)), lambda trial: 11 in preempted(trial) and 1 in inputs(trial), on_time)
+    assert (inputs(small), preempted(small)) == ({1, 11}, [11])
+
+
+def test_an_idle_session_and_a_needless_fresh_process_go():
+    small = shrink(crowd(), lambda trial: True, on_time)
+    assert (small.sessions, small.fresh_process) == (("main",), False)
+
+
+def test_a_needed_fresh_process_stays():
+    assert shrink(crowd(), lambda trial: trial.fresh_process, on_time).fresh_process
+
+
+def test_with_no_time_the_trial_is_left_as_it_was():
+    assert shrink(crowd(), lambda trial: True, lambda: True) == crowd()
+
+
+def test_dropping_a_thread_keeps_the_order_of_the_rest():
+    trial = without_steps(crowd(), {(1, step) for step in range(4)})
+    assert [trial.threads[index].name for index in trial.schedule.order] == ["t3", "t2", "t0"]
