@@ -21,7 +21,10 @@ _AS_SMALL_AS_A_PAIR = (2, 3, 1)
 
 
 class Triage:
-    def __init__(self, runner: Runner, entry: Entry, seconds: float) -> None:
+    def __init__(self, runner: Runner, entry: Entry, seconds: float, private: bool = False) -> None:
+        # As the returned trial shows it. A smaller model has other names for its outputs.
+        self.cause = entry.key[1]
+        self._private = private
         self._hunter = Hunter(runner, lambda symptom: symptom.key == entry.key)
         self._entry = entry
         self._seconds = seconds
