@@ -5,7 +5,7 @@ import contextlib
 import dataclasses
 import os
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import msgspec
@@ -64,7 +64,9 @@ class LoadFollower:
         worker: Worker,
         watcher: LoadWatcher,
         statistics: Statistics | None,
+        found: Callable[[Outcome], None] | None = None,
     ) -> None:
+        self._found = found or watcher.found
         self._subject = subject
         self._trial = trial
         self._worker = worker
@@ -144,7 +146,7 @@ class LoadFollower:
     def _note(self, symptoms: list[Symptom], history: History) -> None:
         if symptoms:
             rule_out_shortage(symptoms, "", self._worker.traces, self._worker.pid)
-            self._watcher.found(Outcome(self._subject, self._trial, history, symptoms))
+            self._found(Outcome(self._subject, self._trial, history, symptoms))
             self._outcome.symptoms += {s.key: s for s in symptoms if not self._outcome.symptom(s.key)}.values()
 
     def _check_calls(self, calls: list[Call]) -> None:
