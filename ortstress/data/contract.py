@@ -3,10 +3,12 @@
 from typing import NamedTuple
 
 PROMISED, UNSPECIFIED, MISUSE = "promised", "unspecified", "misuse"
+# The program runs the user's own code, which is not ORT's to answer for.
+USER_CODE = "user_code"
 
 
 class Breach(NamedTuple):
-    # UNSPECIFIED or MISUSE.
+    # UNSPECIFIED, MISUSE or USER_CODE.
     contract: str
     reason: str
 

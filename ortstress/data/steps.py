@@ -34,6 +34,12 @@ class Action:
     touches_other_runs: ClassVar[bool] = False
     # It calls nothing, so it races with nothing.
     is_idle: ClassVar[bool] = False
+    # Without this, the step's session is "".
+    uses_session: ClassVar[bool] = True
+    # It calls the user's own Python.
+    calls_code: ClassVar[bool] = False
+    # It ends the worker.
+    exits: ClassVar[bool] = False
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -62,6 +68,11 @@ class Action:
     @property
     def seconds_asleep(self) -> float:
         return 0.0
+
+    @property
+    def own_inputs(self) -> int:
+        """How many inputs it chooses from, if they are not a session's."""
+        return 1
 
 
 def _default_of(setting: "dataclasses.Field[Any]") -> Any:
@@ -172,6 +183,19 @@ class CaptureState(Action):
     pass
 
 
+@dataclass(frozen=True)
+class CallCode(Action):
+    calls_code = takes_input = True
+    uses_session = False
+    function: str
+    # Its inputs. Without any, the function is given only the state.
+    args: list[Any] = field(default_factory=list)
+
+    @property
+    def own_inputs(self) -> int:
+        return max(1, len(self.args))
+
+
 STEPS: dict[str, type[Action]] = {
     "run": Run,
     "run_async": RunAsync,
@@ -187,6 +211,7 @@ STEPS: dict[str, type[Action]] = {
     "sleep": Sleep,
     "set_log_level": SetLogLevel,
     "capture_state": CaptureState,
+    "call": CallCode,
 }
 KIND_OF = {action: kind for kind, action in STEPS.items()}
 

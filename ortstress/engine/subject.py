@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from ortstress.checks.evidence import Expectation
+from ortstress.data.code import Inventory
+from ortstress.data.coverage import Setup
 from ortstress.data.plan import SERIAL_OPTIONS, Build, Plan
 from ortstress.data.trial import Step, Thread, Trial
 from ortstress.scenario.model import ModelInfo
@@ -25,6 +27,9 @@ class Subject:
     expectations: Mapping[str, Expectation]
     creation_seconds: float
     only_sessions: tuple[str, ...] = ()
+    setup: Setup = dataclasses.field(default_factory=Setup)
+    # What serial runs showed of the user's code, if there is any.
+    inventory: Inventory | None = None
 
     @property
     def is_concurrent(self) -> bool:
@@ -50,7 +55,9 @@ class Subject:
 
     def input_count(self, step: Step) -> int:
         """How many inputs the step can choose from."""
-        return self.plan.sessions[step.session].input_count if step.action.takes_input else 1
+        if step.action.takes_input and step.action.uses_session:
+            return self.plan.sessions[step.session].input_count
+        return step.action.own_inputs
 
     def program(self, dice: random.Random | None = None) -> Trial:
         """Without dice, neighbouring calls take neighbouring inputs."""

@@ -1,11 +1,12 @@
 """Whose fault a failure is: whether its program kept to what ORT promises."""
 
-from ortstress.data.contract import MISUSE, PROMISED, UNSPECIFIED, Breach
+from ortstress.data.contract import MISUSE, PROMISED, UNSPECIFIED, USER_CODE, Breach
 from ortstress.data.plan import Plan
 from ortstress.data.steps import KIND_OF, STEPS, EndProfiling
 from ortstress.data.trial import Trial
 from ortstress.worker.steps import code_of
 
+_WEIGHTIEST_FIRST = (MISUSE, UNSPECIFIED, USER_CODE)
 # By a finding's kind and cause.
 _NOT_PROMISED = {
     ("trace_lost", "collision"): "ORT does not promise distinct names for one prefix",
@@ -18,7 +19,7 @@ def classify(plan: Plan, trial: Trial, kind: str, cause: str) -> tuple[str, str]
     breaches = [*_breaches_by_finding(plan, trial, kind, cause), *_breaches_by_steps(plan, trial)]
     if not breaches:
         return PROMISED, "it uses ORT as documented"
-    return next((breach for breach in breaches if breach.contract == MISUSE), breaches[0])
+    return min(breaches, key=lambda breach: _WEIGHTIEST_FIRST.index(breach.contract))
 
 
 def _breaches_by_finding(plan: Plan, trial: Trial, kind: str, cause: str) -> list[Breach]:

@@ -1,5 +1,6 @@
 """Expands a variant's actors into threads of steps."""
 
+from ortstress.data.steps import Action
 from ortstress.data.trial import Step, Thread
 from ortstress.scenario.variant import Variant
 
@@ -27,15 +28,25 @@ def expand_actors(variant: Variant) -> tuple[Thread, ...]:
     lanes = {session: lanes_of(variant, session) for session in scenario.sessions}
     threads = []
     for name, actor in scenario.actors.items():
-        sessions = actor.session or list(scenario.sessions)
+        # An actor that only calls code has no session.
+        sessions = actor.session or list(scenario.sessions)[:1] or [""]
         for number in range(actor.threads):
-            thread, steps = _thread_name(name, number, actor.threads), []
+            thread = _thread_name(name, number, actor.threads)
+            steps = []
             for turn in range(actor.repeat * len(sessions)):
                 session = sessions[(number + turn) % len(sessions)]
-                copies = lanes[session]
+                copies = lanes.get(session, {})
                 # A thread with no lane of its own, such as a profiler, addresses every lane.
                 targets = [copies[thread]] if thread in copies else list(copies.values()) or [session]
                 for action in actor.actions:
-                    steps += [Step.of(action, target) for target in (targets[:1] if action.is_idle else targets)]
+                    steps += _steps_of(action, targets)
             threads.append(Thread(thread, tuple(steps)))
     return tuple(threads)
+
+
+def _steps_of(action: Action, sessions: list[str]) -> list[Step]:
+    if not action.uses_session:
+        return [Step.of(action, "")]
+    if action.is_idle:
+        return [Step.of(action, sessions[0])]
+    return [Step.of(action, session) for session in sessions]

@@ -45,10 +45,15 @@ def _read(node: Node, kind: Any, key: str) -> Any:
     if origin is Annotated:
         return _within(node, _read(node, arguments[0], key), arguments[1], key)
     if origin in (Union, types.UnionType):
-        return None if node.value is None else _read(node, arguments[0], key)
+        if node.value is None and types.NoneType in arguments:
+            return None
+        # Of a list and a section, a mapping is the section.
+        is_section = isinstance(node.value, dict) and arguments[1] is not types.NoneType
+        return _read(node, arguments[1] if is_section else arguments[0], key)
+    if kind is Any:
+        return _literal(node)
     if origin is list:
-        items = node.value if isinstance(node.value, list) else [] if node.value is None else [node]
-        return [_read(item, arguments[0], f"{key}[{index}]") for index, item in enumerate(items)]
+        return [_read(item, arguments[0], f"{key}[{index}]") for index, item in enumerate(_items(node))]
     if origin is dict:
         return {name: _read(item, arguments[1], f"{key}.{name}") for name, item in _entries(node, key).items()}
     if kind is schema.Step:
@@ -56,11 +61,33 @@ def _read(node: Node, kind: Any, key: str) -> Any:
     if isinstance(kind, type) and issubclass(kind, msgspec.Struct | Action):
         return _section(node, kind, key)
     if not isinstance(node.value, str):
-        found = "nothing" if node.value is None else "a list" if isinstance(node.value, list) else "a mapping"
+        found = {types.NoneType: "nothing", list: "a list", dict: "a mapping"}[type(node.value)]
         node.fail(key, f"needs a single value, and has {found}.")
     if origin is Literal:
         return _choose(node, node.value, arguments, key, "value")
     return node.value if kind is str else _SCALARS[kind](node, node.value.strip(), key)
+
+
+def _literal(node: Node) -> Any:
+    """A value for the user's code, where no schema gives the type: YAML's own rules decide."""
+    if isinstance(node.value, list):
+        return [_literal(item) for item in node.value]
+    if isinstance(node.value, dict):
+        return {name: _literal(item) for name, item in node.value.items()}
+    if node.value is None or getattr(node, "quoted", False):
+        return node.value
+    if re.fullmatch(r"[-+]?[0-9]{1,18}", node.value):
+        return int(node.value)
+    if re.fullmatch(r"[-+]?([0-9]+\.[0-9]*|\.?[0-9]+)([eE][-+]?[0-9]+)?", node.value):
+        return _SCALARS[float](node, node.value, "args")
+    return {"true": True, "false": False}.get(node.value.lower(), node.value)
+
+
+def _items(node: Node) -> list[Node]:
+    """One value stands for a list of one."""
+    if node.value is None:
+        return []
+    return node.value if isinstance(node.value, list) else [node]
 
 
 def _entries(node: Node, key: str) -> dict[str, Node]:
@@ -123,8 +150,11 @@ def _step(node: Node, key: str) -> dict[str, Any]:
     ((word, settings),) = entries.items()
     name = _choose(node, word, STEPS, key, "step")
     kind: Any = STEPS[name]
-    if isinstance(settings.value, str) and len(_fields(kind)) == 1:
-        settings = Node({next(iter(_fields(kind))): settings}, settings.place)
+    fields = _fields(kind)
+    # A bare value is the step's only setting, or its only required one.
+    meant = [name for name, field in fields.items() if field.required] or list(fields)
+    if isinstance(settings.value, str) and len(meant) == 1:
+        settings = Node({meant[0]: settings}, settings.place)
     return {name: _section(settings, kind, f"{key}.{name}")}
 
 

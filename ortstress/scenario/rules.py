@@ -17,6 +17,7 @@ def provider_name(session: Session) -> str:
 
 def check_rules(variant: Variant) -> None:
     scenario = variant.scenario
+    _check_code(variant)
     _check_actors(variant)
     if len(scenario.sessions) > limits.SESSIONS:
         variant.fail("sessions", f"the limit is {limits.SESSIONS} sessions.")
@@ -35,10 +36,31 @@ def check_rules(variant: Variant) -> None:
     _ = variant.profiling
 
 
+def _check_code(variant: Variant) -> None:
+    scenario, code = variant.scenario, variant.scenario.code
+    callers = [name for name, actor in scenario.actors.items() if any(a.calls_code for a in actor.actions)]
+    if code is None:
+        if callers:
+            variant.fail(f"actors.{callers[0]}", "`call` needs your code. Add `code: {file: service.py, setup: make}`.")
+        if not scenario.sessions:
+            variant.fail("sessions", "the key 'sessions' is missing or empty. Add a session, or your own `code`.")
+        return
+    if (code.file is None) == (code.module is None):
+        variant.fail("code", "give one of `file` and `module`.")
+    if not callers:
+        variant.fail("code", "no actor calls it. Add a step such as `{call: predict}`.")
+    if scenario.api == "c":
+        variant.fail("api", "your code uses ORT's Python API. Remove `api: c`.")
+
+
 def _check_actors(variant: Variant) -> None:
     scenario = variant.scenario
     for name, actor in scenario.actors.items():
-        if not actor.session and len(scenario.sessions) > 1:
+        on_sessions = [action for action in actor.actions if action.uses_session and not action.is_idle]
+        if on_sessions and not scenario.sessions:
+            kind = KIND_OF[type(on_sessions[0])]
+            variant.fail(f"actors.{name}", f"`{kind}` needs a session. Add `sessions`, or do it in a `call`.")
+        if not actor.session and len(scenario.sessions) > 1 and (on_sessions or not scenario.code):
             variant.fail(f"actors.{name}", f"say which `session` it uses: {', '.join(scenario.sessions)}.")
         for session in actor.session:
             if session not in scenario.sessions:

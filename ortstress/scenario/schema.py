@@ -104,6 +104,18 @@ class Session(Section, frozen=True):
     graph: Graph = Graph()
 
 
+class Code(Section, frozen=True):
+    file: str | None = None
+    module: str | None = None
+    setup: str | None = None
+    check: str | None = None
+    control: list[str] = []
+    # The working directory, and more folders to import from.
+    folder: str = "."
+    path: list[str] = []
+    tolerance: Tolerance = Tolerance()
+
+
 # One key, the kind of step, with its settings.
 Step = NewType("Step", dict[str, Action])
 
@@ -173,10 +185,11 @@ class Logging(Section, frozen=True):
     callback: bool = False
 
 
-class Scenario(Section, frozen=True):
+class Scenario(Section, frozen=True, kw_only=True):
     """One variant: the matrix has been applied."""
 
-    sessions: Annotated[dict[str, Session], Meta(min_length=1)]
+    sessions: dict[str, Session] = {}
+    code: Code | None = None
     actors: Annotated[dict[str, Actor], Meta(min_length=1)]
     name: str = ""
     seed: int = 0

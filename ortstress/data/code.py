@@ -1,0 +1,101 @@
+"""The user's own Python: what a worker needs to run it, and what it reports of it."""
+
+from dataclasses import dataclass, field
+
+from ortstress.data.sites import Site
+from ortstress.data.trial import Position, Thread
+
+
+@dataclass(frozen=True)
+class CodePlan:
+    # The name under which it is imported, and its file if the scenario gave one.
+    module: str
+    file: str | None
+    # The working directory.
+    folder: str
+    # The front of sys.path. A module that is found here is the user's own.
+    roots: tuple[str, ...]
+    # The `call` steps of the whole scenario. A trial may have fewer.
+    program: tuple[Thread, ...]
+    setup: str | None = None
+    check: str | None = None
+    control: tuple[str, ...] = ()
+    rtol: float | None = None
+    atol: float | None = None
+    # These two come from the inventory.
+    libraries: tuple[str, ...] = ()
+    reimports_packages: bool = True
+
+
+@dataclass
+class Inventory:
+    """What serial runs showed of the code. A trial without threads asks for it."""
+
+    # Its own modules, the models that it loaded, and the other files that it read.
+    sources: list[str] = field(default_factory=list)
+    models: list[str] = field(default_factory=list)
+    data_files: list[str] = field(default_factory=list)
+    # Native libraries to control.
+    libraries: list[str] = field(default_factory=list)
+    # So that the supervisor can name a site after the worker has died.
+    site_names: list[str] = field(default_factory=list)
+    reimports_packages: bool = True
+    first_import_seconds: float = 0.0
+    setup_seconds: float = 0.0
+    call_seconds: float = 0.0
+    # Kind and message.
+    gaps: list[tuple[str, str]] = field(default_factory=list)
+
+
+@dataclass
+class Stop:
+    """A place at which a survey saw that a thread could be preempted."""
+
+    thread: int
+    step: int
+    site: Site
+    nth: int
+    # One of the three below. Lower is more promising.
+    rank: int
+
+    @property
+    def position(self) -> Position:
+        return Position(self.site, self.nth)
+
+
+# Beside state that one thread writes and another uses; beside a mutable object that both use; anywhere else.
+CONFLICT, SHARED, PRIVATE = range(3)
+
+
+@dataclass
+class Detour:
+    """For a preemption where the GIL is never given up: the nearest places on both sides where it is."""
+
+    preemption: int
+    instead: list[tuple[Site, int]] = field(default_factory=list)
+
+
+@dataclass
+class Failure:
+    """One that belongs to no single result: a failed `check`, a deadlock, a started thread that raised."""
+
+    kind: str
+    cause: str
+    message: str
+    thread: int | None = None
+    step: int | None = None
+
+
+@dataclass
+class CodeRecord:
+    failures: list[Failure] = field(default_factory=list)
+    # What could not be judged, and why.
+    gaps: list[str] = field(default_factory=list)
+    # A failed trial under control: each thread's source lines, in the order in which they ran.
+    trail: list[tuple[int, str]] = field(default_factory=list)
+    # The tracebacks of what was raised in a failed trial.
+    tracebacks: str = ""
+    # Surveys only.
+    stops: list[Stop] = field(default_factory=list)
+    detours: list[Detour] = field(default_factory=list)
+    inventory: Inventory | None = None

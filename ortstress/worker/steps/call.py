@@ -1,0 +1,20 @@
+"""Calls a function of the user's code."""
+
+from ortstress.data.contract import USER_CODE, Breach
+from ortstress.data.history import Call
+from ortstress.data.plan import Plan
+from ortstress.data.steps import CallCode
+from ortstress.data.trial import Trial
+from ortstress.errors import CannotRun
+from ortstress.worker.actor import Actor
+
+# The case carries the code itself.
+REPRO: dict[str, str] = {}
+
+
+def breach(plan: Plan, trial: Trial) -> Breach | None:
+    return Breach(USER_CODE, "the threads share your code's state, so look there before you look at ORT")
+
+
+def perform(actor: Actor, action: CallCode, call: Call) -> None:
+    raise CannotRun("this worker has no code to call")
