@@ -7,13 +7,15 @@ from typing import Any
 
 from ortstress.checks.shapes import recorded_runs
 from ortstress.checks.trace_files import check_trace
+from ortstress.cli.slowest import print_slowest
 from ortstress.errors import BadInput
 from ortstress.profiling.config import ProfilingConfig
 from ortstress.profiling.statistics import Statistics
 from ortstress.profiling.trace import MODEL_RUN, read_trace
-from ortstress.report.tables import add_row, make_console, operations_table, plain_table
+from ortstress.report.tables import add_row, make_console, plain_table
 from ortstress.report.text import plural, printable
 
+# The rest is in --json.
 _SHOWN_OPERATIONS = 25
 # Exact percentiles for all but long traces.
 _CONFIG = ProfilingConfig(enabled=True, reservoir_size=10_000)
@@ -45,7 +47,9 @@ def examine_traces(files: Sequence[Path], as_json: bool) -> int:
         print(json.dumps(summary, indent=2))
     else:
         _show(summary)
-    return 1 if findings else 0 if any(file["events"] for file in described) else 3
+    if findings:
+        return 1
+    return 0 if any(file["events"] for file in described) else 3
 
 
 def _compare(first: dict[str, Any], second: dict[str, Any]) -> list[dict[str, Any]]:
@@ -64,12 +68,9 @@ def _compare(first: dict[str, Any], second: dict[str, Any]) -> list[dict[str, An
 
 def _show(summary: dict[str, Any]) -> None:
     console = make_console()
-    if operations := summary["operations"]:
-        console.print(operations_table(operations[:_SHOWN_OPERATIONS]))
-        if len(operations) > _SHOWN_OPERATIONS:
-            console.print(f"and {len(operations) - _SHOWN_OPERATIONS} more; --json lists all")
+    print_slowest(console, summary, _SHOWN_OPERATIONS)
     if summary.get("comparison"):
-        table = plain_table("operation", "first mean µs", "second mean µs", "ratio")
+        table = plain_table("node", "first mean µs", "second mean µs", "ratio")
         for row in summary["comparison"][:_SHOWN_OPERATIONS]:
             figures = (row[key] for key in ("first_mean_us", "second_mean_us", "ratio"))
             add_row(table, row["name"], *("-" if figure is None else f"{figure:,.2f}" for figure in figures))
@@ -82,6 +83,8 @@ def _show(summary: dict[str, Any]) -> None:
             )
     lines += [f"{finding['file']}: {finding['kind']}: {finding['message']}" for finding in summary["findings"]]
     events = sum(file["events"] for file in summary["files"])
-    verdict = "FAIL" if summary["findings"] else "PASS" if events else "INCONCLUSIVE: no ORT events"
+    verdict = "PASS" if events else "INCONCLUSIVE: no ORT events"
+    if summary["findings"]:
+        verdict = "FAIL"
     lines.append(f"{verdict}: {plural(summary['runs'], 'run')}, {plural(events, 'event')}")
     print(printable("\n".join(lines)))

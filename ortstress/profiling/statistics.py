@@ -4,6 +4,7 @@ import random
 import threading
 import warnings
 from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,9 +13,12 @@ import msgspec
 
 from ortstress.profiling.accumulators import Moments, Reservoir
 from ortstress.profiling.config import ProfilingConfig
+from ortstress.profiling.device import DeviceTimes, device_times
 from ortstress.profiling.trace import KERNEL_SUFFIX, MODEL_RUN, OUTSIDE_RUNS, Event, UnreadableTrace, host_events
 
+# For one operation. A model with free dimensions could otherwise have a row for every request.
 _MAX_SHAPES = 32
+# Of the call tree. Far deeper than any model nests its subgraphs.
 _MAX_DEPTH = 64
 # Spans on one thread that still wait for their parent.
 _MAX_WAITING = 50_000
@@ -30,6 +34,8 @@ class _Arguments(msgspec.Struct, gc=False):
 
 class _Detailed(Event, gc=False):
     args: _Arguments | None = None
+    # Not in the file: filled in from the device's events.
+    device_us: float = 0.0
 
 
 _Span = tuple[_Detailed, list[Any]]
@@ -43,6 +49,17 @@ class Operation:
     output_bytes: Moments = field(default_factory=Moments)
     arena_peak_bytes: int = 0
     by_shape: dict[str, Moments] = field(default_factory=dict)
+    # Parts of `times`: on a GPU, and in the subgraphs of an If, Loop or Scan.
+    device_us: float = 0.0
+    subgraph_us: float = 0.0
+
+    @property
+    def total_us(self) -> float:
+        return self.times.mean * self.times.count
+
+    @property
+    def self_us(self) -> float:
+        return max(0.0, self.total_us - self.subgraph_us)
 
 
 @dataclass
@@ -82,10 +99,13 @@ class Statistics:
     def _add_file(self, path: str | Path) -> None:
         """Within a thread ORT writes spans as they end, so children come just before their parent."""
         waiting: dict[int, list[_Span]] = defaultdict(list)
+        device = device_times(path)
         for batch in host_events(path, _Detailed):
             for event in batch:
                 if event.name.endswith(_NOT_WORK):
                     continue
+                if device.of_nodes and (times := device.of_nodes.get(event.name.removesuffix(KERNEL_SUFFIX))):
+                    event.device_us = next(times, 0.0)
                 stack, children = waiting[event.tid], []
                 while stack and _is_inside(stack[-1][0], event):
                     children.append(stack.pop())
@@ -97,6 +117,13 @@ class Statistics:
                     self._sample_each(stack)
         for stack in waiting.values():
             self._sample_each(stack)
+        self._add_unclaimed(device)
+
+    def _add_unclaimed(self, device: DeviceTimes) -> None:
+        for (name, op_type), durations in device.unclaimed.items():
+            for duration in durations:
+                if self._dice.random() < self.config.sampling_rate:
+                    self._add_operation(name, _Detailed(args=_Arguments(op_type), device_us=duration), ())
 
     def _sample_each(self, spans: list[_Span]) -> None:
         while spans:
@@ -113,7 +140,7 @@ class Statistics:
             (event, children), above, depth = pending.pop()
             name = event.name.removesuffix(KERNEL_SUFFIX)
             if event.cat == "Node":
-                self._add_operation(name, event)
+                self._add_operation(name, event, children)
             if self.config.track_call_hierarchy and depth < _MAX_DEPTH:
                 above = f"{above}\0{name}" if depth else name
                 own = max(0.0, event.dur - sum(child[0].dur for child in children))
@@ -126,20 +153,24 @@ class Statistics:
             operations[name] = Operation(op_type, Reservoir(self.config.reservoir_size))
         return operations.get(name)
 
-    def _add_operation(self, name: str, event: _Detailed) -> None:
+    def _add_operation(self, name: str, event: _Detailed, children: Sequence[_Span]) -> None:
         arguments = event.args or _Arguments()
         operation = self._operation(name, arguments.op_name)
         if operation is None:
             self.collected.overflow += 1
             return
-        operation.times.add(event.dur)
-        operation.sample.add(event.dur, self._dice)
+        duration = event.dur + event.device_us
+        operation.times.add(duration)
+        operation.sample.add(duration, self._dice)
+        operation.device_us += event.device_us
+        for child, _ in children:
+            operation.subgraph_us += child.dur
         if self.config.track_allocations:
             operation.output_bytes.add(_bytes(arguments.output_size))
             operation.arena_peak_bytes = max(operation.arena_peak_bytes, _bytes(arguments.mem_in_use_peak))
         if self.config.detailed_timing:
             shape = "".join(bytes(arguments.input_type_shape).decode(errors="replace").split())
-            _moments_for(operation, shape).add(event.dur)
+            _moments_for(operation, shape).add(duration)
 
     def _add_branch(self, path: str, more: Branch) -> None:
         tree = self.collected.tree
@@ -162,6 +193,8 @@ class Statistics:
                     self.collected.overflow += theirs.times.count
                     continue
                 mine.times.merge(theirs.times)
+                mine.device_us += theirs.device_us
+                mine.subgraph_us += theirs.subgraph_us
                 mine.sample.merge(theirs.sample, self._dice)
                 mine.output_bytes.merge(theirs.output_bytes)
                 mine.arena_peak_bytes = max(mine.arena_peak_bytes, theirs.arena_peak_bytes)
@@ -174,24 +207,29 @@ class Statistics:
         """The format is in docs/profiling.md."""
         with self._lock:
             collected = self.collected
-            ranked = sorted(collected.operations.items(), key=lambda item: -item[1].times.mean * item[1].times.count)
+            ranked = sorted(collected.operations.items(), key=lambda item: -item[1].total_us)
+            whole = sum(operation.self_us for _, operation in ranked) or 1.0
             summary = {
                 "runs": collected.runs,
                 "sampled_runs": collected.sampled_runs,
                 "overflow": collected.overflow,
                 "tags": dict(self.config.custom_tags),
-                "operations": [self._describe(name, operation) for name, operation in ranked],
+                "operations": [self._describe(name, operation, whole) for name, operation in ranked],
+                "operator_types": _by_type(collected.operations.values(), whole),
             }
             if self.config.track_call_hierarchy:
                 summary["call_tree"] = _nested(collected.tree)
             return summary
 
-    def _describe(self, name: str, operation: Operation) -> dict[str, Any]:
+    def _describe(self, name: str, operation: Operation, whole: float) -> dict[str, Any]:
         p50, p95, p99 = operation.sample.percentiles(50, 95, 99)
         row: dict[str, Any] = {
             "name": name,
             "op_type": operation.op_type,
             "count": operation.times.count,
+            "total_us": operation.total_us,
+            "device_us": operation.device_us,
+            "share": operation.self_us / whole,
             "mean_us": operation.times.mean,
             "variance_us2": operation.times.variance,
             "p50_us": p50,
@@ -208,6 +246,23 @@ class Statistics:
                 for shape, times in operation.by_shape.items()
             ]
         return row
+
+
+def _by_type(operations: Iterable[Operation], whole: float) -> list[dict[str, Any]]:
+    groups: dict[str, list[Operation]] = defaultdict(list)
+    for operation in operations:
+        groups[operation.op_type].append(operation)
+    totals = {op_type: sum(operation.self_us for operation in group) for op_type, group in groups.items()}
+    return [
+        {
+            "op_type": op_type,
+            "nodes": len(groups[op_type]),
+            "count": sum(operation.times.count for operation in groups[op_type]),
+            "total_us": total,
+            "share": total / whole,
+        }
+        for op_type, total in sorted(totals.items(), key=lambda item: -item[1])
+    ]
 
 
 def _is_inside(child: Event, parent: Event) -> bool:

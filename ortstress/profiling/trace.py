@@ -1,7 +1,9 @@
 """Reads ORT's traces in bounded memory, and forgives what other tools do to them."""
 
+import contextlib
 import functools
 import gzip
+import io
 import re
 import zlib
 from array import array
@@ -12,9 +14,9 @@ from typing import IO, Any, TypeVar, cast
 
 import msgspec
 
+from ortstress.profiling.windows import EVENT_CAP as EVENT_CAP
 from ortstress.profiling.windows import MERGED_MARK
 
-EVENT_CAP = 1_000_000
 MODEL_RUN = "model_run"
 KERNEL_SUFFIX = "_kernel_time"
 OUTSIDE_RUNS = ("model_loading_array", "model_loading_uri", "session_initialization", "profile_truncated", MERGED_MARK)
@@ -81,9 +83,36 @@ def read_trace(path: str | Path) -> Trace:
 
 def host_events(path: str | Path, kind: type[E]) -> Iterator[list[E]]:
     """Batches of the spans that ORT records on its own threads; a GPU's kernels overlap freely."""
-    try:
+    return events_of(path, kind, _HOST_CATEGORIES)
+
+
+def events_of(path: str | Path, kind: type[E], categories: tuple[str, ...]) -> Iterator[list[E]]:
+    with _naming_damage():
         for batch in _batches(path, kind):
-            yield [event for event in batch if event.cat in _HOST_CATEGORIES and event.ph == "X"]
+            yield [event for event in batch if event.cat in categories and event.ph == "X"]
+
+
+def mentions(path: str | Path, *words: bytes) -> bool:
+    """A search of the bytes, far quicker than parsing. It may say yes in error, but never no."""
+    with _naming_damage(), open(path, "rb") as raw:
+        file, overlap = _unpacked(raw), b""
+        while chunk := file.read(_CHUNK_BYTES):
+            text = overlap + chunk
+            # Zero bytes mean UTF-16.
+            if b"\0" in text or any(word in text for word in words):
+                return True
+            overlap = chunk[-max(map(len, words)) :]
+    return False
+
+
+def _unpacked(raw: io.BufferedReader) -> IO[bytes]:
+    return cast(IO[bytes], gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw)
+
+
+@contextlib.contextmanager
+def _naming_damage() -> Iterator[None]:
+    try:
+        yield
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise UnreadableTrace(f"its gzip data is cut short or damaged ({error})") from error
     except RecursionError as error:
@@ -100,7 +129,7 @@ def _batches(path: str | Path, kind: type[E]) -> Iterator[list[E]]:
     by_chunk, whole = _decoders(kind)
     given = 0
     with open(path, "rb") as raw:
-        file = cast(IO[bytes], gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw)
+        file = _unpacked(raw)
         try:
             for chunk in _chunks(file):
                 batch = by_chunk.decode(chunk)

@@ -11,6 +11,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Protocol
 
+# ORT keeps this many events of a session, and drops the rest.
+EVENT_CAP = 1_000_000
 # The first event of a trace that was merged from the traces of single runs.
 MERGED_MARK = "merged_from_run_traces"
 # An InferenceSession, or anything with its methods.
