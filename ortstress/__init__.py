@@ -9,7 +9,7 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 if TYPE_CHECKING:
     from ortstress.errors import OrtStressError
     from ortstress.profiling.config import ProfilingConfig
-    from ortstress.profiling.session import ProfiledSession
+    from ortstress.profiling.drop_in import ProfiledSession
     from ortstress.testing import interleavings
 
 __version__ = "0.1.0"
@@ -18,7 +18,7 @@ __all__ = ["OrtStressError", "ProfiledSession", "ProfilingConfig", "interleaving
 # Imported on first use: workers and `--help` load this package too, and need none of them.
 _HOMES = {
     "OrtStressError": "ortstress.errors",
-    "ProfiledSession": "ortstress.profiling.session",
+    "ProfiledSession": "ortstress.profiling.drop_in",
     "ProfilingConfig": "ortstress.profiling.config",
     "interleavings": "ortstress.testing",
 }

@@ -1,4 +1,4 @@
-"""An InferenceSession whose profiler can be started and ended while it serves."""
+"""A session of any driver, behind a guard that lets its profiler be started and ended while it serves."""
 
 import contextlib
 import os
@@ -7,10 +7,7 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
-from ortstress.errors import suggest
-from ortstress.profiling.config import ProfilingConfig
 from ortstress.profiling.guards import GUARDS, Guard, Primitives, Release
-from ortstress.profiling.opener import UserOpener
 from ortstress.profiling.windows import (
     InitialWindow,
     Opener,
@@ -34,46 +31,17 @@ _METADATA = frozenset(
         "get_session_options",
     }
 )
-_CLOSED = "this ProfiledSession is closed"
+CLOSED = "this ProfiledSession is closed"
 
 
 def _unobserved(window: Window) -> Window:
     return window
 
 
-class ProfiledSession:
-    """Takes InferenceSession's arguments. Any thread may call any method at any time.
-
-    `guard` is "drain" (every run is whole in a trace or absent), or one of the weaker designs
-    "double_checked" and "none", which exist to be tested. `config` turns statistics on.
-    """
+class GuardedSession:
+    """What ProfiledSession and a worker's sessions share. It needs no onnxruntime module."""
 
     _statistics: Any = None
-
-    def __init__(
-        self,
-        path_or_bytes: str | bytes | os.PathLike[str],
-        sess_options: Any = None,
-        providers: Sequence[Any] | None = None,
-        provider_options: Sequence[Mapping[str, Any]] | None = None,
-        *,
-        guard: str = "drain",
-        config: ProfilingConfig | None = None,
-        **kwargs: Any,
-    ) -> None:
-        if guard not in GUARDS:
-            raise ValueError(f"unknown guard {guard!r}. {suggest(str(guard), GUARDS)}")
-        if not isinstance(path_or_bytes, bytes):
-            # A twin may be loaded after the process has changed its directory.
-            path_or_bytes = os.path.abspath(path_or_bytes)
-        arguments = {"providers": providers, "provider_options": provider_options, **kwargs}
-        opener = UserOpener(path_or_bytes, sess_options, arguments)
-        self._assemble(opener, opener.initial_prefix, guard)
-        config = config or ProfilingConfig()
-        if config.active:
-            from ortstress.profiling.statistics import Statistics
-
-            self._statistics = Statistics(config)
 
     @classmethod
     def _around(
@@ -100,9 +68,9 @@ class ProfiledSession:
         # Without a guard a session is ORT as it is, colliding file names included.
         if prefix is not None and guard != "none":
             prefix = unique_prefix(prefix)
+        self._session: Session = opener(prefix)
         self._opener = opener
         self._observe = observe
-        self._session: Session = opener(prefix)
         initial = None if prefix is None else observe(InitialWindow(self._session, prefix))
         self._guard: Guard | None = GUARDS[guard](self._session, initial, sync)
 
@@ -111,13 +79,14 @@ class ProfiledSession:
     ) -> list[Any]:
         guard = self._guard  # `_enter`, inlined: this is a server's hot path
         if guard is None:
-            raise RuntimeError(_CLOSED)
+            raise RuntimeError(CLOSED)
         session, release = guard.enter()
         try:
             outputs: list[Any] = session.run(output_names, input_feed, run_options)
             return outputs
         finally:
             if release is not None:
+                del session  # or this thread might be the one to destroy the twin
                 release()
 
     def run_async(
@@ -159,9 +128,12 @@ class ProfiledSession:
 
     def start_profiling(self, file_prefix: str | os.PathLike[str] = DEFAULT_PREFIX) -> bool:
         """Open a window. If one is open already, warn, change nothing and return False."""
+        return self._start(file_prefix)
+
+    def _start(self, file_prefix: str | os.PathLike[str]) -> bool:
         guard, session = self._guard, self._session
         if guard is None or session is None:
-            raise RuntimeError(_CLOSED)
+            raise RuntimeError(CLOSED)
         prefix = unique_prefix(os.fspath(file_prefix) or DEFAULT_PREFIX)
         folder = os.path.dirname(prefix) or "."
         # ORT would go on without a word, and return the path of a file that it never wrote.
@@ -169,7 +141,7 @@ class ProfiledSession:
             raise OSError(f"cannot write a trace in {folder!r}: create it, or give another file_prefix")
         opened = guard.start(self._observe(best_window(session, prefix, self._opener)))
         if not opened:
-            warnings.warn("profiling is already on; start_profiling changed nothing", stacklevel=2)
+            warnings.warn("profiling is already on; start_profiling changed nothing", stacklevel=3)
         return opened
 
     def end_profiling(self) -> str:
@@ -200,18 +172,21 @@ class ProfiledSession:
 
     def __getattr__(self, name: str) -> Any:
         if name not in _METADATA:
-            raise AttributeError(f"ProfiledSession has no {name!r}; lease() gives the InferenceSession")
+            raise AttributeError(f"GuardedSession has no {name!r}; lease() gives the driver's session")
         if self._session is None:
-            raise RuntimeError(_CLOSED)
+            raise RuntimeError(CLOSED)
         return getattr(self._session, name)
 
     def _enter(self) -> tuple[Session, Release | None]:
         guard = self._guard
         if guard is None:
-            raise RuntimeError(_CLOSED)
+            raise RuntimeError(CLOSED)
         return guard.enter()
 
     def _counted(self, path: str) -> str:
         if path and self._statistics is not None:
             self._statistics.add_file(path)
         return path
+
+
+ProfiledSession = GuardedSession

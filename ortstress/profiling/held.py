@@ -1,0 +1,228 @@
+"""Holds on to a model as it was loaded, so that a twin made days later is the same model."""
+
+import contextlib
+import mmap
+import os
+import shutil
+import tempfile
+import time
+import weakref
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from ortstress.errors import CannotRun
+
+# A larger model is not copied, since that would slow its program's start and could fill the disk.
+MAX_COPIED_BYTES = 1 << 30
+# A copy may take this share of the temporary folder's free space, and no more.
+_SHARE_OF_FREE_SPACE = 0.25
+# A model that is not copied has its files held open, unless that would use up the program's descriptors.
+_MAX_OPEN_FILES = 16
+# A file younger than this could be written again within one tick of the clock that dates it.
+_SETTLED_NS = 10**9
+# A model is searched in pieces, so that the GIL is never held for long.
+_SEARCHED_BYTES = 1 << 20
+# Longer than any path.
+_OVERLAP_BYTES = 1 << 13
+# Protobuf for the key of a tensor's external_data entry, and the tag of the value that follows it.
+_LOCATION = b"\x0a\x08location\x12"
+_EXTERNAL_DATA_TAG = 0x6A
+
+# A file's device, inode, size and time of change.
+Version = tuple[int, int, int, int]
+
+
+def _version(file: str | int) -> Version | None:
+    try:
+        status = os.stat(file)
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns
+
+
+class _OpenFile:
+    """A descriptor that is checked before each use: a daemon closes them all, and their numbers are reused."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+        self._version = _version(descriptor)
+        weakref.finalize(self, self._close, descriptor, self._version)
+
+    @staticmethod
+    def _close(descriptor: int, version: Version | None) -> None:
+        now = _version(descriptor)
+        if now and version and now[:2] == version[:2]:
+            os.close(descriptor)
+
+    def extract(self, start: int, size: int, target: Path) -> bool:
+        """Whether the file was still as it was when it was opened."""
+        if _version(self._descriptor) != self._version:
+            return False
+        with target.open("wb") as file:
+            if size:
+                # A mapping, because forked processes share the descriptor's position.
+                with mmap.mmap(self._descriptor, 0, access=mmap.ACCESS_READ) as content, memoryview(content) as view:
+                    file.write(view[start : start + size])
+        return _version(self._descriptor) == self._version
+
+
+@dataclass
+class _File:
+    # Relative to the model's folder.
+    name: str
+    path: str
+    version: Version
+    holder: _OpenFile | None = None
+    # Where in the holder it begins.
+    start: int = 0
+
+    @property
+    def size(self) -> int:
+        return self.version[2]
+
+
+class HeldModel:
+    """The copy is one file with no name, so it outlasts any cleaning of /tmp, and goes with the process."""
+
+    def __init__(self, source: str | bytes, data_folder: str = "") -> None:
+        """`data_folder` is where ORT looks for the external data of a model that is given as bytes."""
+        self.source = source
+        if isinstance(source, bytes):
+            self.name = "model.ort" if source[4:8] == b"ORTM" else "model.onnx"
+            names = sorted(_external_names(source))
+        else:
+            data_folder, self.name = os.path.split(source)
+            names = [self.name, *sorted(_external_names_in_file(source))]
+        self._files: list[_File] = []
+        # Files that the model names and the disk lacks. Their content was given to ORT from memory.
+        self.missing: list[str] = []
+        for name in names:
+            path = os.path.join(data_folder, name)
+            if version := _version(path):
+                self._files.append(_File(name, path, version))
+            else:
+                self.missing.append(name)
+        self.is_settled = all(time.time_ns() - file.version[3] > _SETTLED_NS for file in self._files)
+        self._is_movable = not any(os.path.isabs(name) or ".." in Path(name).parts for name in names)
+        self._is_copied = self._copy()
+        if not self._is_copied and len(self._files) <= _MAX_OPEN_FILES:
+            for file in self._files:
+                file.holder = _OpenFile(os.open(file.path, os.O_RDONLY))
+
+    @property
+    def size(self) -> int:
+        return sum(file.size for file in self._files) + (len(self.source) if isinstance(self.source, bytes) else 0)
+
+    @property
+    def is_unchanged(self) -> bool:
+        return all(_version(file.path) == file.version for file in self._files)
+
+    @property
+    def has_copied_weights(self) -> bool:
+        return self._is_copied and len(self._files) > 1
+
+    def _copy(self) -> bool:
+        size = sum(file.size for file in self._files)
+        if not 0 < size <= MAX_COPIED_BYTES:
+            return False
+        try:
+            if size > shutil.disk_usage(tempfile.gettempdir()).free * _SHARE_OF_FREE_SPACE:
+                return False
+            starts = []
+            with tempfile.TemporaryFile(prefix="ortstress-") as copy:
+                for file in self._files:
+                    starts.append(copy.tell())
+                    with open(file.path, "rb") as original:
+                        shutil.copyfileobj(original, copy)
+                copy.flush()
+                holder = _OpenFile(os.dup(copy.fileno()))
+        except OSError:
+            return False
+        for file, start in zip(self._files, starts, strict=True):
+            file.holder, file.start = holder, start
+        return True
+
+    def save(self, folder: Path) -> Path:
+        """Write the model and its external data into `folder`, and return the model's path."""
+        if not self._is_movable:
+            raise CannotRun(f"{self.name} keeps weights outside its own folder, so it cannot be copied.")
+        if isinstance(self.source, bytes):
+            (folder / self.name).write_bytes(self.source)
+        for file in self._files:
+            target = folder / file.name
+            target.parent.mkdir(parents=True, exist_ok=True)
+            if file.holder is not None and file.holder.extract(file.start, file.size, target):
+                continue
+            if _version(file.path) == file.version:
+                shutil.copyfile(file.path, target)
+            if _version(file.path) != file.version:
+                raise self._changed()
+        return folder / self.name
+
+    @contextlib.contextmanager
+    def as_loaded(self) -> Iterator[str | bytes]:
+        """What to give ORT. Raises, perhaps only on leaving, rather than let another model be used."""
+        can_move = self._is_movable and not isinstance(self.source, bytes)
+        if can_move and (self._is_copied or not self.is_unchanged):
+            with tempfile.TemporaryDirectory(prefix="ortstress-", ignore_cleanup_errors=True) as folder:
+                yield str(self.save(Path(folder)))
+            return
+        if self.is_unchanged:
+            yield self.source
+        if not self.is_unchanged:
+            raise self._changed()
+
+    def _changed(self) -> CannotRun:
+        path = next((file.path for file in self._files if _version(file.path) != file.version), self.name)
+        return CannotRun(
+            f"{path} has changed since it was loaded, and no copy of it could be kept. Create the session again."
+        )
+
+
+# Sessions of one unchanged file share its copy.
+_held: "weakref.WeakValueDictionary[str, HeldModel]" = weakref.WeakValueDictionary()
+
+
+def hold(source: str | bytes, data_folder: str = "") -> HeldModel:
+    """Call this before ORT loads the model, and check `is_unchanged` after."""
+    if isinstance(source, bytes):
+        return HeldModel(source, data_folder)
+    path = os.path.join(os.getcwd(), source)
+    model = _held.get(path)
+    if model is None or not (model.is_settled and model.is_unchanged):
+        model = _held[path] = HeldModel(path)
+    return model
+
+
+def _external_names_in_file(path: str) -> set[str]:
+    names: set[str] = set()
+    with open(path, "rb") as file:
+        overlap = b""
+        while piece := file.read(_SEARCHED_BYTES):
+            names |= _external_names(overlap + piece)
+            overlap = piece[-_OVERLAP_BYTES:]
+    return names
+
+
+def _external_names(content: bytes) -> set[str]:
+    """A search, not a parse: the program may lack onnx, and parsing would double the model in memory."""
+    names = set()
+    at = content.find(_LOCATION)
+    while at >= 0:
+        start = at + len(_LOCATION)
+        length, start = _short_varint(content, start)
+        # Before the key come the entry's tag and its length. A model's metadata has another tag.
+        length_bytes = 1 if start + length - at < 0x80 else 2
+        if length and start + length <= len(content) and content[at - length_bytes - 1] == _EXTERNAL_DATA_TAG:
+            names.add(os.fsdecode(content[start : start + length]))
+        at = content.find(_LOCATION, start)
+    return names
+
+
+def _short_varint(content: bytes, at: int) -> tuple[int, int]:
+    """A number of one or two bytes, and where the next thing begins."""
+    low, high = content[at : at + 2].ljust(2, b"\0")
+    if low < 0x80:
+        return low, at + 1
+    return (low & 0x7F) | (high << 7), at + 2

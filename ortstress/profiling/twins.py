@@ -1,0 +1,203 @@
+"""Makes profiled copies of a library user's InferenceSession. Importing this imports ORT."""
+
+import contextlib
+import ctypes
+import glob
+import os
+import sys
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from ortstress.errors import CannotRun
+from ortstress.profiling.feeds import Feed, copy_feed
+from ortstress.profiling.held import HeldModel, hold
+from ortstress.profiling.warm_up import remove_warm_up
+from ortstress.profiling.windows import Session
+
+try:
+    # Not `onnxruntime.InferenceSession`, to which a program may have assigned ProfiledSession.
+    from onnxruntime.capi._pybind_state import RunOptions
+    from onnxruntime.capi.onnxruntime_inference_collection import InferenceSession
+except ModuleNotFoundError:
+
+    class InferenceSession:  # type: ignore[no-redef]
+        def __new__(cls, *arguments: Any, **keywords: Any) -> Any:
+            raise CannotRun("ProfiledSession needs ONNX Runtime: pip install onnxruntime")
+
+
+__all__ = ["InferenceSession", "Twin", "Twins", "borrowed", "hold_for", "return_free_memory"]
+
+# The first run of a session fills its arena and caches, and the second lays out its memory pattern.
+WARM_UP_RUNS = 2
+# One request is kept for as long as its session lives, to warm twins up with.
+_MAX_SAMPLE_BYTES = 64 << 20
+_DEFAULT_LEVEL, _WARNING, _ERROR, _FATAL = -1, 2, 3, 4
+_DATA_FOLDER_KEY = "session.model_external_initializers_file_folder_path"
+_SETTINGS = (
+    "enable_cpu_mem_arena",
+    "enable_mem_pattern",
+    "enable_mem_reuse",
+    "execution_mode",
+    "execution_order",
+    "graph_optimization_level",
+    "inter_op_num_threads",
+    "intra_op_num_threads",
+    "log_severity_level",
+    "log_verbosity_level",
+    "logid",
+    "use_deterministic_compute",
+)
+# Guards every SessionOptions that has settings of ours in it.
+_borrowing = threading.RLock()
+
+
+@contextlib.contextmanager
+def borrowed(options: Any, settings: Mapping[str, Any]) -> Iterator[None]:
+    """Lends a user's `options` these settings. With none, it still keeps other borrowers away."""
+    if options is None:
+        yield
+        return
+    with _borrowing:
+        before = {name: getattr(options, name) for name in settings}
+        try:
+            for name, value in settings.items():
+                setattr(options, name, value)
+            yield
+        finally:
+            for name, value in before.items():
+                setattr(options, name, value)
+
+
+def hold_for(source: str | bytes, options: Any) -> HeldModel:
+    folder = ""
+    if options is not None:
+        with contextlib.suppress(RuntimeError):  # how ORT says that a key is not set
+            folder = options.get_session_config_entry(_DATA_FOLDER_KEY)
+    return hold(source, folder)
+
+
+def return_free_memory() -> None:
+    """glibc keeps what a twin freed, unless it is asked."""
+    if sys.platform == "linux":
+        getattr(ctypes.CDLL(None), "malloc_trim", int)(0)
+
+
+class Twin(InferenceSession):  # type: ignore[misc]
+    _warm_up_runs = 0
+
+    def _create_inference_session(self, *arguments: Any, **keywords: Any) -> None:
+        # Older releases have no other way to stop the constructor from retrying on the CPU.
+        self.disable_fallback()
+        super()._create_inference_session(*arguments, **keywords)
+
+    def _validate_ortvalue_ownership(self, values: Any) -> None:
+        """Values that the serving session made are as good as the twin's own."""
+
+    @property
+    def is_on_cpu(self) -> bool:
+        return list(self.get_providers()) == ["CPUExecutionProvider"]
+
+    def warm_up(self, feed: Feed) -> None:
+        quiet = RunOptions()
+        quiet.log_severity_level = _FATAL
+        for _ in range(WARM_UP_RUNS):
+            self.run(None, feed, quiet)
+            self._warm_up_runs += 1
+
+    def takes(self, binding: Any) -> bool:
+        """On the CPU a binding is only names and values. On a device it may belong to a stream or a captured graph."""
+        return self.is_on_cpu or getattr(binding, "_session", None) is self._sess
+
+    def run_with_iobinding(self, iobinding: Any, run_options: Any = None) -> None:
+        if self.is_on_cpu:
+            self._sess.run_with_iobinding(iobinding._iobinding, run_options)
+        else:
+            super().run_with_iobinding(iobinding, run_options)
+
+    def end_profiling(self, keep_warm_up: bool = False) -> str:
+        path: str = super().end_profiling()
+        runs, self._warm_up_runs = self._warm_up_runs, 0
+        if path and runs and not keep_warm_up:
+            with contextlib.suppress(OSError):  # on a full disk, the trace as ORT wrote it is better than none
+                remove_warm_up(path, runs, has_device=not self.is_on_cpu)
+        return path
+
+    def discard(self) -> None:
+        with contextlib.suppress(OSError):
+            os.unlink(self.end_profiling(keep_warm_up=True))
+
+    def __del__(self) -> None:
+        # ORT would write the trace now anyway, with the warm-up in it.
+        if self._warm_up_runs:
+            with contextlib.suppress(Exception):  # the interpreter may be half gone
+                self.end_profiling()
+
+
+class Twins:
+    """An opener of twins for one session. It holds no reference to that session."""
+
+    def __init__(self, session: Session, model: HeldModel, arguments: Mapping[str, Any], lender: Any = None) -> None:
+        """`lender` is the SessionOptions that the session was made with, if a twin may borrow them."""
+        self.model = model
+        # ORT's copy of the options as they were. It lacks custom operators, and providers that were added to them.
+        self.options = session._sess.session_options
+        self.providers: Sequence[str] = list(session.get_providers())
+        self.wants_sample = True
+        self.sample: Feed | None = None
+        # When the latest twin began to record.
+        self.clock_ns = 0
+        self._arguments = arguments
+        self._lender = lender
+
+    def keep_sample(self, session: Session, feed: Mapping[str, Any]) -> None:
+        self.wants_sample = False
+        self.sample = copy_feed(session, feed, _MAX_SAMPLE_BYTES)
+
+    def release(self) -> None:
+        """No more twins will be made."""
+        self.wants_sample, self.sample = False, None
+        vars(self).pop("model", None)
+
+    def __call__(self, prefix: str | None) -> Twin:
+        """`prefix` must be one that no other session has used."""
+        twin, sample = self._load(prefix), self.sample
+        if sample is not None:
+            try:
+                twin.warm_up(sample)
+            except Exception:  # a request that `run` cannot repeat, such as one with a bfloat16 output
+                twin.discard()
+                self.sample = None
+                twin = self._load(prefix)
+        self.clock_ns = twin.get_profiling_start_time_ns()
+        return twin
+
+    def _load(self, prefix: str | None) -> Twin:
+        settings = {name: getattr(self.options, name) for name in _SETTINGS}
+        # The program has had the optimised model written, and the model's warnings printed, once already.
+        settings |= {"enable_profiling": True, "profile_file_prefix": prefix, "optimized_model_filepath": ""}
+        if settings["log_severity_level"] in (_DEFAULT_LEVEL, _WARNING):
+            settings["log_severity_level"] = _ERROR
+        for name, value in settings.items():
+            setattr(self.options, name, value)
+        with self.model.as_loaded() as source:
+            try:
+                return self._load_with(source, self.options)
+            except Exception:  # perhaps for want of what the copy lacks
+                if self._lender is None:
+                    raise
+            with borrowed(self._lender, settings):
+                return self._load_with(source, self._lender)
+
+    def _load_with(self, source: str | bytes, options: Any) -> Twin:
+        try:
+            twin = Twin(source, options, **self._arguments)
+        except Exception:
+            # ORT has created the trace's file by now.
+            for path in glob.glob(f"{glob.escape(options.profile_file_prefix)}_*.json"):
+                os.unlink(path)
+            raise
+        if list(twin.get_providers()) != self.providers:
+            twin.discard()
+            raise CannotRun(f"a copy of the session got the providers {twin.get_providers()}, not {self.providers}.")
+        return twin
