@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from ortstress.data.memory import MemoryRecord
 from ortstress.data.sites import Site
 from ortstress.data.steps import TRAITS, Action
 
@@ -123,5 +124,6 @@ class History:
     begin: int = 0
     # Leak trials: (runs so far, resident bytes), from after the warm-up.
     memory: list[tuple[int, int]] = field(default_factory=list)
+    memory_record: MemoryRecord | None = None
     death: Death | None = None
     stderr: str = ""

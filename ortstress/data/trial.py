@@ -5,6 +5,7 @@ import functools
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+from ortstress.data.memory import Look
 from ortstress.data.sites import NO_SITE, STEP_ENTRY, Site
 from ortstress.data.steps import KIND_OF, STEPS, Action
 
@@ -101,6 +102,7 @@ class Trial:
     # Large models that the program leaves as it found them are kept between trials.
     reuse_sessions: bool = False
     leak_seconds: float = 0.0
+    look: Look = field(default_factory=Look)
     load: Load | None = None
     # Also report every point and single-stepped address that was passed.
     survey: bool = False

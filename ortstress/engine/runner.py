@@ -15,7 +15,7 @@ from ortstress.checks import check_all
 from ortstress.checks.evidence import Evidence
 from ortstress.checks.overlap import overlapping_calls
 from ortstress.data.history import History
-from ortstress.data.plan import Baseline, Build, Plan, ProcessPlan, SessionPlan
+from ortstress.data.plan import CPU, Baseline, Build, Plan, ProcessPlan, SessionPlan
 from ortstress.data.trial import Trial
 from ortstress.engine.load.follower import LoadFollower, LoadWatcher
 from ortstress.engine.outcome import Outcome
@@ -41,6 +41,8 @@ class Observers:
 
     statistics: Statistics | None = None
     load: LoadWatcher = field(default_factory=LoadWatcher)
+    # Told of a load's symptoms as they appear.
+    found: Callable[[Outcome], None] | None = None
 
 
 _NOBODY = Observers()
@@ -130,7 +132,7 @@ class Runner:
             for outcome in self._follow(worker, subject, batch, observers):
                 outcomes.append(outcome)
                 if outcome.symptoms:
-                    rule_out_shortage(outcome.symptoms, outcome.history.stderr, worker.traces, worker.pid)
+                    _rule_out_shortage(outcome, worker)
                 if _may_have_damaged_process(outcome):
                     if not worker.is_fresh:
                         worker.restart()
@@ -148,7 +150,11 @@ class Runner:
         first = batch[0]
         # An open trace grows by design, so a leak trial has none.
         plan = (subject.without_profiling if first.leak_seconds else subject).plan
-        follower = LoadFollower(subject, first, worker, observers.load, observers.statistics) if first.load else None
+        follower = (
+            LoadFollower(subject, first, worker, observers.load, observers.statistics, observers.found)
+            if first.load
+            else None
+        )
         worker.journal.reset(len(first.threads))
         worker.journal.take_shelved()  # left by a batch that was refused or interrupted
         try:
@@ -174,6 +180,8 @@ class Runner:
         trial, history, traces = evidence.trial, evidence.history, dict(evidence.traces)
         checked = check_all(evidence)
         runs = history.memory[-1][0] if history.memory else sum(call.traits.runs for call in history.calls)
+        if history.memory_record:
+            runs = history.memory_record.runs
         outcome = Outcome(
             subject,
             trial,
@@ -201,10 +209,20 @@ def _leading_batch(subject: Subject, trials: Sequence[Trial]) -> Sequence[Trial]
     return [trials[0], *following]
 
 
+def _rule_out_shortage(outcome: Outcome, worker: Worker) -> None:
+    try:
+        rule_out_shortage(outcome.symptoms, outcome.history.stderr, worker.traces, worker.pid)
+    except CannotRun:
+        worker.restart()
+        raise
+
+
 def _may_have_damaged_process(outcome: Outcome) -> bool:
-    """A leak has filled it, at least. Later trials deserve a clean one."""
-    uses_pool = outcome.symptoms and outcome.subject.plan.uses_pool
-    return any(uses_pool or symptom.kind in ("wrong_output", "lock_order", "leak") for symptom in outcome.symptoms)
+    """A leak has filled it, at least, and a device's error outlasts the call. Later trials deserve a clean one."""
+    plan = outcome.subject.plan
+    if outcome.symptoms and (plan.uses_pool or any(session.provider != CPU for session in plan.sessions.values())):
+        return True
+    return any(symptom.kind in ("wrong_output", "lock_order", "leak") for symptom in outcome.symptoms)
 
 
 def _patience(subject: Subject, batch: Sequence[Trial]) -> Patience:

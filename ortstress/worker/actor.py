@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from ortstress.data.history import Call
+from ortstress.data.tensors import fresh_copy
 from ortstress.data.trial import Step, Thread
 from ortstress.scheduler.control import Control
 from ortstress.worker.context import PlanContext
@@ -86,6 +87,10 @@ class Actor:
         instance = self.sessions.get(call.session)
         call.instance = instance.number
         return instance
+
+    def feed_for(self, call: Call, references: References) -> dict[str, Any]:
+        """The inputs of one call. They are its own, and go with its last reference to them."""
+        return fresh_copy(references.feeds[call.input])
 
     def await_async(self) -> None:
         for finished in self.pending:

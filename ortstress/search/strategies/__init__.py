@@ -37,7 +37,7 @@ STRATEGIES = {
     "random": Strategy(search_random_positions, controlled=True, weight=1.5, then="pct"),
     "pct": Strategy(search_pct, controlled=True, weight=1.0),
     "hypothesis": Strategy(search_generated, controlled=True, weight=0.4),
-    "leak": Strategy(search_leaks, controlled=False, weight=1.0, then="stress", is_exhaustive=True),
+    "leak": Strategy(search_leaks, controlled=False, weight=2.0, then="stress", is_exhaustive=True),
 }
 # What a scenario's `search.strategy` stands for.
 CHOICES = {
