@@ -1,7 +1,12 @@
 """Errors that reach the user as a message and an exit status, never as a traceback."""
 
 import difflib
+import os
+import traceback
 from collections.abc import Iterable
+
+# Enough to place a fault of our own, and few enough for one line.
+_SHOWN_FRAMES = 4
 
 
 class OrtStressError(Exception):
@@ -18,6 +23,18 @@ class BadInput(OrtStressError):
 
 class CannotRun(OrtStressError):
     """The input is fine, but this machine or this ORT build cannot run it."""
+
+
+def explain_failure(error: Exception) -> str:
+    """Words for whatever stopped a command. None of it is ORT's fault."""
+    if isinstance(error, OrtStressError):
+        return str(error)
+    if isinstance(error, OSError):
+        what = error.filename or "a file"
+        return f"cannot use {what}: {error.strerror or error}. Check the space and permissions of --out and TMPDIR."
+    frames = traceback.extract_tb(error.__traceback__)[-_SHOWN_FRAMES:]
+    places = ", from ".join(f"{os.path.basename(frame.filename)}:{frame.lineno}" for frame in reversed(frames))
+    return f"ortstress itself failed, which says nothing about ORT. Please report this: {error!r} at {places}"
 
 
 def suggest(word: str, valid: Iterable[str]) -> str:

@@ -2,12 +2,24 @@
 
 import re
 
-_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
+# Control characters steer a terminal, and most are illegal in XML. The marks from U+061C on reorder or break a line.
+_STEERING = "\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff"
+_UNPRINTABLE = re.compile(f"[{_STEERING}]")
+_UNPRINTABLE_IN_A_LINE = re.compile(f"[{_STEERING}\n\t]")
 
 
 def printable(text: object) -> str:
-    """Control characters would steer a terminal, and are illegal in XML."""
-    return _UNPRINTABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), str(text))
+    """For text whose lines are its own, such as a stack."""
+    return _UNPRINTABLE.sub(_escaped, str(text))
+
+
+def one_line(text: object) -> str:
+    """For a name, or a sentence that holds one: a line break in it could pass for a line of ours."""
+    return _UNPRINTABLE_IN_A_LINE.sub(_escaped, str(text))
+
+
+def _escaped(found: re.Match[str]) -> str:
+    return found[0].encode("unicode_escape").decode()
 
 
 def file_name(text: str) -> str:

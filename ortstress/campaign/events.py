@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from ortstress.data.plan import Build
 from ortstress.engine.outcome import Outcome
-from ortstress.engine.results import Finding, Report, Sighting
+from ortstress.engine.results import Finding, Report
 from ortstress.engine.subject import Subject
 
 
@@ -41,7 +41,7 @@ class TrialFinished:
 
 @dataclass(frozen=True)
 class FindingSeen:
-    """For the first time. The report is as it stands now."""
+    """For the first time, with its case written. The report is as it stands now."""
 
     finding: Finding
     cause: str
@@ -51,13 +51,9 @@ class FindingSeen:
 
 @dataclass(frozen=True)
 class FindingExplained:
+    """Its case has been written again, with the smallest trial."""
+
     finding: Finding
-    cause: str
-    outcome: Outcome
-    # The same fault in other variants, each with a trial that shows it.
-    elsewhere: Sequence[tuple[Sighting, Outcome]]
-    # For trying repro.py.
-    seconds_to_spare: float
 
 
 @dataclass(frozen=True)
@@ -72,17 +68,17 @@ Listener = Callable[[Event], None]
 
 
 class Bus:
-    """Listeners hear one event at a time, from any thread."""
+    """Listeners hear one event at a time, from any thread. They only listen: none may change what an event holds."""
 
     def __init__(self, listeners: Sequence[Listener] = ()) -> None:
-        self.listeners = list(listeners)
+        self._listeners = tuple(listeners)
         self._lock = threading.RLock()
 
     def emit(self, event: Event) -> None:
         """Every listener hears the event, even if one fails: a full disk must not silence the console."""
         failure = None
         with self._lock:
-            for listener in self.listeners:
+            for listener in self._listeners:
                 try:
                     listener(event)
                 except OSError as error:

@@ -1,9 +1,10 @@
 """`ortstress replay`: runs a case again, and states how often it failed."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
-from ortstress.campaign.supervisor import Supervisor
+from ortstress.campaign.events import Finished, Progressed
+from ortstress.campaign.tally import Tally
 from ortstress.cases.record import OpenedCase
 from ortstress.checks.evidence import Symptom
 from ortstress.data.trial import Trial
@@ -15,86 +16,118 @@ from ortstress.engine.subject import Subject
 from ortstress.explain.findings import describe
 from ortstress.search.hunt import Catch, Hunter, narrowed_to
 
-_TRIES, _UNSTEADY_TRIES = 20, 300
+# A schedule fails every time or not at all, so a few tries settle it.
+_TRIES = 20
+# Free threads may fail once in a hundred.
+_UNSTEADY_TRIES = 300
 
 
 def same_fault(case: OpenedCase, exactly: bool) -> Callable[[Symptom], bool]:
     """Another build words its errors differently, and one corruption may end in any crash."""
     kind, cause = case.record.finding.kind, case.record.cause
-    by_kind = kind == "crash" or (not exactly and kind == "run_error")
+    by_kind = kind in ("crash", "hang") or (not exactly and kind == "run_error")
     return lambda symptom: symptom.kind == kind and (by_kind or symptom.cause == cause)
 
 
+def has_diverged(outcome: Outcome) -> bool:
+    """Whether a preemption of its schedule never took place. A trial that died cannot say."""
+    schedule, history = outcome.trial.schedule, outcome.history
+    if schedule is None or history.death is not None:
+        return False
+    return len({switch.preemption for switch in history.switches}) < len(schedule.preemptions)
+
+
 class Replay:
-    def __init__(
-        self, supervisor: Supervisor, case: OpenedCase, from_report: str, times: int | None, seconds: float
-    ) -> None:
-        self._from_report = from_report
-        self._supervisor = supervisor
+    """A job for a supervisor. `from_report` is the case's path as the report should give it."""
+
+    workers = 1
+
+    def __init__(self, case: OpenedCase, tally: Tally, from_report: str, times: int | None, seconds: float) -> None:
+        self.tally = tally
         self._case = case
+        self._from_report = from_report
         self._times = times
         self._seconds = seconds
-        self._others: dict[str, None] = {}
+        self._catch = Catch()
+        self._symptom: Symptom | None = None
+        self._other_kinds: dict[str, None] = {}
+        # Of the tries of the stored schedule: those that did not follow it.
+        self._diverged = 0
 
-    async def __call__(self) -> Report:
-        runner = self._supervisor.new_runner()
-        return (await self._supervisor.on_threads(lambda: self._replay(runner)))[0]
+    def progress(self) -> Progressed:
+        return self.tally.progress("replaying")
 
-    def _replay(self, runner: Runner) -> Report:
-        case, tally = self._case, self._supervisor.tally
-        subject = case.prepare(Preparer(runner, tally.note))
-        self._supervisor.begin([subject], self._seconds)
-        self._supervisor.activity = "replaying"
-        same_build = subject.build.identity == case.record.ort.identity
-        hunter = Hunter(runner, same_fault(case, same_build), lambda outcome: self._count(hunter, outcome))
-        trial: Trial | None = case.record.trial
-        catch = Catch()
-        if not same_build:
-            recorded, here = case.record.ort, subject.build
-            again = " Its schedule points into that binary, so the same program is searched again."
-            tally.note(
-                f"This case is from another build: ORT {recorded.version} ({recorded.identity}), "
-                f"and here is {here.version} ({here.identity}).{again * bool(case.record.trial.schedule)}"
+    def perform(self, runners: Sequence[Runner]) -> None:
+        record = self._case.record
+        subject = self._case.prepare(Preparer(runners[0], self.tally.note))
+        self.tally.begin([subject], self._seconds)
+        is_same_build = subject.build.identity == record.ort.identity
+        is_quarry = same_fault(self._case, is_same_build)
+        hunter = Hunter(runners[0], is_quarry, lambda outcome: self._count(outcome, is_quarry))
+        if not is_same_build:
+            self.tally.note(
+                f"This case is from another build: ORT {record.ort.version} ({record.ort.identity}), "
+                f"and here is {subject.build.version} ({subject.build.identity})."
             )
-        if not same_build and case.record.trial.schedule:
-            catch = hunter.search([narrowed_to(subject, case.record.trial)], "auto", self._seconds)
-            trial = dataclasses.replace(catch.outcome.trial, survey=False) if catch.outcome else None
-        if trial is not None:
-            measured = self._repeat(hunter, subject, trial)
-            catch = Catch(measured.rate, measured.outcome or catch.outcome)
-        return self._report(hunter, catch)
+        if is_same_build or record.trial.schedule is None:
+            self._catch = self._repeat(hunter, subject, record.trial)
+        else:
+            self.tally.note("Its schedule points into that binary, so the same program is searched again.")
+            self._catch = self._search_again(hunter, subject)
+        if self._catch.outcome is not None:
+            self._symptom = hunter.quarry_in(self._catch.outcome)
+        if self._other_kinds:
+            self.tally.note(f"Also seen, and not this case's fault: {', '.join(self._other_kinds)}.")
+
+    def _search_again(self, hunter: Hunter, subject: Subject) -> Catch:
+        found = hunter.search([narrowed_to(subject, self._case.record.trial)], "auto", self._seconds)
+        if found.outcome is None:
+            return found
+        measured = self._repeat(hunter, subject, dataclasses.replace(found.outcome.trial, survey=False))
+        return Catch(measured.rate, measured.outcome or found.outcome)
 
     def _repeat(self, hunter: Hunter, subject: Subject, trial: Trial) -> Catch:
-        usual = 1 if trial.load else _TRIES if trial.schedule else _UNSTEADY_TRIES
-        seconds = float("inf") if self._times else self._seconds / 2
-        return hunter.repeat(subject, trial, self._times or usual, seconds, renew=not subject.is_large)
+        if self._times:
+            return hunter.repeat(subject, trial, self._times, float("inf"), renew=not subject.is_large)
+        tries = _TRIES if trial.schedule else _UNSTEADY_TRIES
+        return hunter.repeat(subject, trial, 1 if trial.load else tries, self._seconds / 2, renew=not subject.is_large)
 
-    def _count(self, hunter: Hunter, outcome: Outcome) -> None:
-        self._others |= {f"{s.kind}": None for s in outcome.symptoms if not hunter.is_quarry(s)}
-        self._supervisor.tally.count(dataclasses.replace(outcome, symptoms=[]), "replay")
+    def _count(self, outcome: Outcome, is_quarry: Callable[[Symptom], bool]) -> None:
+        self._other_kinds |= {symptom.kind: None for symptom in outcome.symptoms if not is_quarry(symptom)}
+        if outcome.trial is self._case.record.trial and has_diverged(outcome):
+            self._diverged += 1
+        self.tally.count(dataclasses.replace(outcome, symptoms=[]), "replay")
 
-    def _report(self, hunter: Hunter, catch: Catch) -> Report:
-        tally, recorded = self._supervisor.tally, self._case.record.finding
-        if self._others:
-            tally.note(f"Also seen, and not this case's fault: {', '.join(self._others)}.")
+    def conclude(self, unfinished: str = "") -> Finished:
+        report = self.tally.report(unfinished)
+        # A replay asks one question, and claims no coverage.
+        report.gaps, report.leads = [], []
+        if unfinished:
+            return Finished(report, [])
+        recorded, catch = self._case.record.finding, self._catch
         finding = Finding(recorded.kind, recorded.message, count=catch.rate.hits, replay=catch.rate)
-        finding.case, finding.needs, finding.undetermined = (
-            self._from_report,
-            recorded.needs,
-            recorded.undetermined,
-        )
-        report = tally.conclude()
+        finding.case, finding.needs, finding.undetermined = self._from_report, recorded.needs, recorded.undetermined
+        finding.node, finding.op_type = recorded.node, recorded.op_type
         report.findings = [finding]
-        symptom = catch.outcome and hunter.quarry_in(catch.outcome)
-        if catch.outcome and symptom:
-            describe(finding, catch.outcome, symptom)
-            self._supervisor.shown[id(finding)] = catch.outcome
-            report.verdict, report.reason = "fail", f"reproduced in {catch.rate} tries"
-        else:
-            # A schedule, or a search, is its own evidence; free threads must have overlapped.
-            is_evidence = report.verdict == "pass" or self._case.record.trial.schedule or recorded.threads < 2
-            report.verdict = "pass" if is_evidence else report.verdict
-            report.reason = f"not reproduced in {catch.rate.tries} tries" + (
-                "" if is_evidence else f"; {report.reason}"
+        if catch.outcome is None or self._symptom is None:
+            report.verdict, report.reason = self._without_a_hit(report)
+            return Finished(report, [(None, self.tally.busiest)] if self.tally.busiest else [])
+        describe(finding, catch.outcome, self._symptom)
+        report.verdict, report.reason = "fail", f"reproduced in {catch.rate} tries"
+        return Finished(report, [(finding, catch.outcome)])
+
+    def _without_a_hit(self, report: Report) -> tuple[str, str]:
+        record, tries = self._case.record, self._catch.rate.tries
+        counted = f"{tries:,} {'try' if tries == 1 else 'tries'}"
+        if self._diverged == tries:
+            return "inconclusive", (
+                f"the replay diverged: in {counted} the schedule never fired, since no thread came to where it "
+                f"stops one. The case or its code has changed. To search again: ortstress run on its scenario.yaml"
             )
-        return report
+        reason = f"not reproduced in {counted}"
+        if self._diverged:
+            reason += f", of which {self._diverged:,} diverged from the schedule"
+        # A schedule, or a search, is its own evidence. Free threads must have overlapped.
+        if report.verdict == "pass" or record.trial.schedule or record.finding.threads < 2:
+            return "pass", reason
+        return "inconclusive", f"{reason}; {report.reason}"

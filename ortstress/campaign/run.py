@@ -1,154 +1,138 @@
 """`ortstress run`: set up, search or load, then explain what was found."""
 
-import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 
-from ortstress.campaign.events import FindingExplained
-from ortstress.campaign.supervisor import Supervisor
-from ortstress.data.trial import Load, Thread, Trial
+from ortstress.campaign.events import FindingExplained, Finished, Progressed
+from ortstress.campaign.load import run_load
+from ortstress.campaign.search import Remote, Search
+from ortstress.campaign.supervisor import on_threads
+from ortstress.campaign.tally import Tally
 from ortstress.engine.load.follower import LoadWatcher
-from ortstress.engine.prepare import Preparer
+from ortstress.engine.outcome import Outcome
+from ortstress.engine.prepare import Preparer, StoredInputs
+from ortstress.engine.results import Finding
 from ortstress.engine.runner import Observers, Runner
 from ortstress.engine.subject import Subject
+from ortstress.explain.findings import Entry
 from ortstress.explain.triage import Triage
 from ortstress.profiling.statistics import Statistics
 from ortstress.scenario.variant import Variant
-from ortstress.search.explored import Explored
-from ortstress.search.portfolio import Portfolio, make_searchers
 
-# The search leaves this much of the budget for each finding, up to a share of the whole.
-_SECONDS_PER_FINDING, _MOST_OF_BUDGET = 3.0, 0.4
-_LEAST_TRIAGE_SECONDS, _MOST_TRIAGE_SECONDS = 1.5, 12.0
-_EVENTS_PER_WINDOW = 200_000
-_DEFAULT_WINDOW_SECONDS = 2.0
+# Even with the budget spent, a finding gets the time for a replay and its controls.
+_LEAST_TRIAGE_SECONDS = 1.5
+# Shrinking has levelled off by then, and the user is waiting.
+_MOST_TRIAGE_SECONDS = 12.0
+# Of a finding's time. The rest goes to trying its repro.py.
+_SHRINKING_SHARE = 0.7
 
 
 class Run:
+    """A job for a supervisor.
+
+    `watcher` hears of loads as they go. `remote` searches in place of the workers. `inputs`, by the
+    variant's label, are used in place of those that set-up would make.
+    """
+
     def __init__(
         self,
-        supervisor: Supervisor,
         variants: Sequence[Variant],
+        tally: Tally,
         workers: int = 1,
         watcher: LoadWatcher | None = None,
-        remote: "Callable[[Run, Sequence[Subject]], None] | None" = None,
+        remote: Remote | None = None,
+        inputs: Mapping[str, StoredInputs] | None = None,
     ) -> None:
-        self.supervisor = supervisor
-        self.tally = supervisor.tally
-        self.variants = variants
-        self.search = variants[0].scenario.search
+        self.tally = tally
+        self.workers = workers
+        self._variants = variants
+        self._scenario = variants[0].scenario
         self._watcher = watcher or LoadWatcher()
-        # Runs the search somewhere other than on local workers.
-        self.remote = remote
-        config = variants[0].profiling
-        self.statistics = Statistics(config, variants[0].scenario.seed) if config.active else None
-        self._workers = workers
-        self._observers: dict[Runner, Observers] = {}
+        self._remote = remote
+        self._inputs = inputs or {}
+        self._statistics = self._new_statistics(0)
+        self._activity = "setting up"
+        # By the finding's id: the trial that it describes, once it has been explained.
+        self._explained: dict[int, Outcome] = {}
 
-    async def __call__(self) -> None:
-        supervisor, tally = self.supervisor, self.tally
-        tally.report.name = self.variants[0].scenario.name
-        runners = [supervisor.new_runner() for _ in range(self._workers)]
-        (subjects,) = await supervisor.on_threads(functools.partial(self._prepare, runners[0]))
-        searched = [subject for subject in subjects if subject.variant.scenario.load is None]
-        if searched:
-            process = searched[0].plan.process
-            await supervisor.on_threads(*(functools.partial(runner.build_of, process) for runner in runners))
-        loaded = sum(load.duration for subject in subjects if (load := subject.variant.scenario.load))
-        supervisor.begin(subjects, loaded + self.search.budget * bool(searched))
-        if any(subject.plan.uses_pool and subject.variant.scenario.search.strategy != "stress" for subject in searched):
-            tally.note("ORT's own pool threads run free: a schedule controls only the threads that call ORT.")
-        for number, runner in enumerate(runners):
-            statistics = self.statistics and Statistics(self.statistics.config, tally.report.seed + number)
-            self._observers[runner] = Observers(statistics, self._watcher)
+    def progress(self) -> Progressed:
+        return self.tally.progress(self._activity)
+
+    def perform(self, runners: Sequence[Runner]) -> None:
+        subjects = self._set_up(runners)
+        observers = {runner: self._new_observers(number) for number, runner in enumerate(runners)}
         try:
-            if searched:
-                await self._search(runners, searched)
-            await supervisor.on_threads(functools.partial(self._run_loads, runners[0], subjects))
+            self._search([subject for subject in subjects if subject.variant.scenario.load is None], observers)
+            for subject in subjects:
+                if subject.variant.scenario.load is not None:
+                    self._activity = "under load"
+                    self.tally.count(run_load(runners[0], subject, observers[runners[0]]), "load")
         finally:
-            tally.report.search_seconds = round(tally.seconds, 3)
-            self._merge_statistics()
+            self.tally.end_search()
+            for each in observers.values():
+                if self._statistics is not None and each.statistics is not None:
+                    self._statistics.merge(each.statistics.collected)
         for runner in runners[1:]:
             runner.close()
-        await supervisor.on_threads(functools.partial(self._explain_all, runners[0]))
+        for sentence in self.tally.unmatched_known():
+            self.tally.note(sentence)
+        self._explain_all(runners[0])
 
-    def _prepare(self, runner: Runner) -> list[Subject]:
-        preparer = Preparer(runner, self.tally.note)
-        return [preparer.prepare(variant) for variant in self.variants]
+    def conclude(self, unfinished: str = "") -> Finished:
+        report = self.tally.report(unfinished)
+        report.name, report.seed = self._scenario.name, self._scenario.seed
+        if self._statistics is not None:
+            report.statistics = self._statistics.summary()
+        shown: list[tuple[Finding | None, Outcome]] = [
+            (entry.finding, self._explained.get(id(entry.finding), entry.best)) for entry in self.tally.entries.values()
+        ]
+        if self.tally.busiest is not None:
+            shown.append((None, self.tally.busiest))
+        return Finished(report, shown)
 
-    def is_over(self) -> bool:
-        findings, budget = len(self.tally.entries), self.search.budget
-        reserve = min(_MOST_OF_BUDGET * budget, _SECONDS_PER_FINDING * findings)
-        is_found = any(finding.kind in self.search.stop_at for finding in self.tally.report.findings)
-        return is_found or self.tally.seconds >= budget - reserve
+    def _set_up(self, runners: Sequence[Runner]) -> list[Subject]:
+        preparer = Preparer(runners[0], self.tally.note)
+        subjects = [preparer.prepare(variant, self._inputs.get(variant.label)) for variant in self._variants]
+        loads = [load for variant in self._variants if (load := variant.scenario.load)]
+        seconds: float = sum(load.duration for load in loads)
+        if len(loads) < len(subjects):
+            seconds += self._scenario.search.budget
+            # Starting workers is set-up too, and so outside the budget.
+            process = subjects[0].plan.process
+            on_threads(runners[0].stop, [functools.partial(runner.build_of, process) for runner in runners])
+        self.tally.begin(subjects, seconds)
+        return subjects
 
-    async def _search(self, runners: Sequence[Runner], subjects: Sequence[Subject]) -> None:
-        self.supervisor.activity = "searching"
-        if self.remote is not None:
-            await self.supervisor.on_threads(functools.partial(self.remote, self, subjects))
+    def _new_statistics(self, number: int) -> Statistics | None:
+        config = self._variants[0].profiling
+        return Statistics(config, self._scenario.seed + number) if config.active else None
+
+    def _new_observers(self, number: int) -> Observers:
+        return Observers(self._new_statistics(number), self._watcher)
+
+    def _search(self, subjects: Sequence[Subject], observers: dict[Runner, Observers]) -> None:
+        if not subjects:
             return
-        portfolio = Portfolio(make_searchers(subjects, None, len(runners), self.search.trials))
-        try:
-            await self.supervisor.on_threads(*(functools.partial(self._take_turns, r, portfolio) for r in runners))
-        finally:
-            self.count_explored(portfolio.explored)
-
-    def count_explored(self, explored: Explored) -> None:
-        coverage = self.tally.report.coverage
-        coverage.boundaries_seen += explored.boundaries_seen
-        coverage.boundaries_resolved += explored.boundaries_resolved
-
-    def _take_turns(self, runner: Runner, portfolio: Portfolio) -> None:
-        for strategy, outcome in portfolio.outcomes(
-            functools.partial(runner.run_some, observers=self._observers[runner])
-        ):
-            self.tally.count(outcome, strategy)
-            if self.is_over():
-                return
-
-    def _run_loads(self, runner: Runner, subjects: Sequence[Subject]) -> None:
-        for subject in subjects:
-            settings = subject.variant.scenario.load
-            if settings is None:
-                continue
-            self.supervisor.activity = "under load"
-            has_own = subject.uses_profiler(subject.program()) or subject.has_lanes
-            window = settings.window or (_DEFAULT_WINDOW_SECONDS if self.statistics and not has_own else None)
-            shapes = [shape for each in subject.expectations.values() for shape in each.shapes if shape]
-            events = max((shape.total() for shape in shapes), default=1000)
-            load = Load(
-                settings.duration,
-                settings.rate,
-                window,
-                max(1, _EVENTS_PER_WINDOW // events),
-                self.tally.report.seed,
-            )
-            program = _with_every_input(subject)
-            trial = dataclasses.replace(program, load=load)
-            self.tally.count(runner.run(subject, trial, self._observers[runner]), "load")
-
-    def _merge_statistics(self) -> None:
-        if self.statistics is not None:
-            for observers in self._observers.values():
-                if observers.statistics is not None:
-                    self.statistics.merge(observers.statistics.collected)
-            self.tally.report.statistics = self.statistics.summary()
+        self._activity = "searching"
+        search = Search(self.tally, self._scenario.search, next(iter(observers)).stop, self._statistics)
+        if self._remote is None:
+            search.locally(subjects, observers)
+        else:
+            self._remote.search(subjects, search)
 
     def _explain_all(self, runner: Runner) -> None:
         entries = sorted(self.tally.entries.values(), key=lambda entry: entry.finding.known)
         for done, entry in enumerate(entries):
-            self.supervisor.activity = f"shrinking {entry.finding.kind}"
-            share = (self.search.budget - self.tally.seconds) / (len(entries) - done)
-            seconds = min(_MOST_TRIAGE_SECONDS, max(_LEAST_TRIAGE_SECONDS, share))
-            triage = Triage(runner, entry, seconds * 0.7)
-            outcome = self.supervisor.shown[id(entry.finding)] = triage.explain()
-            self.supervisor.bus.emit(
-                FindingExplained(entry.finding, entry.key[1], outcome, triage.elsewhere(), seconds * 0.3)
-            )
+            self._activity = f"shrinking {entry.finding.kind}"
+            share = (self._scenario.search.budget - self.tally.seconds) / (len(entries) - done)
+            self._explain(runner, entry, min(_MOST_TRIAGE_SECONDS, max(_LEAST_TRIAGE_SECONDS, share)))
+            self.tally.bus.emit(FindingExplained(entry.finding))
 
-
-def _with_every_input(subject: Subject) -> Trial:
-    """A load loops over its steps, so a thread with few of them is repeated until it has met every input."""
-    inputs = max(plan.input_count for plan in subject.plan.sessions.values())
-    threads = tuple(Thread(t.name, t.steps * (inputs if len(t.steps) < inputs else 1)) for t in subject.threads)
-    return dataclasses.replace(subject, threads=threads).program()
+    def _explain(self, runner: Runner, entry: Entry, seconds: float) -> None:
+        finding, cases = entry.finding, self.tally.cases
+        triage = Triage(runner, entry, seconds * _SHRINKING_SHARE, cases is not None and cases.private)
+        outcome = self._explained[id(finding)] = triage.explain()
+        elsewhere = triage.elsewhere()
+        if cases is not None:
+            cases.rewrite(finding, triage.cause, outcome, seconds * (1 - _SHRINKING_SHARE))
+            cases.save_elsewhere(finding, entry.key[1], elsewhere)

@@ -1,61 +1,104 @@
-"""The frame around a run or a replay: scratch space, workers, signals, progress and the final report."""
+"""The frame around runs and replays: scratch space, warm workers, signals and progress."""
 
 import contextlib
 import os
 import signal
 import tempfile
 import threading
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
-from typing import TypeVar
+from typing import Protocol, Self
 
 import anyio
 import msgspec
 
-from ortstress.campaign.events import Bus, Finished, Progressed, Started
+from ortstress.campaign.events import Finished, Progressed
 from ortstress.campaign.tally import Tally
 from ortstress.data.trial import Trial
-from ortstress.engine.outcome import Outcome
-from ortstress.engine.results import Finding, Report
+from ortstress.engine.results import Report
 from ortstress.engine.runner import Runner
 from ortstress.engine.runtime import Runtime
 from ortstress.engine.subject import Subject
 from ortstress.engine.worker import Interrupted
-from ortstress.errors import BadInput, CannotRun
+from ortstress.errors import BadInput, explain_failure
 
-T = TypeVar("T")
+# Runs beside each job, given the scratch folder.
+Service = Callable[[Path], AbstractAsyncContextManager[None]]
+# Often enough for a progress bar to look alive.
 _PROGRESS_SECONDS = 0.25
 
 
+class Job(Protocol):
+    # Takes the workers' notes, and has the listeners.
+    tally: Tally
+    workers: int
+
+    def perform(self, runners: Sequence[Runner]) -> None:
+        """Called once, on a thread of its own, with a runner for each worker."""
+
+    def progress(self) -> Progressed:
+        """Called a few times a second while `perform` runs."""
+
+    def conclude(self, unfinished: str) -> Finished:
+        """Called once `perform` has ended, for any reason but bad input. `unfinished` says why it ended early."""
+
+
 class Supervisor:
-    def __init__(self, runtime: Runtime, bus: Bus, out: Path | None = None, strict: bool = False) -> None:
-        self.runtime = runtime
-        self.bus = bus
-        self.tally = Tally(bus, strict)
-        self.stop = threading.Event()
-        self.activity = ""
-        # The trial that each finding describes, by the finding's id.
-        self.shown: dict[int, Outcome] = {}
+    """Inside `with`, it supervises any number of jobs in turn, which share its workers."""
+
+    def __init__(self, runtime: Runtime, out: Path | None = None, service: Service | None = None) -> None:
+        self._runtime = runtime
+        # Set by a signal, or by a thread of the job that has failed. Every worker is interrupted.
+        self._stop = threading.Event()
         self._out = out
-        self._runners: list[Runner] = []
+        self._service = service
         self._cleanup = contextlib.ExitStack()
-        self._scratch = Path()
-        # Runs beside the job, given the scratch folder.
-        self.service: Callable[[Path], AbstractAsyncContextManager[None]] = lambda scratch: contextlib.nullcontext()
+        self._runners: list[Runner] = []
+        self._job: Job | None = None
 
-    def new_runner(self) -> Runner:
-        arguments = self.runtime.python, self._scratch, self.stop, self.tally.note
+    def __enter__(self) -> Self:
+        self._scratch = Path(self._cleanup.enter_context(scratch_folder()))
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._cleanup.close()
+
+    def _runners_for(self, job: Job) -> list[Runner]:
+        while len(self._runners) < job.workers:
+            runner = Runner(self._runtime.python, self._scratch, self._stop, self._note, self._trial_saver())
+            self._runners.append(self._cleanup.enter_context(runner))
+        return self._runners[: job.workers]
+
+    def supervise(self, job: Job) -> Report:
+        """Bad input raises. Anything else, Ctrl-C included, ends in a report of what was found so far."""
+        self._job = job
+        self._stop.clear()
+        failure = anyio.run(self._attend, job)
+        if failure is not None:
+            for runner in self._runners:
+                runner.close()  # its worker may be in the middle of a trial
+        if isinstance(failure, BadInput):
+            raise failure
+        unfinished = _why_unfinished(failure)
+        finished = job.conclude(unfinished)
+        report = finished.report
+        report.interrupted = isinstance(failure, Interrupted)
+        if unfinished and report.verdict == "fail":
+            report.notes.append(f"Stopped early: {unfinished}")
+        job.tally.bus.emit(finished)
+        return report
+
+    def _note(self, text: str) -> None:
+        assert self._job is not None
+        self._job.tally.note(text)
+
+    def _trial_saver(self) -> Callable[[Subject, Sequence[Trial]], None]:
+        """If the whole machine goes down, a file says which trials were running."""
         if self._out is None:
-            runner = Runner(*arguments)
-        else:
-            path = self._out / f"running-{os.getpid()}-{len(self._runners) + 1}.json"
-            runner = Runner(*arguments, self._trial_saver(path))
-        self._runners.append(self._cleanup.enter_context(runner))
-        return runner
-
-    def _trial_saver(self, path: Path) -> Callable[[Subject, Sequence[Trial]], None]:
-        """If the whole machine goes down, this file says which trials were running."""
+            return lambda subject, trials: None
+        path = self._out / f"running-{os.getpid()}-{len(self._runners) + 1}.json"
         file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o644)
         self._cleanup.callback(path.unlink, missing_ok=True)
         self._cleanup.callback(os.close, file)
@@ -66,99 +109,66 @@ class Supervisor:
             text = msgspec.json.encode({"format": 1, "variant": subject.variant.label, "trials": trials})
             # Padding is far cheaper than truncating.
             longest = max(longest, len(text))
-            os.pwrite(file, text.ljust(longest), 0)
+            # A full disk shows where it matters: in a case, or in the report.
+            with contextlib.suppress(OSError):
+                os.pwrite(file, text.ljust(longest), 0)
 
         return save
 
-    def begin(self, subjects: Sequence[Subject], seconds: float) -> None:
-        build = subjects[0].build
-        self.bus.emit(Started(subjects[0].variant.scenario.name, build, subjects, seconds))
-        if build.control != "instructions":
-            self.tally.note(
-                f"Threads are controlled only between steps and guard lines, not inside ORT: {build.control_note}."
-            )
-        self.tally.begin(subjects)
-
-    async def on_threads(self, *jobs: Callable[[], T]) -> list[T]:
-        """If one job fails, the others are told to stop."""
-        results: dict[int, T] = {}
-        failures: list[Exception] = []
-        limiter = anyio.CapacityLimiter(len(jobs))
-
-        async def run(number: int) -> None:
+    async def _attend(self, job: Job) -> Exception | None:
+        """Returns what ended the job, since a task group would wrap it if it were raised."""
+        service = self._service(self._scratch) if self._service else contextlib.nullcontext()
+        async with self._watched(job), service:
             try:
-                results[number] = await anyio.to_thread.run_sync(jobs[number], limiter=limiter)
+                await anyio.to_thread.run_sync(job.perform, self._runners_for(job))
             except Exception as error:
-                failures.append(error)
-                self.stop.set()
-
-        async with anyio.create_task_group() as group:
-            for number in range(len(jobs)):
-                group.start_soon(run, number)
-        if failures:
-            raise failures[0]
-        return [results[number] for number in range(len(jobs))]
-
-    def supervise(self, job: Callable[[], Awaitable[Report | None]]) -> Report:
-        """Bad input raises. Anything else, Ctrl-C included, ends in a report of what was found so far."""
-        unfinished = ""
-        with self._cleanup:
-            try:
-                self._scratch = Path(self._cleanup.enter_context(scratch_folder()))
-                report = anyio.run(self._attend, job)
-            except Interrupted:
-                self.tally.report.interrupted, report, unfinished = True, None, "interrupted"
-            except (CannotRun, OSError) as error:
-                report, unfinished = None, explain_failure(error)
-                if self.tally.report.findings:
-                    self.tally.report.notes.append(f"Stopped early: {unfinished}")
-        report = report or self.tally.conclude(unfinished)
-        self.bus.emit(Finished(report, self._timelines(report)))
-        return report
-
-    def _timelines(self, report: Report) -> list[tuple[Finding | None, Outcome]]:
-        samples = {id(entry.finding): entry.best for entry in self.tally.entries.values()} | self.shown
-        shown: list[tuple[Finding | None, Outcome]] = [(f, samples[id(f)]) for f in report.findings if id(f) in samples]
-        return shown + ([(None, self.tally.busiest)] if self.tally.busiest else [])
-
-    async def _attend(self, job: Callable[[], Awaitable[Report | None]]) -> Report | None:
-        async with self._watched(), self.service(self._scratch):
-            try:
-                return await job()
-            except (Interrupted, BadInput, CannotRun, OSError) as error:
-                failure = error  # raised outside the task group, which would wrap it
-        raise failure
+                return error
+        return None
 
     @contextlib.asynccontextmanager
-    async def _watched(self) -> AsyncIterator[None]:
+    async def _watched(self, job: Job) -> AsyncIterator[None]:
         async with anyio.create_task_group() as group:
-            group.start_soon(self._report_progress)
+            group.start_soon(self._report_progress, job)
             if threading.current_thread() is threading.main_thread():
                 group.start_soon(self._stop_on_signal)
             yield
             group.cancel_scope.cancel()
 
     async def _stop_on_signal(self) -> None:
-        hang_up = [] if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else [signal.SIGHUP]  # nohup
-        with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, *hang_up) as signals:
-            async for _ in signals:
-                self.stop.set()
+        numbers = [signal.SIGINT, signal.SIGTERM]
+        if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as it is under nohup
+            numbers.append(signal.SIGHUP)
+        handlers = {number: signal.getsignal(number) for number in numbers}
+        try:
+            with anyio.open_signal_receiver(*numbers) as signals:
+                async for _ in signals:
+                    self._stop.set()
+        finally:
+            # The receiver leaves the system's defaults behind, under which SIGTERM would cut a report short.
+            for number, handler in handlers.items():
+                signal.signal(number, handler)
 
-    async def _report_progress(self) -> None:
+    async def _report_progress(self, job: Job) -> None:
         while True:
             await anyio.sleep(_PROGRESS_SECONDS)
-            report = self.tally.report
-            progress = Progressed(self.activity, self.tally.seconds, report.trials, report.runs, len(report.findings))
             with contextlib.suppress(OSError):
-                await anyio.to_thread.run_sync(self.bus.emit, progress)
+                await anyio.to_thread.run_sync(job.tally.bus.emit, job.progress())
+
+
+def _why_unfinished(failure: Exception | None) -> str:
+    if failure is None:
+        return ""
+    return "interrupted" if isinstance(failure, Interrupted) else explain_failure(failure)
+
+
+def on_threads(stop: threading.Event, tasks: Sequence[Callable[[], object]]) -> None:
+    """Runs the tasks side by side. If one fails, the others are told to stop, and its error is raised."""
+    with ThreadPoolExecutor(len(tasks)) as pool:
+        for future in as_completed([pool.submit(task) for task in tasks]):
+            if (error := future.exception()) is not None:
+                stop.set()
+                raise error
 
 
 def scratch_folder() -> "tempfile.TemporaryDirectory[str]":
     return tempfile.TemporaryDirectory(prefix="ortstress-", ignore_cleanup_errors=True)
-
-
-def explain_failure(error: Exception) -> str:
-    if not isinstance(error, OSError):
-        return str(error)
-    where = f" {error.filename}" if error.filename else " a file"
-    return f"cannot use{where}: {error.strerror or error}. Check the space and permissions of --out and TMPDIR."

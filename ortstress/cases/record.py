@@ -1,13 +1,13 @@
 """The stored form of a case, and opening one. Nothing here unpickles, or loads a library unasked."""
 
 import dataclasses
-import re
 from dataclasses import dataclass
 from pathlib import Path
 from zipfile import BadZipFile
 
 import msgspec
 
+from ortstress.cases.confinement import Allowed, confine, refuse_links
 from ortstress.data.plan import Build
 from ortstress.data.tensors import read_arrays
 from ortstress.data.trial import Trial
@@ -19,7 +19,6 @@ from ortstress.scenario.sources import read_variants
 from ortstress.scenario.variant import Variant
 
 FORMAT = 1
-_NATIVE = re.compile(r"\.(so|dll|dylib)\b|lib(rary)?_paths?", re.IGNORECASE)
 
 
 class CaseRecord(msgspec.Struct, kw_only=True):
@@ -60,28 +59,33 @@ def is_case(path: Path) -> bool:
     return (path / "case.json").is_file() or (path.name == "case.json" and path.is_file())
 
 
-def open_case(path: Path, allow_native: bool) -> OpenedCase:
+def open_case(path: Path, allowed: Allowed) -> OpenedCase:
     if not is_case(path):
         cases = sorted(map(str, path.glob("cases/*"))) if path.is_dir() else []
         advice = f"Its cases are: {', '.join(cases)}" if cases else "Give a folder from a report's cases/."
         raise BadInput(f"{path} is not a case: it has no case.json. {advice}")
     folder = path if path.is_dir() else path.parent
+    refuse_links(folder, allowed)
     record = _read_record(folder / "case.json")
     if not (folder / "scenario.yaml").is_file():
         raise BadInput(f"{folder}: scenario.yaml is missing. Copy the whole case folder.")
     variants = read_variants(folder / "scenario.yaml")
     variant = variants[0]
-    libraries = _native_libraries(variant)
-    if libraries and not allow_native:
-        raise BadInput(
-            f"{folder} would load native code: {', '.join(libraries)}. If you trust its source, add --allow-native."
-        )
-    for session in variant.scenario.sessions.values() if record.private else ():
+    confine(folder, variant.scenario, allowed)
+    if record.private:
+        _require_what_was_left_out(folder, variant)
+    return OpenedCase(folder.absolute(), record, variant, read_inputs(folder, variant))
+
+
+def _require_what_was_left_out(folder: Path, variant: Variant) -> None:
+    code = variant.scenario.code
+    if code is not None and code.file is not None and not (folder / code.file).is_file():
+        raise BadInput(f"{folder} was saved with --private. To replay it, copy your code to {folder / code.file}.")
+    for session in variant.scenario.sessions.values():
         if not session.model.startswith("builtin:") and not (folder / session.model).is_file():
             raise BadInput(
                 f"{folder} was saved with --private. To replay it, copy the model to {folder / session.model}."
             )
-    return OpenedCase(folder.absolute(), record, variant, read_inputs(folder, variant))
 
 
 def _read_record(path: Path) -> CaseRecord:
@@ -95,15 +99,6 @@ def _read_record(path: Path) -> CaseRecord:
         return msgspec.structs.replace(record, trial=dataclasses.replace(record.trial, threads=threads))
     except (msgspec.DecodeError, OSError, UnicodeDecodeError) as error:
         raise BadInput(f"{path} is damaged: {error}. Copy the case again.") from error
-
-
-def _native_libraries(variant: Variant) -> list[str]:
-    scenario = variant.scenario
-    named = [scenario.library] if scenario.library else []
-    for session in scenario.sessions.values():
-        entries = [*session.provider_options.items(), *session.config.items()]
-        named += session.custom_ops + [value for key, value in entries if _NATIVE.search(f"{key} {value}")]
-    return named
 
 
 def read_inputs(folder: Path, variant: Variant) -> StoredInputs:
@@ -124,9 +119,10 @@ def _mismatch(trial: Trial, subject: Subject) -> str:
     if not trial.steps or not {*trial.sessions} <= sessions.keys():
         return "its trial does not use the sessions of scenario.yaml"
     for step in trial.steps:
-        if step.signature not in allowed or not 0 <= step.input < max(
-            subject.input_count(step), sessions[step.session].input_count
-        ):
+        inputs = subject.input_count(step) if step.signature in allowed else 0
+        if inputs and step.session in sessions:
+            inputs = max(inputs, sessions[step.session].input_count)
+        if not 0 <= step.input < inputs:
             return f"its step {step.kind} on {step.session} is not in scenario.yaml, or lacks its input"
     if len(trial.threads) > len(subject.threads) + 1:
         return "its trial has more threads than scenario.yaml"

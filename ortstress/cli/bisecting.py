@@ -4,6 +4,7 @@ import math
 from pathlib import Path
 
 from ortstress.campaign.bisect import Bisection
+from ortstress.cases.confinement import Allowed
 from ortstress.cases.record import is_case, open_case
 from ortstress.cli.running import settings_from, tell
 from ortstress.cli.values import option_value
@@ -14,16 +15,14 @@ from ortstress.scenario.sources import read_variants
 
 
 def bisect_releases(
-    target: str, good: str, bad: str, budget: str, settings: list[str] | None, allow_native: bool
+    target: str, good: str, bad: str, budget: str, settings: list[str] | None, allowed: Allowed
 ) -> None:
     ends = [check_version(good, "--good"), check_version(bad, "--bad")]
     good, bad = (newest_release() if end == "latest" else end for end in ends)
     if is_case(Path(target)) and settings:
         raise BadInput("--set changes a scenario, not a case. Give the case's scenario.yaml instead.")
     subject = (
-        open_case(Path(target), allow_native)
-        if is_case(Path(target))
-        else read_variants(target, settings_from(settings))
+        open_case(Path(target), allowed) if is_case(Path(target)) else read_variants(target, settings_from(settings))
     )
     verdict = Bisection(subject, option_value("--budget", budget, Seconds), tell).between(good, bad)
     if verdict.fixed:

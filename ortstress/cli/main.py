@@ -8,7 +8,8 @@ import typer
 
 from ortstress import __version__
 from ortstress.cli.commands import live, stress
-from ortstress.errors import OrtStressError
+from ortstress.errors import OrtStressError, explain_failure
+from ortstress.text import printable
 
 app = typer.Typer(
     help="Concurrency stress testing for ONNX Runtime, with races that replay.",
@@ -48,8 +49,6 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         app(prog_name="ortstress")
-    except OrtStressError as error:
-        from ortstress.report.text import printable
-
-        print(f"error: {printable(error)}", file=sys.stderr)
-        sys.exit(error.exit_status)
+    except Exception as error:
+        print(f"error: {printable(explain_failure(error))}", file=sys.stderr)
+        sys.exit(error.exit_status if isinstance(error, OrtStressError) else 3)

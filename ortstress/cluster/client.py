@@ -11,30 +11,40 @@ from typing import Any
 
 import msgspec
 
-from ortstress.campaign.run import Run
+from ortstress.campaign.search import Search
 from ortstress.campaign.supervisor import scratch_folder
 from ortstress.cases.packing import Packer
 from ortstress.cluster.messages import Job, News
 from ortstress.engine.outcome import Outcome
+from ortstress.engine.runtime import Runtime
 from ortstress.engine.subject import Subject
 from ortstress.engine.worker import Interrupted
 from ortstress.errors import CannotRun
 from ortstress.scenario.sources import to_yaml
 
-_CONNECT_SECONDS, _SET_UP_SECONDS, _WIND_DOWN_SECONDS = 10, 600, 15
+# A scheduler that is up answers at once.
+_CONNECT_SECONDS = 10
+# A task may first have to install its ORT release.
+_SET_UP_SECONDS = 600
+# Long enough for a trial under way to end, even as a hang.
+_WIND_DOWN_SECONDS = 15
+# Well under the time between a task's news.
 _POLL_SECONDS = 0.05
 
 
 class ClusterSearch:
-    def __init__(self, address: str) -> None:
+    def __init__(self, address: str, runtime: Runtime, tasks: int | None = None) -> None:
+        """With `tasks`, that many go to any free Dask workers. Without, every worker thread gets one."""
         try:
             import distributed
         except ImportError as error:
             raise CannotRun("--cluster needs Dask. Install ortstress with the extra dask.") from error
         self._dask = distributed
         self._address = address
+        self._runtime = runtime
+        self._tasks = tasks
 
-    def __call__(self, run: Run, subjects: Sequence[Subject]) -> None:
+    def search(self, subjects: Sequence[Subject], search: Search) -> None:
         from ortstress.cluster.task import search_share
 
         try:
@@ -48,30 +58,32 @@ class ClusterSearch:
                 client.wait_for_workers(1, timeout=_CONNECT_SECONDS)
             except TimeoutError as error:
                 raise CannotRun(f"the Dask scheduler at {self._address} has no workers. Start some.") from error
-            runtime, labels = run.supervisor.runtime, [subject.variant.label for subject in subjects]
-            homes = [worker for worker, threads in client.nthreads().items() for _ in range(threads)]
+            runtime, labels = self._runtime, [subject.variant.label for subject in subjects]
+            homes: list[list[str] | None] = [None] * (self._tasks or 0)
+            if not homes:
+                homes = [[worker] for worker, threads in client.nthreads().items() for _ in range(threads)]
             tasks, name = len(homes), f"ortstress-{uuid.uuid4().hex}"
-            version, longest = subjects[0].build.version, run.search.budget + _WIND_DOWN_SECONDS
-            job = Job(name, labels, tasks, run.search.trials, runtime.ort, runtime.chosen_python, version, longest)
+            version, longest = subjects[0].build.version, search.settings.budget + _WIND_DOWN_SECONDS
+            job = Job(name, labels, tasks, search.settings.trials, runtime.ort, runtime.chosen_python, version, longest)
             queue, stop = self._dask.Queue(name, client=client), self._dask.Event(name, client=client)
-            archive = client.scatter(_archive(subjects), broadcast=True, hash=False)
+            archive = client.scatter(_archive(subjects), broadcast=not self._tasks, hash=False)
             encoded = msgspec.json.encode(job)
             futures = [
                 client.submit(
-                    search_share, encoded, archive, task, pure=False, workers=[home], allow_other_workers=True
+                    search_share, encoded, archive, task, pure=False, workers=home, allow_other_workers=bool(home)
                 )
                 for task, home in enumerate(homes)
             ]
             try:
-                _Collector(run, subjects, queue, stop, futures).collect()
+                _Collector(search, subjects, queue, stop, futures).collect()
             finally:
                 if client.status == "running":
                     stop.set()
 
 
 class _Collector:
-    def __init__(self, run: Run, subjects: Sequence[Subject], queue: Any, stop: Any, futures: list[Any]) -> None:
-        self._run = run
+    def __init__(self, search: Search, subjects: Sequence[Subject], queue: Any, stop: Any, futures: list[Any]) -> None:
+        self._search = search
         self._subjects = {subject.variant.label: subject for subject in subjects}
         self._queue = queue
         self._stop = stop
@@ -81,16 +93,16 @@ class _Collector:
         self._problem = ""
 
     def collect(self) -> None:
-        run, deadline, stopping = self._run, time.monotonic() + _SET_UP_SECONDS, False
+        search, deadline, stopping = self._search, time.monotonic() + _SET_UP_SECONDS, False
         while True:
             all_done = all(future.status in ("finished", "error", "cancelled") for future in self._futures)
             for encoded in self._queue.get(batch=True):
                 self._take(msgspec.json.decode(encoded, type=News))
-            if run.supervisor.stop.is_set():
+            if search.is_interrupted():
                 raise Interrupted
             if all_done or time.monotonic() > deadline:
                 break
-            if self._started and not stopping and run.is_over():
+            if self._started and not stopping and search.is_over():
                 self._stop.set()
                 deadline, stopping = time.monotonic() + _WIND_DOWN_SECONDS, True
             elif self._started and not stopping:
@@ -101,30 +113,25 @@ class _Collector:
             reason = self._problem or (repr(errors[0]) if errors else "no task started")
             raise CannotRun(f"the cluster ran nothing: {reason}. Each Dask worker needs this ortstress installed.")
         if len(self._finished) < len(self._futures):
-            run.tally.note("A Dask worker was lost. Its findings up to then are kept; its share was not finished.")
+            search.note("A Dask worker was lost. Its findings up to then are kept; its share was not finished.")
 
     def _take(self, news: News) -> None:
-        tally = self._run.tally
+        search = self._search
         if news.is_first:
             if not self._started:
-                tally.began = time.monotonic()  # remote set-up is outside the budget too
+                search.first_trial_begins()
             elif news.task in self._started:
-                tally.note("A Dask worker was lost. Its findings up to then are kept, and its share began again.")
+                search.note("A Dask worker was lost. Its findings up to then are kept, and its share began again.")
             self._started.add(news.task)
-        for number, variant in enumerate(news.variants):
-            tally.add_counts(variant, {} if number else news.strategies)
-        tally.paths.update(news.paths)
+        search.counted(news.counts, news.statistics)
         for failure in news.failures:
             outcome = Outcome(self._subjects[failure.label], failure.trial, failure.history, failure.symptoms)
-            tally.sight(outcome, failure.strategy)
+            search.failed(outcome, failure.strategy)
         if news.problem:
             self._problem = news.problem
-            tally.note(f"A Dask task gave up: {news.problem}")
-        if news.is_last and (news.variants or news.problem):
+            search.note(f"A Dask task gave up: {news.problem}")
+        if news.is_last:
             self._finished.add(news.task)
-            self._run.count_explored(news.explored)
-            if news.statistics and self._run.statistics:
-                self._run.statistics.merge(news.statistics)
 
 
 def _archive(subjects: Sequence[Subject]) -> bytes:

@@ -2,12 +2,11 @@
 
 import msgspec
 
+from ortstress.campaign.counts import Counts
 from ortstress.checks.evidence import Symptom
 from ortstress.data.history import History
 from ortstress.data.trial import Trial
-from ortstress.engine.results import VariantResult
 from ortstress.profiling.statistics import Collected
-from ortstress.search.explored import Explored
 
 
 class Job(msgspec.Struct):
@@ -35,13 +34,11 @@ class News(msgspec.Struct):
     """What a task has done since it last wrote. Sent at once when there is a failure in it."""
 
     task: int
-    variants: list[VariantResult] = []
-    strategies: dict[str, int] = {}
-    paths: list[int] = []
+    counts: Counts = msgspec.field(default_factory=Counts)
     failures: list[Failure] = []
     is_first: bool = False
-    # The rest comes with a task's last news.
+    # The task has done its share, or has given up for the reason in `problem`.
     is_last: bool = False
-    explored: Explored = msgspec.field(default_factory=Explored)
+    # Sent with the last news.
     statistics: Collected | None = None
     problem: str = ""

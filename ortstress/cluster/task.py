@@ -11,20 +11,21 @@ from pathlib import Path
 import distributed
 import msgspec
 
-from ortstress.campaign.events import Bus
-from ortstress.campaign.supervisor import explain_failure, scratch_folder
-from ortstress.campaign.tally import Tally
+from ortstress.campaign.counts import Counts
+from ortstress.campaign.lanes import proven_replays
+from ortstress.campaign.supervisor import scratch_folder
 from ortstress.cases.record import read_inputs
 from ortstress.cluster.messages import Failure, Job, News
 from ortstress.engine.prepare import Preparer
 from ortstress.engine.runner import Observers, Runner
 from ortstress.engine.runtime import choose_runtime
 from ortstress.engine.subject import Subject
-from ortstress.errors import OrtStressError
+from ortstress.errors import OrtStressError, explain_failure
 from ortstress.profiling.statistics import Statistics
 from ortstress.scenario.sources import read_variants
 from ortstress.search.portfolio import Portfolio, make_searchers
 
+# Often enough for the progress bar, and for a stop to be heard soon.
 _NEWS_SECONDS = 0.3
 
 
@@ -35,13 +36,12 @@ def search_share(encoded: bytes, archive: bytes, task: int) -> None:
     def send(news: News) -> None:
         queue.put(msgspec.json.encode(news))
 
+    if stop.is_set():
+        return  # Dask began it late, or again, and the search is over
     try:
         with scratch_folder() as scratch:
-            if not stop.is_set():
-                zipfile.ZipFile(io.BytesIO(archive)).extractall(Path(scratch) / "variants")
-                _search_with_matching_ort(job, task, Path(scratch), send, stop.is_set)
-                return
-        send(News(task, is_last=True))
+            zipfile.ZipFile(io.BytesIO(archive)).extractall(Path(scratch) / "variants")
+            _search_with_matching_ort(job, task, Path(scratch), send, stop.is_set)
     except (OrtStressError, OSError) as error:
         send(News(task, is_last=True, problem=explain_failure(error)))
 
@@ -74,28 +74,14 @@ def _search(
     searchers = make_searchers(subjects, None, job.tasks, job.trials)[task :: job.tasks]
     deadline, sent_at = time.monotonic() + job.longest_seconds, time.monotonic()
     send(News(task, is_first=True))
-    tally = _new_tally(subjects)
-    portfolio = Portfolio(searchers)
+    counts, portfolio = Counts(), Portfolio(searchers)
     for strategy, outcome in portfolio.outcomes(functools.partial(runner.run_some, observers=Observers(statistics))):
-        tally.count(dataclasses.replace(outcome, symptoms=[]), strategy)
+        counts.add(outcome, strategy, proven_replays(outcome))
         if outcome.symptoms or time.monotonic() - sent_at > _NEWS_SECONDS:
             failure = Failure(outcome.subject.variant.label, strategy, outcome.trial, outcome.history, outcome.symptoms)
-            send(_news(task, tally, [failure] if outcome.symptoms else []))
-            tally, sent_at = _new_tally(subjects), time.monotonic()
+            send(News(task, counts, [failure] if outcome.symptoms else []))
+            counts, sent_at = Counts(), time.monotonic()
             if is_stopped() or sent_at > deadline:
                 break
-    last = _news(task, tally, [])
-    last.is_last, last.statistics = True, statistics.collected if statistics else None
-    last.explored = portfolio.explored
-    send(last)
-
-
-def _new_tally(subjects: list[Subject]) -> Tally:
-    tally = Tally(Bus())
-    tally.begin(subjects)
-    return tally
-
-
-def _news(task: int, tally: Tally, failures: list[Failure]) -> News:
-    report = tally.conclude()
-    return News(task, report.variants, report.coverage.trials_by_strategy, list(tally.paths), failures)
+    counts.explored = portfolio.explored
+    send(News(task, counts, is_last=True, statistics=statistics.collected if statistics else None))

@@ -4,6 +4,7 @@ from typing import Any
 
 from msgspec import Struct, field
 
+from ortstress.data.coverage import SessionRecord
 from ortstress.data.plan import Build
 
 FORMAT = 1
@@ -33,6 +34,13 @@ class Interleaving(Struct):
 
     threads: list[str] = []
     rows: list[tuple[int, str]] = []
+
+
+class NamedStack(Struct):
+    # As in "callers[0], where it was preempted".
+    title: str
+    # Innermost first.
+    frames: list[str] = []
 
 
 class Finding(Struct):
@@ -65,6 +73,13 @@ class Finding(Struct):
     node: str = ""
     op_type: str = ""
     function: str = ""
+    # The binary has no symbol there, so `function` was inferred.
+    function_is_guess: bool = False
+    stacks: list[NamedStack] = []
+    # The case holds a stand-in for the private model.
+    disguised: bool = False
+    # Session options that each make it go away when they are off. None if that was not tried.
+    stopped_by: list[str] | None = None
 
 
 class Gap(Struct, frozen=True):
@@ -117,7 +132,7 @@ class Coverage(Struct):
     boundaries_resolved: int = 0
     # Controlled trials in which a thread had to be let go.
     trials_with_lapses: int = 0
-    # These add up a variant's sessions. Of several variants, the one that covered least gives the figure.
+    # These add up the different models. A model that several sessions or variants share counts once.
     distinct_inputs: int = 0
     outputs_compared: int = 0
     outputs: int = 0
@@ -170,6 +185,10 @@ class MemoryUse(Struct):
     peak_mb: float
     # What stayed once the calls had ended.
     idle_mb: float
+    # "same calls", "new shapes", "new sessions" or "load".
+    look: str = "same calls"
+    calls: int = 0
+    kept_bytes_per_call: float = 0.0
 
 
 class ModelResult(Struct):
@@ -187,6 +206,13 @@ class ModelResult(Struct):
     report: str | None = None
 
 
+class KernelCoverage(Struct):
+    """The operators of the ORT under test that a sweep of the corpus ran, and why it missed each of the rest."""
+
+    reached: list[str] = []
+    missed: dict[str, str] = {}
+
+
 class Report(Struct, kw_only=True):
     format: int = FORMAT
     verdict: str = "inconclusive"
@@ -202,6 +228,7 @@ class Report(Struct, kw_only=True):
     overlapped_calls: int = 0
     interrupted: bool = False
     strict: bool = False
+    fail_on_gaps: bool = False
     ort: Build | None = None
     findings: list[Finding] = []
     variants: list[VariantResult] = []
@@ -214,10 +241,17 @@ class Report(Struct, kw_only=True):
     leads: list[Lead] = []
     memory: list[MemoryUse] = []
     models: list[ModelResult] = []
+    kernels: KernelCoverage | None = None
+    comparison: dict[str, Any] | None = None
+    # What was tested, and where.
+    sessions: list[SessionRecord] = []
+    machine: dict[str, str] = {}
 
     def fails(self, finding: Finding) -> bool:
         return self.strict or not finding.known
 
     @property
     def exit_status(self) -> int:
+        if self.verdict == "pass" and self.gaps and self.fail_on_gaps:
+            return 3
         return {"pass": 0, "fail": 1}.get(self.verdict, 3)

@@ -1,9 +1,12 @@
 """Chooses the interpreter whose ORT is under test, building a cached environment if need be."""
 
+import contextlib
 import fcntl
+import functools
 import importlib.metadata
 import importlib.util
 import os
+import platform
 import re
 import shutil
 import subprocess
@@ -12,6 +15,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from ortstress import __version__
 from ortstress.errors import BadInput, CannotRun
 
 _NUMPY_2_FROM = (1, 19)
@@ -29,7 +33,18 @@ class Runtime:
 
     @property
     def arguments(self) -> list[str]:
-        return ["--ort", self.ort] if self.ort else ["--python", self.chosen_python] if self.chosen_python else []
+        if self.ort:
+            return ["--ort", self.ort]
+        return ["--python", self.chosen_python] if self.chosen_python else []
+
+
+@functools.cache
+def describe_machine() -> dict[str, str]:
+    cpu = platform.machine()
+    with contextlib.suppress(OSError):
+        if found := re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text()):
+            cpu = found[1]
+    return {"platform": platform.platform(), "cpu": cpu, "cores": str(os.cpu_count()), "ortstress": __version__}
 
 
 def version_key(version: str) -> tuple[int, ...]:

@@ -98,7 +98,7 @@ class ConsoleListener:
         if finding.interleaving.rows and finding.kind not in ("leak", "threshold"):
             self._block(columns_of(finding.interleaving))
         rate = f"; failed in {finding.replay} replays" if finding.replay.tries else ""
-        needs = f"; needs {needs_sentence(finding)}" if finding.needs is not None else ""
+        needs = f"; {needs_sentence(finding)}" if finding.needs is not None else ""
         self._line(f"  {size_sentence(finding)}{rate}{needs}")
         for line in [contract_sentence(finding), *finding.notes]:
             self._line(f"  {line}", "dim")

@@ -5,10 +5,10 @@ from pathlib import Path
 import msgspec
 
 from ortstress.campaign.events import Event, FindingSeen, Finished, Started
+from ortstress.data.files import replace_file
 from ortstress.engine.results import Report
 from ortstress.report.html import render_html
 from ortstress.report.junit import render_junit
-from ortstress.report.output import replace_file
 from ortstress.report.timeline import chrome_trace, timeline_of
 
 

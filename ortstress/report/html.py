@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from ortstress.cases.templating import render
 from ortstress.engine.results import LoadResult, Report
-from ortstress.report.templating import render
 from ortstress.report.timeline import Timeline
 
 _PLOT_WIDTH, _PLOT_HEIGHT = 300, 110
@@ -41,4 +41,10 @@ def plots_of(load: LoadResult) -> list[Plot]:
 
 
 def render_html(report: Report, timelines: Sequence[Timeline]) -> str:
-    return render("report.html.j2", report=report, timelines=[t for t in timelines if t.spans], plots_of=plots_of)
+    return render(
+        "report.html.j2",
+        "ortstress.report",
+        report=report,
+        timelines=[t for t in timelines if t.spans],
+        plots_of=plots_of,
+    )

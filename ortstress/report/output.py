@@ -1,14 +1,15 @@
 """The output folder. ortstress replaces its own files there, and never anyone else's."""
 
 import contextlib
-import itertools
 import json
 import os
 import time
 from pathlib import Path
 
+from ortstress.data.files import new_folder as new_folder
+from ortstress.data.files import replace_file as replace_file
 from ortstress.errors import BadInput
-from ortstress.report.text import file_name
+from ortstress.text import file_name
 
 OWN_FILES = ("report.json", "report.html", "junit.xml", "log.jsonl", "timeline.json", "attach.json")
 
@@ -35,33 +36,3 @@ def _holds_a_report(out: Path) -> bool:
     with contextlib.suppress(OSError, ValueError, TypeError):
         return {"format", "verdict", "findings"} <= set(json.loads((out / "report.json").read_bytes()))
     return False
-
-
-def new_folder(parent: Path, name: str, always_number: bool = False) -> Path:
-    parent.mkdir(parents=True, exist_ok=True)
-    for number in itertools.count(1):
-        folder = parent / (f"{name}-{number}" if always_number or number > 1 else name)
-        with contextlib.suppress(FileExistsError):
-            folder.mkdir()
-            return folder
-    raise AssertionError
-
-
-def write_new(folder: Path, stem: str, suffix: str, text: str) -> Path:
-    for number in itertools.count(1):
-        path = folder / f"{stem}{f'-{number}' * (number > 1)}{suffix}"
-        with contextlib.suppress(FileExistsError), path.open("x", encoding="utf-8") as file:
-            file.write(text)
-            return path
-    raise AssertionError
-
-
-def replace_file(path: Path, content: bytes) -> None:
-    """Whole or not at all: on a full disk the earlier version stays."""
-    partial = path.with_name(f".{path.name}.{os.getpid()}")
-    try:
-        partial.write_bytes(content)
-        partial.replace(path)
-    except OSError as error:
-        partial.unlink(missing_ok=True)
-        raise OSError(error.errno, error.strerror, str(path)) from error

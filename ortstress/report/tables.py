@@ -5,8 +5,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from ortstress.engine.results import FAILS, Interleaving
-from ortstress.report.text import printable
+from ortstress.cases.columns import columns_of as columns_of
+from ortstress.text import one_line
 
 
 def make_console() -> Console:
@@ -19,22 +19,12 @@ def make_console() -> Console:
 def plain_table(*headers: str, left: int = 1) -> Table:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for number, header in enumerate(headers):
-        table.add_column(Text(printable(header)), justify="left" if number < left else "right", overflow="fold")
+        table.add_column(Text(one_line(header)), justify="left" if number < left else "right", overflow="fold")
     return table
 
 
 def add_row(table: Table, *cells: object) -> None:
-    table.add_row(*(Text(printable(cell)) for cell in cells))
-
-
-def columns_of(interleaving: Interleaving) -> Table:
-    table = Table(box=box.MINIMAL, show_edge=False)
-    for name in interleaving.threads:
-        table.add_column(Text(printable(name)), overflow="fold")
-    for column, text in interleaving.rows:
-        style = "bold red" if FAILS in text else "cyan" if "preempted" in text else ""
-        table.add_row(*[""] * column, Text(printable(text), style))
-    return table
+    table.add_row(*(Text(one_line(cell)) for cell in cells))
 
 
 def operations_table(operations: list[dict[str, object]]) -> Table:

@@ -33,6 +33,8 @@ class Node:
     value: "str | list[Node] | dict[str, Node] | None"
     # "file:line", or the option that set it.
     place: str
+    # A scalar in quotes is text, whatever it looks like.
+    quoted: bool = False
 
     def fail(self, key: str, problem: str) -> NoReturn:
         raise BadInput(f"{self.place}: {key}: {problem}" if key else f"{self.place}: {problem}")
@@ -151,7 +153,7 @@ class _Builder:
         elif isinstance(event, ScalarEvent):
             self._values += 1
             is_null = not event.style and event.value in _NULLS
-            self._add(Node(None if is_null else event.value, place), event.anchor, 1)
+            self._add(Node(None if is_null else event.value, place, bool(event.style)), event.anchor, 1)
         elif isinstance(event, AliasEvent):
             if event.anchor not in self._anchors:
                 raise BadInput(f"{place}: *{event.anchor} has no finished &{event.anchor} above it.")
@@ -181,5 +183,5 @@ def _mapping(items: list[Node]) -> dict[str, Node]:
         elif key.value in own:
             key.fail(key.value, f"given twice; the first is at {own[key.value].place}. Keep one.")
         else:
-            own[key.value] = Node(item.value, key.place)
+            own[key.value] = Node(item.value, key.place, item.quoted)
     return merged | own

@@ -51,5 +51,15 @@ class Variant:
     def has_lanes_on(self, session: str) -> bool:
         return any(action.uses_lane for action in self.actions_on(session))
 
+    def known_entries(self, kind: str, message: str) -> list[Known]:
+        """Those that match. An entry that says nothing matches nothing."""
+        return [
+            entry
+            for entry in self.known
+            if (entry.kind or entry.match.strip() or entry.when)
+            and entry.kind in (None, kind)
+            and entry.match.lower() in message.lower()
+        ]
+
     def is_known(self, kind: str, message: str) -> bool:
-        return any(entry.kind in (None, kind) and entry.match.lower() in message.lower() for entry in self.known)
+        return bool(self.known_entries(kind, message))

@@ -1,4 +1,4 @@
-"""Options that several commands take."""
+"""Options that several commands take. A metavar keeps Python's type names out of `--help`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -10,5 +10,23 @@ Python = Annotated[str | None, Option(metavar="PATH", help="Test the ORT of this
 Out = Annotated[Path | None, Option(metavar="DIR", help="Where to write. Default: a new folder under reports/.")]
 Budget = Annotated[str | None, Option(metavar="TIME", help="How long to search, as in 20s or 5m.")]
 Settings = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a scenario value.")]
-AllowNative = Annotated[bool, Option("--allow-native", help="Load the native libraries that the case names.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+
+Samples = Annotated[
+    list[str] | None,
+    Option("--samples", metavar="PATH", help="Real inputs: .npz files or test_data_set_* folders, or a glob of them."),
+]
+Strategy = Annotated[str | None, Option(metavar="NAME", help="auto, stress (free threads) or explore (schedules).")]
+Seed = Annotated[str | None, Option(metavar="N", help="Seed for inputs and the search.")]
+Strict = Annotated[bool, Option("--strict", help="Fail on known findings too.")]
+FailOnGaps = Annotated[bool, Option("--fail-on-gaps", help="Exit 3 if a pass has gaps.")]
+Jobs = Annotated[int, Option("-j", "--jobs", min=1, max=256, metavar="N", help="Local workers.")]
+Cluster = Annotated[str | None, Option(metavar="ADDRESS", help="Search on this Dask scheduler.")]
+Private = Annotated[bool, Option("--private", help="Leave your models, inputs, traces and code out of cases.")]
+LogLevel = Annotated[str, Option(metavar="LEVEL", help="For log.jsonl; verbose lists every trial.")]
+
+AllowNative = Annotated[bool, Option("--allow-native", help="Load the native libraries that the case names.")]
+AllowCode = Annotated[bool, Option("--allow-code", help="Run the Python code that the case holds.")]
+AllowUnsafe = Annotated[
+    bool, Option("--allow-unsafe", help="Use the case's paths, links and ORT keys that may reach outside its folder.")
+]

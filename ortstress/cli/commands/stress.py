@@ -6,45 +6,61 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from ortstress.cli.commands.options import AllowNative, Budget, Ort, Out, Python, Settings
+from ortstress.cli.commands import options
+from ortstress.errors import BadInput
 
 
 def run(
-    scenario: Annotated[str, Argument(help="A scenario file, a bundled scenario's name, or a model.onnx.")],
-    ort: Ort = None,
-    python: Python = None,
-    strategy: Annotated[str | None, Option(metavar="NAME", help="auto, stress or explore.")] = None,
-    budget: Budget = None,
-    seed: Annotated[int | None, Option(metavar="N", help="Seed for inputs and the search.")] = None,
-    settings: Settings = None,
-    strict: Annotated[bool, Option("--strict", help="Fail on known findings too.")] = False,
-    jobs: Annotated[int, Option("-j", "--jobs", min=1, max=256, metavar="N", help="Local workers.")] = 1,
-    cluster: Annotated[str | None, Option(metavar="ADDRESS", help="Search on this Dask scheduler.")] = None,
-    private: Annotated[bool, Option("--private", help="Leave models, inputs and traces out of cases.")] = False,
-    log_level: Annotated[str, Option(metavar="LEVEL", help="For log.jsonl; verbose lists every trial.")] = "info",
-    out: Out = None,
+    scenario: Annotated[
+        str, Argument(metavar="SCENARIO|MODEL", help="A scenario file, a bundled scenario's name, or a model file.")
+    ],
+    # Where a shell has expanded `--samples *.npz`, all but the first arrive here.
+    more_samples: Annotated[list[str] | None, Argument(hidden=True, metavar="")] = None,
+    samples: options.Samples = None,
+    ort: options.Ort = None,
+    python: options.Python = None,
+    strategy: options.Strategy = None,
+    budget: options.Budget = None,
+    seed: options.Seed = None,
+    settings: options.Settings = None,
+    strict: options.Strict = False,
+    fail_on_gaps: options.FailOnGaps = False,
+    jobs: options.Jobs = 1,
+    cluster: options.Cluster = None,
+    private: options.Private = False,
+    log_level: options.LogLevel = "info",
+    out: options.Out = None,
 ) -> None:
-    """Search a scenario for crashes, hangs, wrong answers and broken profiles."""
+    """Search a model or a scenario for crashes, hangs, wrong answers, leaks and broken profiles."""
+    from ortstress.campaign.verdict import Policy
     from ortstress.cli.running import RunRequest, run_scenario, settings_from
 
-    changes = settings_from(settings, strategy=strategy, budget=budget, seed=seed)
-    request = RunRequest(scenario, changes, ort, python, out, strict, jobs, cluster, private, log_level)
+    if more_samples and not samples:
+        raise BadInput(f"run takes one scenario or model, and {more_samples[0]} is a second. For many, use `sweep`.")
+    patterns = [*(samples or ()), *(more_samples or ())]
+    changes = settings_from(settings, patterns, strategy=strategy, budget=budget, seed=seed)
+    policy = Policy(strict, fail_on_gaps)
+    request = RunRequest(scenario, changes, ort, python, out, policy, jobs, cluster, private, log_level)
     raise typer.Exit(run_scenario(request))
 
 
 def replay(
-    case: Annotated[Path, Argument(help="A case folder.")],
+    case: Annotated[Path, Argument(metavar="CASE", help="A case folder.")],
     times: Annotated[int | None, Option(min=1, metavar="N", help="How many tries.")] = None,
-    ort: Ort = None,
-    python: Python = None,
+    ort: options.Ort = None,
+    python: options.Python = None,
     budget: Annotated[str, Option(metavar="TIME", help="How long to search on another build.")] = "20s",
-    allow_native: AllowNative = False,
-    out: Out = None,
+    allow_native: options.AllowNative = False,
+    allow_code: options.AllowCode = False,
+    allow_unsafe: options.AllowUnsafe = False,
+    out: options.Out = None,
 ) -> None:
     """Run a case again and state how often it fails. Exits 1 if it reproduces."""
+    from ortstress.cases.confinement import Allowed
     from ortstress.cli.running import replay_case
 
-    raise typer.Exit(replay_case(case, times, ort, python, budget, allow_native, out))
+    allowed = Allowed(allow_native, allow_code, allow_unsafe)
+    raise typer.Exit(replay_case(case, times, ort, python, budget, allowed, out))
 
 
 def bisect(
@@ -52,16 +68,19 @@ def bisect(
     good: Annotated[str, Option(metavar="VERSION", help="A release without the fault, older or newer.")],
     bad: Annotated[str, Option(metavar="VERSION", help="A release with it.")],
     budget: Annotated[str, Option(metavar="TIME", help="How long to try each release.")] = "8s",
-    settings: Settings = None,
-    allow_native: AllowNative = False,
+    settings: options.Settings = None,
+    allow_native: options.AllowNative = False,
+    allow_code: options.AllowCode = False,
+    allow_unsafe: options.AllowUnsafe = False,
 ) -> None:
     """Find the ORT release in which a fault came or went."""
+    from ortstress.cases.confinement import Allowed
     from ortstress.cli.bisecting import bisect_releases
 
-    bisect_releases(target, good, bad, budget, settings, allow_native)
+    bisect_releases(target, good, bad, budget, settings, Allowed(allow_native, allow_code, allow_unsafe))
 
 
-def doctor(ort: Ort = None, python: Python = None) -> None:
+def doctor(ort: options.Ort = None, python: options.Python = None) -> None:
     """Say what works on this machine, and how to get the rest."""
     from ortstress.cli.doctor import examine_machine
 

@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 from typing import Any
 
+from ortstress.cases.templating import render
 from ortstress.checks.causes import essence
 from ortstress.data.plan import CPU
 from ortstress.data.steps import Seconds, Sleep
@@ -15,7 +16,6 @@ from ortstress.data.tensors import NUMPY_TYPES, STRING
 from ortstress.data.trial import Step
 from ortstress.engine.outcome import Outcome
 from ortstress.engine.results import Finding
-from ortstress.report.templating import render
 from ortstress.worker.steps import code_of
 
 _MAX_RUNS = 3
@@ -28,6 +28,7 @@ def why_no_repro(finding: Finding, outcome: Outcome, private: bool) -> str:
     kinds = {step.kind for step in outcome.trial.steps}
     types = [kind for s in plan.sessions.values() for kind in (*s.input_types.values(), *s.output_types.values())]
     reasons = [
+        (any(step.action.calls_code for step in outcome.trial.steps), "the case holds your code itself"),
         (private, "the model is left out"),
         (
             finding.kind in ("protocol", "lock_order", "threshold"),

@@ -1,0 +1,65 @@
+"""How much a run has tried. Plain data, so that a cluster's tasks can send theirs."""
+
+import msgspec
+from msgspec import Struct, field
+
+from ortstress.checks.evidence import GaveUp
+from ortstress.engine.outcome import Outcome
+from ortstress.engine.results import VariantResult
+from ortstress.search.explored import Explored
+
+_SUMMED = ("trials", "controlled_trials", "runs", "overlapped_calls", "cut_off_runs", "traces", "proven_replays")
+
+
+class Counts(Struct):
+    # By the variant's label.
+    variants: dict[str, VariantResult] = {}
+    trials_by_strategy: dict[str, int] = {}
+    # A digest of each different way that a controlled trial took through the code.
+    paths: set[int] = set()
+    trials_with_lapses: int = 0
+    # By the variant's label, then by the check: the first time that it gave up.
+    gave_up: dict[str, dict[str, GaveUp]] = {}
+    explored: Explored = field(default_factory=Explored)
+
+    def of(self, label: str) -> VariantResult:
+        if label not in self.variants:
+            self.variants[label] = VariantResult(label)
+        return self.variants[label]
+
+    @property
+    def trials(self) -> int:
+        return sum(self.trials_by_strategy.values())
+
+    def total(self, figure: str) -> int:
+        return sum(getattr(result, figure) for result in self.variants.values())
+
+    def add(self, outcome: Outcome, strategy: str, proven_replays: int = 0) -> None:
+        label, history = outcome.subject.variant.label, outcome.history
+        result = self.of(label)
+        result.trials += 1
+        result.runs += outcome.runs
+        result.overlapped_calls += outcome.overlapped
+        result.cut_off_runs += outcome.cut_off
+        result.traces += len(outcome.traces)
+        result.proven_replays += proven_replays
+        self.trials_by_strategy[strategy] = self.trials_by_strategy.get(strategy, 0) + 1
+        if outcome.trial.schedule is not None:
+            result.controlled_trials += 1
+            self.paths.add(hash(tuple(call.path for call in history.calls)))
+            if history.lapses:
+                self.trials_with_lapses += 1
+        for each in outcome.gave_up:
+            self.gave_up.setdefault(label, {}).setdefault(each.check, each)
+
+    def merge(self, other: "Counts") -> None:
+        for label, more in other.variants.items():
+            sums = {figure: getattr(self.of(label), figure) + getattr(more, figure) for figure in _SUMMED}
+            self.variants[label] = msgspec.structs.replace(self.of(label), **sums)
+        for strategy, trials in other.trials_by_strategy.items():
+            self.trials_by_strategy[strategy] = self.trials_by_strategy.get(strategy, 0) + trials
+        self.paths |= other.paths
+        self.trials_with_lapses += other.trials_with_lapses
+        for label, by_check in other.gave_up.items():
+            self.gave_up[label] = by_check | self.gave_up.get(label, {})
+        self.explored.add(other.explored)

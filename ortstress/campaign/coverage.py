@@ -1,0 +1,63 @@
+"""What a run covered, from its counts and from what set-up saw."""
+
+from collections.abc import Sequence
+
+from ortstress.campaign.counts import Counts
+from ortstress.data.coverage import SessionRecord
+from ortstress.engine.results import Coverage, Finding, Lead, SharedWrites
+from ortstress.engine.subject import Subject
+from ortstress.search.explored import SharedWrite
+
+
+def coverage_of(subjects: Sequence[Subject], counts: Counts) -> Coverage:
+    writes, models = distinct_writes(counts), list(records_by_model(subjects).values())
+    return Coverage(
+        trials_by_strategy=dict(counts.trials_by_strategy),
+        distinct_paths=len(counts.paths),
+        boundaries_seen=counts.explored.boundaries_seen,
+        boundaries_resolved=counts.explored.boundaries_resolved,
+        trials_with_lapses=counts.trials_with_lapses,
+        distinct_inputs=sum(max(record.distinct_inputs for record in records) for records in models),
+        outputs_compared=sum(min(record.outputs_compared for record in records) for records in models),
+        outputs=sum(min(record.outputs for record in records) for records in models),
+        nodes_run=sum(_fullest(records).nodes_run for records in models),
+        nodes=sum(_fullest(records).nodes for records in models),
+        pool_used=any(record.pool_used for records in models for record in records),
+        shared_writes=SharedWrites(
+            seen=len(writes),
+            raced=sum(write.raced for write in writes),
+            unlocked=sum(write.is_unlocked for write in writes),
+        ),
+    )
+
+
+def records_by_model(subjects: Sequence[Subject]) -> dict[str, list[SessionRecord]]:
+    """By the model's hash: one record for each session that has it, in each variant."""
+    by_model: dict[str, list[SessionRecord]] = {}
+    for subject in subjects:
+        for record in subject.setup.sessions:
+            by_model.setdefault(record.model_sha256, []).append(record)
+    return by_model
+
+
+def _fullest(records: Sequence[SessionRecord]) -> SessionRecord:
+    return min(records, key=lambda record: record.nodes - record.nodes_run)
+
+
+def distinct_writes(counts: Counts) -> list[SharedWrite]:
+    return list(counts.explored.writes.values())
+
+
+def leads_of(counts: Counts, findings: Sequence[Finding]) -> list[Lead]:
+    """Unlocked writes, less those that a finding names."""
+    told = " ".join(
+        text
+        for finding in findings
+        for text in (finding.message, *finding.notes, *(row for _, row in finding.interleaving.rows))
+    )
+    leads: dict[tuple[str, str], Lead] = {}
+    for write in distinct_writes(counts):
+        if write.is_unlocked and write.where not in told:
+            lead = Lead(write.where, write.step, write.memory, write.node, write.op_type)
+            leads.setdefault((write.where, write.node), lead).raced |= write.raced
+    return list(leads.values())

@@ -1,0 +1,84 @@
+"""What a run did not cover, and how to cover it. Each source yields its gaps, one variant at a time."""
+
+from collections.abc import Iterator, Sequence
+
+from ortstress.campaign.counts import Counts
+from ortstress.campaign.coverage import distinct_writes, records_by_model
+from ortstress.engine.results import Gap
+from ortstress.engine.subject import Subject
+from ortstress.text import plural
+
+
+def gaps_of(subjects: Sequence[Subject], counts: Counts) -> list[Gap]:
+    """A gap that several variants share is one gap."""
+    labels: dict[Gap, dict[str, None]] = {}
+    for subject in subjects:
+        label = subject.variant.label
+        for gap in (*_from_setup(subject, subjects), *_from_search(subject, counts), *_from_checks(label, counts)):
+            labels.setdefault(gap, {})[label] = None
+    merged = [Gap(gap.kind, gap.message, tuple(filter(None, found))) for gap, found in labels.items()]
+    return [*merged, *_from_writes(subjects, counts)]
+
+
+def _from_setup(subject: Subject, subjects: Sequence[Subject]) -> Iterator[Gap]:
+    by_model = records_by_model(subjects)
+    for record in subject.setup.sessions:
+        # One variant may cover what another leaves out.
+        alike = by_model[record.model_sha256]
+        is_closed = {
+            "pool_not_used": any(other.pool_used for other in alike),
+            "nodes_not_run": any(other.nodes and other.nodes_run == other.nodes for other in alike),
+        }
+        for gap in record.gaps:
+            if not is_closed.get(gap.kind):
+                yield Gap(gap.kind, gap.message)
+    if subject.inventory is not None:
+        yield from (Gap(kind, message) for kind, message in subject.inventory.gaps)
+    if subject.setup.sessions and not subject.makes_runs and subject.variant.scenario.code is None:
+        yield Gap("no_runs", "No step runs a model, so no answer was checked under stress. Add a `run` step.")
+
+
+def _from_search(subject: Subject, counts: Counts) -> Iterator[Gap]:
+    scenario, label, explored = subject.variant.scenario, subject.variant.label, counts.explored
+    if scenario.load is not None or not subject.is_concurrent:
+        return
+    if not counts.of(label).controlled_trials:
+        remedy = "Use --strategy auto." if scenario.search.strategy == "stress" else _more_of(subject)
+        yield Gap("no_controlled_trial", f"No trial ran under a schedule, so a narrow race would be missed. {remedy}")
+    elif subject.build.control != "instructions":
+        yield Gap(
+            "coarse_control",
+            f"Threads were stopped only between steps, never inside ORT: {subject.build.control_note}. "
+            "`ortstress doctor` says what is missing here.",
+        )
+    elif explored.audit_problem:
+        yield Gap(
+            "audit_impossible",
+            f"Writes to shared memory could not be watched: {explored.audit_problem.rstrip('.')}. "
+            "The search went on without them. Run it where `ortstress doctor` finds nothing missing.",
+        )
+    elif label in explored.audits_begun - explored.audits_finished:
+        yield Gap("audit_unfinished", f"The look for writes to shared memory did not finish. {_more_of(subject)}")
+
+
+def _more_of(subject: Subject) -> str:
+    if subject.variant.scenario.search.trials:
+        return "Raise search.trials."
+    return "Raise --budget, or add workers with -j."
+
+
+def _from_checks(label: str, counts: Counts) -> Iterator[Gap]:
+    for each in counts.gave_up.get(label, {}).values():
+        yield Gap("check_gave_up", f"The {each.check} check gave up: {each.message}")
+
+
+def _from_writes(subjects: Sequence[Subject], counts: Counts) -> Iterator[Gap]:
+    writes = distinct_writes(counts)
+    left = [write for write in writes if not write.raced]
+    if left:
+        unlocked = sum(write.is_unlocked for write in left)
+        yield Gap(
+            "shared_writes_not_raced",
+            f"{len(left):,} of {plural(len(writes), 'shared write')} had no rival run beside them "
+            f"({unlocked or 'none'} of these with no lock held). {_more_of(subjects[0])}",
+        )

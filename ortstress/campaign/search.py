@@ -1,0 +1,74 @@
+"""The search of a run, on local workers or elsewhere, for as long as its budget allows."""
+
+import functools
+import threading
+from collections.abc import Sequence
+from typing import Protocol
+
+from ortstress.campaign.counts import Counts
+from ortstress.campaign.supervisor import on_threads
+from ortstress.campaign.tally import Tally
+from ortstress.engine.outcome import Outcome
+from ortstress.engine.runner import Observers, Runner
+from ortstress.engine.subject import Subject
+from ortstress.profiling.statistics import Collected, Statistics
+from ortstress.scenario.schema import Search as Settings
+from ortstress.search.portfolio import Portfolio, make_searchers
+
+# The search leaves this much of the budget for shrinking and explaining each finding,
+_SECONDS_PER_FINDING = 3.0
+# but no more than this share of it, since other faults may still be there to find.
+_MOST_OF_BUDGET = 0.4
+
+
+class Remote(Protocol):
+    def search(self, subjects: Sequence[Subject], search: "Search") -> None:
+        """Runs the trials somewhere else, and tells `search` of them until it is over. Blocks."""
+
+
+class Search:
+    def __init__(self, tally: Tally, settings: Settings, stop: threading.Event, statistics: Statistics | None) -> None:
+        self.settings = settings
+        self._tally = tally
+        self._stop = stop
+        self._statistics = statistics
+
+    def is_over(self) -> bool:
+        entries, budget = self._tally.entries.values(), self.settings.budget
+        reserve = min(_MOST_OF_BUDGET * budget, _SECONDS_PER_FINDING * len(entries))
+        is_found = any(entry.finding.kind in self.settings.stop_at for entry in entries)
+        return is_found or self._tally.seconds >= budget - reserve
+
+    def locally(self, subjects: Sequence[Subject], observers: dict[Runner, Observers]) -> None:
+        portfolio = Portfolio(make_searchers(subjects, None, len(observers), self.settings.trials))
+        turns = [functools.partial(self._take_turns, portfolio, *each) for each in observers.items()]
+        try:
+            on_threads(self._stop, turns)
+        finally:
+            self._tally.add_counts(Counts(explored=portfolio.explored))
+
+    def _take_turns(self, portfolio: Portfolio, runner: Runner, observers: Observers) -> None:
+        for strategy, outcome in portfolio.outcomes(functools.partial(runner.run_some, observers=observers)):
+            self._tally.count(outcome, strategy)
+            if self.is_over():
+                return
+
+    # The rest is for a Remote.
+
+    def is_interrupted(self) -> bool:
+        return self._stop.is_set()
+
+    def first_trial_begins(self) -> None:
+        """Remote set-up is outside the budget too."""
+        self._tally.start_clock()
+
+    def counted(self, counts: Counts, statistics: Collected | None = None) -> None:
+        self._tally.add_counts(counts)
+        if statistics is not None and self._statistics is not None:
+            self._statistics.merge(statistics)
+
+    def failed(self, outcome: Outcome, strategy: str) -> None:
+        self._tally.sight(outcome, strategy)
+
+    def note(self, text: str) -> None:
+        self._tally.note(text)

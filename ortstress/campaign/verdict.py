@@ -1,0 +1,59 @@
+"""Judges a run: a failure, a pass, or too little evidence for either."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ortstress.engine.results import LoadResult, Report, VariantResult
+from ortstress.engine.subject import Subject
+from ortstress.text import plural
+
+
+@dataclass(frozen=True)
+class Policy:
+    # Known findings fail too.
+    strict: bool = False
+    # A pass with gaps exits with 3.
+    fail_on_gaps: bool = False
+
+
+def judge(report: Report, doubt: str) -> tuple[str, str]:
+    """The verdict and its reason. `doubt` says why a run with no failure still cannot pass."""
+    failing = sum(map(report.fails, report.findings))
+    if failing:
+        return "fail", plural(failing, "finding")
+    if doubt:
+        return "inconclusive", doubt
+    if report.findings:
+        return "pass", f"no finding beyond the {len(report.findings)} known"
+    return "pass", "no finding"
+
+
+def doubt_about(subject: Subject, result: VariantResult, loads: Sequence[LoadResult], has_died: bool) -> str:
+    """Why this variant has shown too little for a pass, if it has."""
+    label, load = subject.variant.label, subject.variant.scenario.load
+    where = f" for {label}" if label else ""
+    if not result.trials:
+        return f"no trial ran{where}: raise the budget"
+    if has_died:
+        # A trial that dies leaves no counts behind, but a known crash is what that variant has to show.
+        return ""
+    if subject.makes_runs and not result.runs:
+        if load:
+            return f"the load made no run{where}: raise its duration or its rate"
+        return f"nothing ran{where}: no trial reached a run. Raise the budget, or search.trials"
+    if not _has_work(subject):
+        return f"nothing ran{where}: no step runs a model. Add a `run` step"
+    is_unmeasured = any(each.variant == label and each.memory_growth_mb is None for each in loads)
+    if load and load.thresholds.max_memory_growth_mb is not None and is_unmeasured:
+        return f"memory growth was not measured{where}: it takes two seconds, or four windows if they rotate"
+    if subject.is_concurrent and not result.overlapped_calls:
+        return f"no calls overlapped{where}, so nothing was shown about concurrency"
+    return ""
+
+
+def _has_work(subject: Subject) -> bool:
+    """Sessions that come and go, and windows that race, are worth a verdict even with no run."""
+    actions = [step.action for thread in subject.threads for step in thread.steps]
+    if any(action.runs or action.calls_code or action.changes_lifetime for action in actions):
+        return True
+    return subject.is_concurrent and any(action.profiles for action in actions)
