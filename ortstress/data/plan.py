@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from ortstress.data.code import CodePlan
+
 CPU = "CPUExecutionProvider"
 CUDA = "CUDAExecutionProvider"
 WEBGPU = "WebGpuExecutionProvider"
@@ -21,6 +23,8 @@ class ProcessPlan:
     log_level: int = 2
     log_callback: bool = False
     custom_ops: tuple[str, ...] = ()
+    # Which of the user's code it has loaded. Not in `binaries`.
+    code: str = ""
 
     @property
     def binaries(self) -> "ProcessPlan":
@@ -51,11 +55,12 @@ class DimRange:
 class SessionPlan:
     name: str
     model: str
-    # Holds inputs-N.npz, and the reference-N.npz that belongs to each.
+    # Holds inputs-N.npz, the reference-N.npz of each, and any pooled-N-*.npz: answers that a pool rounds otherwise.
     folder: str
     input_count: int
-    # ONNX element types; 0 for sequences and maps.
+    # ONNX element types. That of a sequence or a map is its values'.
     input_types: dict[str, int]
+    # 0 for all but plain tensors.
     output_types: dict[str, int]
     provider: str = CPU
     provider_options: dict[str, str] = field(default_factory=dict)
@@ -63,7 +68,9 @@ class SessionPlan:
     config: dict[str, str] = field(default_factory=dict)
     guard: str = "none"
     custom_ops: tuple[str, ...] = ()
+    # Outputs whose values are not compared. Their type, rank and finiteness are, unless they are also unchecked.
     uncompared: tuple[str, ...] = ()
+    unchecked: tuple[str, ...] = ()
     rtol: float | None = None
     atol: float | None = None
     large: bool = False
@@ -85,6 +92,7 @@ class Plan:
     sessions: dict[str, SessionPlan]
     # The slowest serial run: it scales the patience of the scheduler and the watchdog.
     run_seconds: float = 0.0
+    code: CodePlan | None = None
 
     @property
     def uses_pool(self) -> bool:
