@@ -19,7 +19,7 @@ def run_load(runner: Runner, subject: Subject, observers: Observers) -> Outcome:
     """The outcome holds every symptom. `observers.found` hears of each as it appears."""
     scenario = subject.variant.scenario
     assert scenario.load is not None
-    window = scenario.load.window
+    window: float | None = scenario.load.window
     has_own_windows = subject.uses_profiler(subject.program()) or subject.has_lanes
     if window is None and observers.statistics is not None and not has_own_windows:
         window = _DEFAULT_WINDOW_SECONDS

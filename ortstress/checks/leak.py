@@ -1,30 +1,43 @@
-"""Memory stops growing after a warm-up.
-
-An arena grows in a few steps and then rests; a leak grows in every round, in step with the runs.
-"""
+"""Memory comes to rest after a warm-up. data/memory.py says how its samples are read."""
 
 import itertools
 import statistics
 from collections.abc import Iterator, Sequence
 
-from ortstress.checks.evidence import Evidence, Symptom
+from ortstress.checks.evidence import Evidence, GaveUp, Symptom
+from ortstress.data.memory import NEW_SHAPES, UNITS
+from ortstress.data.trial import Mode
 
-# A short trial can only raise a suspicion, which a trial this long must confirm.
-CONFIRMING_SECONDS = 1.5
-_LEAST_BYTES_PER_SECOND = 1 << 20
+# With fewer calls than this, all that was seen may be a warm-up.
+_LEAST_CALLS = 16
+# From here on, noise no longer makes three rounds look steady.
+_CALLS_TO_SUSPECT = 256
+# A model that ran on less than this share of the new shapes was not really tried on them.
+_LEAST_ACCEPTED = 0.1
+
+
+def check_leak(evidence: Evidence) -> Iterator[Symptom | GaveUp]:
+    record, look = evidence.history.memory_record, evidence.trial.look
+    if record is None or evidence.trial.mode is not Mode.LEAK:
+        return
+    growth, calls, unit = record.growth(look), record.samples[-1].calls, UNITS[look.varies]
+    kept = f"about {growth.bytes_per_call:,.0f} bytes for each {unit}"
+    if growth.is_leak and calls >= _LEAST_CALLS:
+        yield Symptom("leak", look.varies, f"memory grows by {kept}, and had not come to rest after {calls:,} of them")
+    elif any(call.error or call.mismatch for call in evidence.history.calls):
+        return  # that finding ended the look
+    elif look.varies == NEW_SHAPES and record.runs < _LEAST_ACCEPTED * calls:
+        problem = f"memory under new shapes was not measured: the model ran on {record.runs:,} of {calls:,} shapes."
+        yield GaveUp("leak", f"{problem} Give `dims` a range in which it takes any size.")
+    elif len(record.samples) < 2:
+        yield GaveUp("leak", f"memory was not measured: a {unit} takes too long for this budget. Raise --budget.")
+    elif growth.is_clear or (growth.is_steady and calls >= _CALLS_TO_SUSPECT):
+        problem = f"memory still grew by {kept} when the look ended, too soon to tell a leak from a warm-up."
+        yield GaveUp("leak", f"{problem} Raise --budget, or run a load with max_memory_growth_mb.")
 
 
 def grows_steadily(memory: Sequence[tuple[int, int]], seconds: float) -> bool:
-    # Per run, since a busy machine gives some rounds far more runs than others.
     growth = [(after[1] - before[1]) / max(1, after[0] - before[0]) for before, after in itertools.pairwise(memory)]
-    if len(growth) < 5 or memory[-1][1] - memory[0][1] < _LEAST_BYTES_PER_SECOND * seconds:
+    if len(growth) < 5 or memory[-1][1] - memory[0][1] < (1 << 20) * seconds:
         return False
     return min(growth) > 0.2 * statistics.median(growth) > 0
-
-
-def check_leak(evidence: Evidence) -> Iterator[Symptom]:
-    memory, seconds = evidence.history.memory, evidence.trial.leak_seconds
-    if seconds >= CONFIRMING_SECONDS and grows_steadily(memory, seconds):
-        runs, grown = memory[-1][0] - memory[0][0], memory[-1][1] - memory[0][1]
-        each = f", {grown // runs:,} bytes a run" if runs else ""
-        yield Symptom("leak", "", f"memory grew in every round after warm-up: {grown / 1e6:.1f} MB{each}")

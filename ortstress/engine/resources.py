@@ -9,20 +9,42 @@ from pathlib import Path
 import psutil
 
 from ortstress.checks.evidence import Symptom
+from ortstress.data.plan import CPU, Plan
 from ortstress.errors import CannotRun
 
 _NO_MEMORY = re.compile(
     r"bad_alloc|Failed to allocate memory|out of memory|Cannot allocate memory|pthread_create failed", re.I
 )
+# ORT swallows the device's own error, and says only how much it wanted.
+_WANTED_BYTES = re.compile(r"requested buffer of size (\d+)")
+# No device has this much. Only a corrupted size asks for it.
+_ABSURD_BYTES = 1 << 40
+# A disk with less room than this is full, for any trace.
 _PROBE_BYTES = 1 << 20
+# With more of the machine's memory free than this, an ordinary allocation does not fail.
+_SHORT_SHARE = 1 / 4
 
 
-def rule_out_shortage(symptoms: Sequence[Symptom], stderr: str, traces: Path, pid: int) -> None:
+def rule_out_shortage(
+    symptoms: Sequence[Symptom], stderr: str, traces: Path, pid: int, plan: Plan | None = None
+) -> None:
+    """Raises CannotRun if these symptoms may come from a full disk, memory or GPU."""
     if any(symptom.kind.startswith("trace_") for symptom in symptoms):
         _require_disk_space(traces)
-    texts = [symptom.message for symptom in symptoms] + [stderr] * any(s.kind == "crash" for s in symptoms)
-    if any(map(_NO_MEMORY.search, texts)) and _may_be_short(pid, texts):
+    texts = [symptom.message for symptom in symptoms]
+    if any(symptom.kind == "crash" for symptom in symptoms):
+        texts.append(stderr)
+    failures = [text for text in texts if _NO_MEMORY.search(text)]
+    uses_device = plan is not None and any(session.provider != CPU for session in plan.sessions.values())
+    if uses_device and any(map(_asks_for_a_sane_size, failures)):
+        advice = "free some, or use fewer lanes, sessions or smaller inputs"
+        raise CannotRun(f"the GPU ran out of memory. That is no finding against ORT: {advice}.")
+    if failures and _may_be_short(pid, failures):
         raise CannotRun("a worker ran out of memory or threads. That is no finding against ORT: use fewer or smaller.")
+
+
+def _asks_for_a_sane_size(text: str) -> bool:
+    return all(int(size) < _ABSURD_BYTES for size in _WANTED_BYTES.findall(text))
 
 
 def _require_disk_space(folder: Path) -> None:
@@ -48,5 +70,5 @@ def _may_be_short(pid: int, texts: Sequence[str]) -> bool:
     except (psutil.Error, AttributeError):
         limits = []
     is_limited = any(limit != resource.RLIM_INFINITY for limit in limits)
-    is_elsewhere = any("CUDA" in text or "pthread_create" in text for text in texts)
-    return is_limited or is_elsewhere or memory.available < memory.total / 4
+    is_out_of_threads = any("pthread_create" in text for text in texts)
+    return is_limited or is_out_of_threads or memory.available < _SHORT_SHARE * memory.total

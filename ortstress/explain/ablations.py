@@ -1,11 +1,14 @@
 """Reruns a failure with one ingredient taken away, to say what it needs."""
 
 import dataclasses
+import enum
+import functools
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 
 from ortstress.data.steps import KIND_OF, Run
-from ortstress.data.trial import Step, Trial
+from ortstress.data.trial import Mode, Step, Trial
 from ortstress.engine.outcome import Outcome
 from ortstress.engine.results import Rate
 from ortstress.engine.subject import Subject
@@ -14,35 +17,88 @@ from ortstress.search.hunt import Hunter, narrowed_to
 
 # A quiet ablation means something once this many failures were to be expected of it: about 95%.
 _EXPECTED_FAILURES = 3
+# A failure that comes every time is worth this much more than its time, to get those few tries.
+_PATIENCE = 15
+# Enough to find most races again in a program that has been shrunk.
 _RESEARCH_TRIALS = 120
+# A leak that is known need not be confirmed again. It gets time for a warm-up, and to show its rate.
+_LEAK_SECONDS = 0.3
+_LEAK_RUNS = 128
+# A leak that falls below this share of its rate has stopped.
+_LEAK_LEFT = 0.1
+
+
+class Effect(enum.Enum):
+    """Of taking one thing away."""
+
+    STILL_FAILS = enum.auto()
+    STOPS = enum.auto()
+    UNDETERMINED = enum.auto()
+
+
+@dataclass
+class Failure:
+    """A trial that shows the hunter's quarry, and how often it does."""
+
+    hunter: Hunter
+    outcome: Outcome
+    kind: str
+    rate: Rate
+    # For each ablation.
+    seconds: float
+
+    def effect_of(self, subject: Subject, trial: Trial) -> Effect:
+        """`subject` and `trial` are the failure's own, with one thing taken away."""
+        if self.kind == "leak":
+            return self._effect_on_leak(subject, trial)
+        rate = self.rate
+        wanted = math.ceil(_EXPECTED_FAILURES * rate.tries / rate.hits) if rate.hits else 1 << 20
+        catch = self.hunter.repeat(subject, trial, wanted, self.seconds, hits=1)
+        if not catch.outcome and catch.rate.tries < wanted <= _EXPECTED_FAILURES and trial.mode is not Mode.LEAK:
+            catch = self.hunter.repeat(subject, trial, wanted, _PATIENCE * self.seconds, hits=1)
+        if catch.outcome or (is_positioned(trial) and self._is_found_in(subject, trial)):
+            return Effect.STILL_FAILS
+        return Effect.STOPS if catch.rate.tries >= wanted else Effect.UNDETERMINED
+
+    @functools.cached_property
+    def is_found_again(self) -> bool:
+        """With nothing taken away. If not, a quiet search with something taken away shows nothing."""
+        return self._is_found_in(self.outcome.subject, self.outcome.trial)
+
+    def _is_found_in(self, subject: Subject, trial: Trial) -> bool:
+        catch = self.hunter.search([narrowed_to(subject, trial)], "explore", self.seconds, trials=_RESEARCH_TRIALS)
+        return catch.outcome is not None
+
+    def _effect_on_leak(self, subject: Subject, trial: Trial) -> Effect:
+        seconds = min(trial.look.confirm_seconds, max(_LEAK_SECONDS, _LEAK_RUNS * subject.plan.run_seconds))
+        look = dataclasses.replace(trial.look, confirm_seconds=seconds)
+        before = self.outcome.history.memory_record
+        after = self.hunter.attempt(subject, dataclasses.replace(trial, look=look)).history.memory_record
+        if before is None or after is None or len(after.samples) < 2:
+            return Effect.UNDETERMINED
+        growth = after.growth(look)
+        if growth.bytes_per_call < _LEAK_LEFT * before.growth(look).bytes_per_call:
+            # A leak that comes in lumps may have had no chance yet, unless as short a look saw it before.
+            seen = dataclasses.replace(before, samples=before.samples[: len(after.samples)])
+            return Effect.STOPS if seen.growth(look).goes_on else Effect.UNDETERMINED
+        return Effect.STILL_FAILS if growth.is_steady else Effect.UNDETERMINED
+
+
+def is_positioned(trial: Trial) -> bool:
+    """Other options put the same code at other positions, so such a trial's schedule proves little under them."""
+    return bool(trial.schedule and trial.schedule.preemptions and len(trial.threads) > 1)
 
 
 def find_needs(hunter: Hunter, outcome: Outcome, kind: str, rate: Rate, seconds: float) -> tuple[list[str], list[str]]:
     """What the failure needs, and what could not be decided in the time."""
-    needs: list[str] = []
-    undetermined: list[str] = []
     ablations = list(_ablations(outcome.subject, outcome.trial))
+    failure = Failure(hunter, outcome, kind, rate, seconds / max(1, len(ablations)))
+    by_effect: dict[Effect, list[str]] = {effect: [] for effect in Effect}
     for ingredient, subject, trial in ablations:
         # Without the profiler there is no trace or window to be wrong.
-        if not trial.threads or (ingredient == "profiler" and kind.startswith(("trace_", "protocol"))):
-            needs.append(ingredient)
-            continue
-        wanted = math.ceil(_EXPECTED_FAILURES * rate.tries / rate.hits) if rate.hits else 1 << 20
-        share = seconds / len(ablations)
-        catch = hunter.repeat(subject, trial, wanted, share, hits=1)
-        if not catch.outcome and catch.rate.tries < wanted <= _EXPECTED_FAILURES and not trial.leak_seconds:
-            catch = hunter.repeat(subject, trial, wanted, 5 * seconds, hits=1)
-        if catch.outcome:
-            continue
-        # Other options put the same code at other positions, so the old schedule proves little.
-        has_moved = trial.schedule and trial.schedule.preemptions and len(trial.threads) > 1
-        if (
-            has_moved
-            and hunter.search([narrowed_to(subject, trial)], "explore", share, trials=_RESEARCH_TRIALS).outcome
-        ):
-            continue
-        (needs if catch.rate.tries >= wanted else undetermined).append(ingredient)
-    return needs, undetermined
+        is_plain = not trial.threads or (ingredient == "profiler" and kind.startswith(("trace_", "protocol")))
+        by_effect[Effect.STOPS if is_plain else failure.effect_of(subject, trial)].append(ingredient)
+    return by_effect[Effect.STOPS], by_effect[Effect.UNDETERMINED]
 
 
 def _ablations(subject: Subject, trial: Trial) -> Iterator[tuple[str, Subject, Trial]]:
@@ -53,7 +109,8 @@ def _ablations(subject: Subject, trial: Trial) -> Iterator[tuple[str, Subject, T
     if subject.plan.uses_pool:
         # Without a pool there is no run_async, so a plain run stands in.
         yield "pool", subject.without_pools, _with_plain_runs(trial, lambda step: step.action.is_async)
-    if subject.uses_profiler(trial):
+    # A leak trial runs without the profiler in any case.
+    if subject.uses_profiler(trial) and trial.mode is not Mode.LEAK:
         plain = _with_plain_runs(trial, lambda step: step.action.writes_own_trace)
         dropped = {
             (index, number)
@@ -65,14 +122,11 @@ def _ablations(subject: Subject, trial: Trial) -> Iterator[tuple[str, Subject, T
 
 
 def _with_plain_runs(trial: Trial, replaced: Callable[[Step], bool]) -> Trial:
-    threads = tuple(
-        dataclasses.replace(
-            thread,
-            steps=tuple(
-                dataclasses.replace(step, kind=KIND_OF[Run], settings={}) if replaced(step) else step
-                for step in thread.steps
-            ),
-        )
-        for thread in trial.threads
-    )
-    return dataclasses.replace(trial, threads=threads)
+    threads = []
+    for thread in trial.threads:
+        steps = [
+            dataclasses.replace(step, kind=KIND_OF[Run], settings={}) if replaced(step) else step
+            for step in thread.steps
+        ]
+        threads.append(dataclasses.replace(thread, steps=tuple(steps)))
+    return dataclasses.replace(trial, threads=tuple(threads))

@@ -1,59 +1,43 @@
-"""Follows a load's ticks: measures it, and checks its outputs and each window as it ends."""
+"""Follows a load's ticks, and hands its calls, each window and at last the whole to the checks."""
 
-import base64
 import contextlib
 import dataclasses
 import os
-from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
-import numpy as np
 
 from ortstress.checks import Scope, check_all
-from ortstress.checks.evidence import Evidence, GaveUp, LoadFigures, Symptom
+from ortstress.checks.evidence import Evidence, GaveUp, LoadFigures
 from ortstress.data.history import Call, History, Window
-from ortstress.data.load import BEGIN, COLUMNS, END, INSTANCE, Tick
-from ortstress.data.steps import Replay
-from ortstress.data.trial import Step, Trial
+from ortstress.data.load import Rows as Rows
+from ortstress.data.load import Tick
+from ortstress.data.trial import Trial
+from ortstress.engine.load.backlog import Backlog
 from ortstress.engine.load.meter import Meter
+from ortstress.engine.load.watcher import LoadWatcher as LoadWatcher
 from ortstress.engine.outcome import Outcome
 from ortstress.engine.resources import rule_out_shortage
 from ortstress.engine.subject import Subject
 from ortstress.engine.worker import Worker
 from ortstress.profiling.statistics import Statistics
-from ortstress.profiling.trace import EVENT_CAP, MODEL_RUN, Trace, read_trace
+from ortstress.profiling.trace import MODEL_RUN, Trace, read_trace
 
-Rows = np.ndarray[Any, Any]
+# Putting more starts and ends in order would take longer than the load did.
 _MAX_PROTOCOL_CALLS = 20_000
-# Rows older than this are needed only by a window that is still open.
+# A window is heard of a few ticks after it opened. Older calls are kept only for a window that is known.
 _RECENT_NS = 2_000_000_000
+# Calls this close to a window are shown to its checks too, since the two are timed by different clocks.
+_EDGE_NS = 1_000_000
+# As many as a timeline can show.
 _SHOWN_CALLS = 300
+_END_OF_TIME = 1 << 62
 _TOO_MANY_CHANGES = GaveUp(
     "linearizability",
     f"the load made over {_MAX_PROTOCOL_CALLS:,} starts and ends, too many to put in order. Run a shorter one too.",
 )
-
-
-class LoadWatcher:
-    """Hears of a load as it goes. The base class ignores it."""
-
-    def began(self, subject: Subject, worker: Worker) -> None: ...
-
-    def ran(self, subject: Subject, thread: int, steps: Sequence[Step], rows: Rows) -> None: ...
-
-    def called(self, subject: Subject, call: Call) -> None: ...
-
-    def found(self, outcome: Outcome) -> None: ...
-
-    def logged(self, stderr: str) -> None: ...
-
-    def checked(self, window: Window, trace: Trace) -> None: ...
-
-    def answered(self, number: int, answer: Any) -> None: ...
-
-    def ended(self) -> None: ...
+_decode_tick = msgspec.json.Decoder(Tick).decode
 
 
 class LoadFollower:
@@ -66,72 +50,65 @@ class LoadFollower:
         statistics: Statistics | None,
         found: Callable[[Outcome], None] | None = None,
     ) -> None:
-        self._found = found or watcher.found
         self._subject = subject
         self._trial = trial
         self._worker = worker
         self._watcher = watcher
         self._statistics = statistics
+        self._found = found or getattr(watcher, "found", lambda outcome: None)
         self._meter = Meter(subject, trial)
-        self._rows: list[deque[Rows]] = [deque() for _ in range(len(trial.threads) + 1)]
-        self._calls: deque[Call] = deque()
+        self._backlog = Backlog(subject.plan, trial)
+        self._running_threads = [
+            index for index, thread in enumerate(trial.threads) if any(step.action.runs for step in thread.steps)
+        ]
+        # Every start and end, for the check of their order.
         self._protocol: list[Call] = []
+        # Windows that have ended and wait to be checked, and the answers that wait for them.
         self._windows: list[Window] = []
         self._answers: list[tuple[int, Any]] = []
-        self._tids: list[int] = []
-        # Per thread: every call that began before this time has been heard of.
-        self._settled = [0] * (len(trial.threads) + 1)
         self._wall_offset: int | None = None
         self._clock_set_at = 0
         self._outcome = Outcome(subject, trial, History())
         watcher.began(subject, worker)
 
     def __call__(self, body: bytes) -> None:
-        tick = msgspec.json.decode(body, type=Tick)
-        self._tids = tick.tids
-        self._wall_offset = tick.wall_offset or self._wall_offset
-        self._clock_set_at = tick.now if tick.wall_offset is None else self._clock_set_at
-        fresh = [np.frombuffer(base64.b64decode(text), np.int64).reshape(-1, len(COLUMNS)) for text in tick.rows]
-        for thread, rows in enumerate(fresh):
-            if len(rows):
-                self._rows[thread].append(rows)
-                self._settled[thread] = int(rows[-1, END])
-                self._watcher.ran(self._subject, thread, self._trial.threads[thread].steps, rows)
-        for call in tick.calls:
-            self._take_call(call)
-        self._meter.take(tick, fresh)
-        self._watcher.logged(self._worker.take_stderr())
-        self._check_calls(tick.calls)
+        tick = _decode_tick(body)
+        rows_by_thread = [packed.unpack() for packed in tick.rows]
+        if tick.wall_offset is None:
+            self._clock_set_at = tick.now
+        else:
+            self._wall_offset = tick.wall_offset
+        self._backlog.add(tick.tids, rows_by_thread, tick.calls)
+        self._meter.take(tick, rows_by_thread)
+        self._protocol += [call for call in tick.calls if call.traits.profiles]
+        del self._protocol[_MAX_PROTOCOL_CALLS:]
+        self._tell_watcher(tick, rows_by_thread)
+        if tick.calls:
+            self._check_calls(tick.calls)
         self._windows += tick.windows
         self._answers += tick.answers
-        self._check_windows(min((self._settled[index] for index in self._runners), default=tick.now))
-        self._forget_before(min([tick.now - _RECENT_NS, *self._needed_since(tick)]))
+        self._check_windows([window for window in self._windows if self._is_settled(window)])
+        self._backlog.forget_before(self._needed_since(tick) - _RECENT_NS)
 
-    @property
-    def _runners(self) -> list[int]:
-        return [n for n, thread in enumerate(self._trial.threads) if any(s.action.runs for s in thread.steps)]
+    def _tell_watcher(self, tick: Tick, rows_by_thread: list[Rows]) -> None:
+        for index, rows in enumerate(rows_by_thread):
+            if len(rows):
+                self._watcher.ran(self._subject, index, self._trial.threads[index].steps, rows)
+        for call in tick.calls:
+            self._watcher.called(self._subject, call)
+        self._watcher.logged(self._worker.take_stderr())
 
-    def _take_call(self, call: Call) -> None:
-        self._watcher.called(self._subject, call)
-        if call.thread >= 0:
-            self._settled[call.thread] = max(self._settled[call.thread], call.end)
-        is_change = call.traits.profiles
-        if is_change and len(self._protocol) < _MAX_PROTOCOL_CALLS:
-            self._protocol.append(call)
-        if call.changed_window or (call.traits.runs and (call.error or call.mismatch)):
-            self._calls.append(call)
+    def _needed_since(self, tick: Tick) -> int:
+        return min([tick.open_since or tick.now, *map(_opened_at, self._windows)])
 
-    def _needed_since(self, tick: Tick) -> list[int]:
-        waiting = [window.opening.begin - _RECENT_NS if window.opening else 0 for window in self._windows]
-        return [*waiting, tick.open_since - _RECENT_NS] if tick.open_since else waiting
-
-    def _forget_before(self, time: int) -> None:
-        for rows in self._rows:
-            # Past the cap the trace is lost anyway, so a window left open cannot make this grow for ever.
-            while len(rows) > 1 and (rows[0][-1, END] < time or sum(map(len, rows)) > EVENT_CAP):
-                rows.popleft()
-        while self._calls and (self._calls[0].end < time or len(self._calls) > EVENT_CAP):
-            self._calls.popleft()
+    def _is_settled(self, window: Window) -> bool:
+        """The calls that opened and ended it have been heard of, and so has every run that began before its end."""
+        if not window.endings:
+            return False
+        settled, ending = self._backlog.settled, window.endings[0]
+        changes = [change for change in (window.opening, ending) if change and change.thread >= 0]
+        are_changes_heard = all(settled[change.thread] >= change.end for change in changes)
+        return are_changes_heard and all(settled[thread] > ending.end for thread in self._running_threads)
 
     def _evidence(self, history: History, traces: dict[str, Trace] | None = None) -> Evidence:
         subject = self._subject
@@ -141,44 +118,33 @@ class LoadFollower:
         checked, outcome = check_all(evidence, scope), self._outcome
         outcome.cut_off += checked.cut_off
         outcome.gave_up += [each for each in checked.gave_up if each not in outcome.gave_up]
-        self._note(checked.symptoms, shown)
-
-    def _note(self, symptoms: list[Symptom], history: History) -> None:
-        if symptoms:
-            rule_out_shortage(symptoms, "", self._worker.traces, self._worker.pid)
-            self._found(Outcome(self._subject, self._trial, history, symptoms))
-            self._outcome.symptoms += {s.key: s for s in symptoms if not self._outcome.symptom(s.key)}.values()
+        if checked.symptoms:
+            rule_out_shortage(checked.symptoms, shown.stderr, self._worker.traces, self._worker.pid, evidence.plan)
+            self._found(Outcome(self._subject, self._trial, shown, checked.symptoms))
+            outcome.symptoms += [symptom for symptom in checked.symptoms if not outcome.symptom(symptom.key)]
 
     def _check_calls(self, calls: list[Call]) -> None:
         prefixes = tuple({f"{call.trace_prefix}_" for call in calls if call.trace_prefix})
-        # A shared prefix cannot be split by tick; a search checks those.
-        own = [dataclasses.replace(c, trace_prefix="") if "/shared-" in c.trace_prefix else c for c in calls]
-        paths = (
-            [entry.path for entry in os.scandir(self._worker.traces) if entry.path.startswith(prefixes)]
-            if prefixes
-            else []
-        )
+        paths = [entry.path for entry in os.scandir(self._worker.traces) if entry.path.startswith(prefixes)]
         traces = {path: read_trace(path) for path in paths}
+        # A shared prefix cannot be split by tick; a search checks those.
+        own = [
+            dataclasses.replace(call, trace_prefix="") if "/shared-" in call.trace_prefix else call for call in calls
+        ]
         self._check(self._evidence(History(own), traces), Scope.CALLS, History(own[:_SHOWN_CALLS]))
         for path in paths:
             os.unlink(path)
 
-    def _check_windows(self, settled: float) -> None:
-        for window in list(self._windows):
-            # It waits for the calls that opened and ended it, and for every run that began before its end.
-            changes = [change for change in (window.opening, *window.endings[:1]) if change]
-            is_heard = all(change.thread < 0 or self._settled[change.thread] >= change.end for change in changes)
-            if settled == float("inf") or (window.endings and is_heard and settled > window.endings[0].end):
-                self._windows.remove(window)
-                self._check_window(window)
-        if not self._windows:
-            while self._answers:
-                self._watcher.answered(*self._answers.pop(0))
+    def _check_windows(self, windows: list[Window]) -> None:
+        for window in windows:
+            self._windows.remove(window)
+            self._check_window(window)
+        while self._answers and not self._windows:
+            self._watcher.answered(*self._answers.pop(0))
 
     def _check_window(self, window: Window) -> None:
-        since = window.opening.begin if window.opening else 0
-        until = window.endings[0].end if window.endings else 1 << 62
-        calls = self._calls_between(since - 1_000_000, until + 1_000_000, window.instance)
+        since, until = _opened_at(window), window.endings[0].end if window.endings else _END_OF_TIME
+        calls = self._backlog.between(since - _EDGE_NS, until + _EDGE_NS, window.instance)
         offset = None if self._clock_set_at > since else self._wall_offset
         history = History(calls, [window], wall_offset=offset, begin=self._meter.begin)
         traces = {window.path: read_trace(window.path)} if os.path.exists(window.path) else {}
@@ -196,41 +162,35 @@ class LoadFollower:
         with contextlib.suppress(EOFError):
             self._worker.tell("command", {"do": "checked"})
 
-    def _calls_between(self, since: int, until: int, instance: int | None = None) -> list[Call]:
-        calls = [call for call in self._calls if call.end >= since and call.begin <= until]
-        for thread, batches in enumerate(self._rows):
-            for rows in batches:
-                wanted = (rows[:, END] >= since) & (rows[:, BEGIN] <= until)
-                if instance is not None:
-                    wanted &= rows[:, INSTANCE] == instance
-                for number, given, owner, _, begin, end in rows[wanted].tolist():
-                    step = self._trial.threads[thread].steps[number]
-                    call = Call(thread, number, step.kind, step.session, given, self._tids[thread], owner, begin, end)
-                    graph = self._subject.plan.sessions[step.session].graph
-                    if graph and isinstance(step.action, Replay):
-                        call.uncaptured = not (graph.capture and step.action.captured)
-                    calls.append(call)
-        return calls
-
     def conclude(self, history: History) -> Outcome:
-        outcome, load = self._outcome, self._subject.variant.scenario.load
+        """`history` is what the worker returned at the end, or what its death left behind."""
+        outcome = self._outcome
+        if not history.death:
+            self._check_windows(list(self._windows))
+        outcome.load = self._meter.result()
+        outcome.runs, outcome.overlapped = outcome.load.runs, self._meter.overlapped
         if history.death:
             outcome.history = history
             self._check(self._evidence(history), Scope.WHOLE, history)
         else:
-            self._check_windows(float("inf"))
-            if not outcome.history.calls:
-                last = max(self._settled)
-                recent = self._calls_between(last - 20_000_000 - int(20e9 * self._subject.plan.run_seconds), last)
-                outcome.history = History(sorted(recent, key=lambda call: call.begin)[-_SHOWN_CALLS:])
-        outcome.load = result = self._meter.result()
-        outcome.runs, outcome.overlapped = result.runs, self._meter.overlapped
-        if load is not None and not history.death:
-            if len(self._protocol) == _MAX_PROTOCOL_CALLS:
-                outcome.gave_up.append(_TOO_MANY_CHANGES)
-                self._protocol.clear()
-            figures = LoadFigures(load.thresholds, result.latency_ms, result.throughput, result.memory_growth_mb)
-            evidence = dataclasses.replace(self._evidence(History(self._protocol)), load=figures)
-            self._check(evidence, Scope.WHOLE, outcome.history)
+            outcome.history.calls = outcome.history.calls or self._backlog.latest(_SHOWN_CALLS)
+            outcome.history.memory_record = history.memory_record
+            self._check_whole()
         self._watcher.ended()
         return outcome
+
+    def _check_whole(self) -> None:
+        outcome, settings = self._outcome, self._subject.variant.scenario.load
+        if len(self._protocol) == _MAX_PROTOCOL_CALLS:
+            outcome.gave_up.append(_TOO_MANY_CHANGES)
+            self._protocol.clear()
+        evidence = self._evidence(History(self._protocol))
+        if settings is not None and (result := outcome.load) is not None:
+            figures = LoadFigures(settings.thresholds, result.latency_ms, result.throughput, result.memory_growth_mb)
+            evidence = dataclasses.replace(evidence, load=figures)
+        self._check(evidence, Scope.WHOLE, outcome.history)
+
+
+def _opened_at(window: Window) -> int:
+    """0 for one that came with its session."""
+    return window.opening.begin if window.opening else 0

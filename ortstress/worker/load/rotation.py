@@ -11,7 +11,9 @@ from ortstress.worker.actor import Actor
 from ortstress.worker.memory import release_free_pages, resident_bytes
 from ortstress.worker.state import read_state
 
+# How late a window's end may be noticed.
 _POLL_SECONDS = 0.02
+# With no window to end, waking would only take the GIL from the load. A command wakes it at once.
 _IDLE_POLL_SECONDS = 0.2
 
 
@@ -20,6 +22,7 @@ class Rotation:
         self._actor = actor
         self._callers = callers
         self._load = load
+        # From the supervisor, and back: each command's number, and its answer.
         self.commands: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()
         self.answers: list[tuple[int, Any]] = []
         # Memory just after each window, when no trace is held.
@@ -28,8 +31,10 @@ class Rotation:
         self._rotating = list(plans) if load.window_seconds else []
         # A visitor must not provoke the races that a weaker guard allows.
         self._safe = [name for name, plan in plans.items() if plan.guard == "drain" and not plan.graph]
+        # The sessions on which a visitor wants a window, and those on which one is open.
         self._requested: list[str] = []
         self._open = [name for name in self._rotating if plans[name].profiles_from_start]
+        # When the open windows began, in seconds and in steps done.
         self._opened_at = (time.monotonic(), 0)
         # Traces that the supervisor has yet to check. No window opens while it is behind.
         self._unchecked = 0

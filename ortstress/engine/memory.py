@@ -1,0 +1,24 @@
+"""The report's row for a look at memory, or for a load."""
+
+from ortstress.data.memory import SAME_CALLS
+from ortstress.engine.outcome import Outcome
+from ortstress.engine.results import MemoryUse
+
+
+def memory_use(outcome: Outcome) -> MemoryUse | None:
+    """None for a trial that measured nothing."""
+    record, look = outcome.history.memory_record, outcome.trial.look
+    if record is None:
+        return None
+    idle = record.samples[-1]
+    use = MemoryUse(
+        variant=outcome.subject.variant.label,
+        peak_mb=round(max(record.peak_resident, idle.resident) / 1e6, 1),
+        idle_mb=round(idle.resident / 1e6, 1),
+    )
+    if outcome.load is not None:
+        use.look, use.calls = "load", outcome.runs
+    else:
+        use.look = "same calls" if look.varies == SAME_CALLS else look.varies
+        use.calls, use.kept_bytes_per_call = idle.calls, round(record.growth(look).bytes_per_call, 1)
+    return use

@@ -1,0 +1,97 @@
+"""A load's thread of plain runs with no pacing: the step loop, with all that can be hoisted out of it.
+
+What this loop does between two runs, it does with the GIL held, so it holds up every other thread too.
+"""
+
+import itertools
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from ortstress.data.history import Call
+from ortstress.data.load import Label, PackedRows
+from ortstress.data.steps import Run
+from ortstress.data.tensors import fresh_copy
+from ortstress.data.trial import Thread, Trial
+from ortstress.worker.actor import Actor
+from ortstress.worker.drivers.base import is_from_ort, one_line
+from ortstress.worker.load.handover import take_all
+
+
+def can_run_flat_out(trial: Trial, thread: Thread) -> bool:
+    """This loop gives `terminate` nothing to hold, and takes its session for granted."""
+    is_disturbed = any(step.action.touches_other_runs or step.action.changes_lifetime for step in trial.steps)
+    is_plain = all(step.action == Run() for step in thread.steps)
+    return bool(thread.steps) and is_plain and not is_disturbed
+
+
+class _Request(NamedTuple):
+    run: Callable[..., Sequence[Any]]
+    # Given None, ORT's Python wrapper would look the names up on every run.
+    output_names: list[str]
+    feed: Any
+    is_right: Callable[[Sequence[Any]], bool]
+    label: Label
+
+
+class FlatOutCaller:
+    def __init__(self, actor: Actor) -> None:
+        self._actor = actor
+        self._requests = [self._request(number) for number in range(len(actor.thread.steps))]
+        # Each run's begin and end; and how many runs have been taken from it.
+        self._times: list[int] = []
+        self._taken = 0
+
+    def _request(self, number: int) -> _Request:
+        step = self._actor.thread.steps[number]
+        instance = self._actor.sessions.get(step.session)
+        references = self._actor.context.references(instance.plan)
+        return _Request(
+            instance.profiled.run,
+            list(instance.plan.output_types),
+            fresh_copy(references.feeds[step.input]),
+            references.quick_check(step.input),
+            (number, step.input, instance.number),
+        )
+
+    def repeat(self, begin: int, deadline: int) -> None:
+        actor, times, now = self._actor, self._times, time.monotonic_ns
+        progress, index = actor.context.journal.progress, actor.index
+        # Odd, so the journal says "inside a step" throughout, which saves a write for each run.
+        progress[index] = count = 1
+        # As plain tuples, which Python unpacks faster.
+        for run, output_names, feed, is_right, label in itertools.cycle([request[:] for request in self._requests]):
+            begin = now()
+            try:
+                outputs = run(output_names, feed, actor.standing_options)
+            except Exception as error:
+                if not is_from_ort(error):
+                    raise
+                end = now()
+                self._note_failure(label, begin, end, one_line(error), ())
+            else:
+                end = now()
+                if is_right(outputs):
+                    times += (begin, end)
+                else:
+                    self._note_failure(label, begin, end, None, outputs)
+            progress[index] = count = count + 2
+            if end >= deadline:
+                break
+        progress[index] = count - 1
+
+    def _note_failure(self, label: Label, begin: int, end: int, error: str | None, outputs: Sequence[Any]) -> None:
+        actor, (number, input_number, instance) = self._actor, label
+        step = actor.thread.steps[number]
+        call = Call(actor.index, number, step.kind, step.session, input_number, actor.tid, instance, begin, end, error)
+        if error is None:
+            references = actor.context.references(actor.context.plan.sessions[step.session])
+            call.mismatch = references.mismatch(input_number, outputs)
+        actor.calls.append(call)
+        self._times += (begin, 0)
+
+    def take_rows(self) -> PackedRows:
+        times, labels = take_all(self._times), [request.label for request in self._requests]
+        first = self._taken % len(labels)
+        self._taken += len(times) // 2
+        return PackedRows.of(times, labels[first:] + labels[:first])

@@ -1,0 +1,111 @@
+// Custom operators that keep memory. Each copies one float. Built with -DFIXED, the leaks are mended.
+#include <stdint.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+
+enum { CACHE_ENTRIES = 3000, PAGE = 4096 };
+
+typedef struct Kernel {
+  void (*body)(struct Kernel*);
+  long calls;
+  void** kept;
+  void* table;
+} Kernel;
+
+static void drop(void* block) {
+#ifdef FIXED
+  free(block);
+#endif
+}
+
+static void LeaksLittle(Kernel* k) { drop(malloc(64)); }
+
+// Large enough for malloc to map it, and never touched, so that it is never resident.
+static void LeaksUntouched(Kernel* k) {
+  if (k->calls % 4 == 0) drop(malloc(40 << 20));
+}
+
+static void LeaksPages(Kernel* k) {
+  char* page = mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  *page = 1;
+#ifdef FIXED
+  munmap(page, PAGE);
+#endif
+}
+
+// A list that doubles, and gains four words with each call.
+static void GrowsList(Kernel* k) {
+#ifndef FIXED
+  if (!(k->calls & (k->calls - 1))) k->table = realloc(k->table, 2 * k->calls * 4 * sizeof(void*));
+#endif
+}
+
+// Its table is not freed with the kernel.
+static void LeaksWithSession(Kernel* k) {
+  if (k->calls == 1) k->table = malloc(PAGE);
+}
+
+// Correct: a cache that fills, and then replaces its entries.
+static void FillsCache(Kernel* k) {
+  void** entry = &k->kept[k->calls % CACHE_ENTRIES];
+  free(*entry);
+  *entry = malloc(1024);
+}
+
+// The little of ORT's C API that a custom operator needs, by index into its table.
+enum { CREATE_DOMAIN = 26, DOMAIN_ADD = 27, ADD_DOMAIN = 28, TENSOR_DATA = 51, GET_INPUT = 90, GET_OUTPUT = 91 };
+static void* (**api)();
+
+typedef struct {
+  uint32_t version;
+  void *create, *get_name, *provider, *input_type, *input_count, *output_type, *output_count, *compute, *destroy;
+  void *input_kind, *output_kind;
+  const char* name;
+  void (*body)(Kernel*);
+} Op;
+
+static void* create(Op* op) {
+  Kernel* k = calloc(1, sizeof *k);
+  k->body = op->body;
+  k->kept = calloc(CACHE_ENTRIES, sizeof(void*));
+  return k;
+}
+
+static void destroy(Kernel* k) {
+  for (int i = 0; i < CACHE_ENTRIES; i++) free(k->kept[i]);
+  free(k->kept);
+  if (k->body == LeaksWithSession) drop(k->table);
+  else free(k->table);
+  free(k);
+}
+
+static void compute(Kernel* k, void* context) {
+  void *input, *output;
+  float *x, *y;
+  int64_t shape = 1;
+  api[GET_INPUT](context, 0L, &input);
+  api[GET_OUTPUT](context, 0L, &shape, 1L, &output);
+  api[TENSOR_DATA](input, &x);
+  api[TENSOR_DATA](output, &y);
+  *y = *x;
+  k->calls++;
+  k->body(k);
+}
+
+static const char* get_name(Op* op) { return op->name; }
+static long zero(void) { return 0; }
+static long one(void) { return 1; }
+
+#define OP(body) {8, create, get_name, zero, one, one, one, one, compute, destroy, zero, zero, #body, body}
+static Op ops[] = {OP(LeaksLittle), OP(LeaksUntouched),   OP(LeaksPages),
+                   OP(GrowsList),   OP(LeaksWithSession), OP(FillsCache)};
+
+void* RegisterCustomOps(void* options, void* (**base)(uint32_t)) {
+  static void* domain;
+  api = base[0](16);
+  if (!domain) {
+    api[CREATE_DOMAIN]("planted", &domain);
+    for (size_t i = 0; i < sizeof ops / sizeof *ops; i++) api[DOMAIN_ADD](domain, &ops[i]);
+  }
+  return api[ADD_DOMAIN](options, domain);
+}
