@@ -24,7 +24,15 @@ def without_steps(trial: Trial, dropped: Collection[Place]) -> Trial:
             threads.append(dataclasses.replace(thread, steps=tuple(thread.steps[number] for number in kept)))
     schedule = trial.schedule
     if schedule is not None:
+        # Threads that the program starts, or ORT's own, are numbered after the program's.
+        lost = len(trial.threads) - len(threads)
+        moved |= {
+            (p.thread, p.step): (p.thread - lost, p.step)
+            for p in schedule.preemptions
+            if p.thread >= len(trial.threads)
+        }
         renumbered = {old[0]: new[0] for old, new in moved.items()}
+        renumbered |= {index: index - lost for index in schedule.order if index >= len(trial.threads)}
         schedule = Schedule(
             tuple(renumbered[index] for index in schedule.order if index in renumbered),
             tuple(
@@ -50,8 +58,9 @@ def _simpler(trial: Trial) -> Iterator[Trial]:
         rest = schedule.preemptions[:number] + schedule.preemptions[number + 1 :]
         yield dataclasses.replace(trial, schedule=Schedule(schedule.order, rest))
         # A preemption that only holds its thread back can give way to a later place in the order.
-        last = (*(index for index in schedule.order if index != preemption.thread), preemption.thread)
-        yield dataclasses.replace(trial, schedule=Schedule(last, rest))
+        if preemption.thread in schedule.order:
+            last = (*(index for index in schedule.order if index != preemption.thread), preemption.thread)
+            yield dataclasses.replace(trial, schedule=Schedule(last, rest))
     used = {step.session for step in trial.steps}
     for idle in (name for name in trial.sessions if name not in used):
         yield dataclasses.replace(trial, sessions=tuple(name for name in trial.sessions if name != idle))

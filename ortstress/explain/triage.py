@@ -1,134 +1,158 @@
 """Turns the trial that first showed a fault into the best one to hand over."""
 
-import dataclasses
-import itertools
 import math
-import time
+from collections.abc import Callable
 
-from ortstress.data.trial import Preemption, Schedule, Trial
+from ortstress.checks.evidence import Symptom
+from ortstress.data.contract import PROMISED
 from ortstress.engine.outcome import Outcome
 from ortstress.engine.results import Rate, Sighting
 from ortstress.engine.runner import Runner
 from ortstress.explain.ablations import find_needs
 from ortstress.explain.findings import Entry, describe
-from ortstress.explain.shrink import shrink, size_of
-from ortstress.search.hunt import Catch, Hunter, narrowed_to
-from ortstress.search.rounds import along_walk
+from ortstress.explain.reduction.disguise import KEPT
+from ortstress.explain.reduction.reducer import Reducer, Reduction, can_reduce
+from ortstress.explain.refining import Refiner, share_of
+from ortstress.search.hunt import Catch, Hunter
+from ortstress.text import plural
 
-_TRIES, _UNSTEADY_TRIES = 20, 200
-# Two threads, three steps, one preemption: a fresh search of the pairs would find nothing smaller.
-_AS_SMALL_AS_A_PAIR = (2, 3, 1)
+# Each other variant gets a case of its own, with a rough rate.
+_MOST_OTHER_VARIANTS = 3
+_OTHER_VARIANT_TRIES = 5
+# A model is taken not to fail after as many tries as should have failed this often.
+_EXPECTED_FAILURES = 4
+# The kinds of finding that a kernel can be to blame for.
+_FAULTS_OF_NODES = ("wrong_output", "run_error", "crash", "hang", "lock_order")
 
 
 class Triage:
     def __init__(self, runner: Runner, entry: Entry, seconds: float, private: bool = False) -> None:
         # As the returned trial shows it. A smaller model has other names for its outputs.
         self.cause = entry.key[1]
-        self._private = private
-        self._hunter = Hunter(runner, lambda symptom: symptom.key == entry.key)
         self._entry = entry
+        self._finding = entry.finding
         self._seconds = seconds
-        self._subject = entry.best.subject
+        self._private = private
+        self._hunter = Hunter(runner, lambda symptom: symptom.key == (self._finding.kind, self.cause))
 
     def explain(self) -> Outcome:
-        """Fills in the finding, and returns the trial that it now describes."""
-        finding, outcome = self._entry.finding, self._entry.best
+        """Fills in the finding, and returns the trial that it now describes. That may be on a smaller model."""
+        finding, outcome = self._finding, self._entry.best
         if outcome.trial.load is None:
-            trial = dataclasses.replace(outcome.trial, survey=False)
-            began = time.monotonic()
-            catch = self._measure(trial, 0.1, tries=5)
-            # If a single try overran the allowance, more would only overrun it further.
-            affordable = (time.monotonic() - began) / catch.rate.tries < self._seconds / 4
-            if affordable and not trial.leak_seconds:
-                catch = self._improve(trial, catch)
+            catch = Refiner(self._hunter, outcome.subject, self._seconds).refine(outcome.trial)
+            self._describe(catch.outcome or outcome)
+            if not outcome.trial.leak_seconds:
+                catch = self._on_smaller_model(catch)
             outcome, finding.replay = catch.outcome or outcome, catch.rate
             finding.needs, finding.undetermined = find_needs(
                 self._hunter, outcome, finding.kind, catch.rate, self._seconds * 0.2
             )
-        symptom = self._hunter.quarry_in(outcome)
-        assert symptom is not None
-        describe(finding, outcome, symptom)
-        if outcome.trial.schedule and self._subject.plan.uses_pool:
+        self._describe(outcome)
+        if outcome.trial.schedule and outcome.subject.plan.uses_pool:
             finding.notes.append("ORT's own pool threads ran free, so the schedule alone does not fix the outcome.")
         if outcome.history.lapses:
             finding.notes.append("A thread blocked in something that the scheduler does not model, and was let go.")
         return outcome
 
     def elsewhere(self) -> list[tuple[Sighting, Outcome]]:
-        """The other variants' schedules, each with its own rate."""
+        """The other variants' schedules, each with its own rate. They are on the original model."""
+        hunter = Hunter(self._hunter.runner, lambda symptom: symptom.key == self._entry.key)
         others: list[tuple[Sighting, Outcome]] = []
-        for sighting in self._entry.finding.variants:
+        for sighting in self._finding.variants:
             sample = self._entry.samples[sighting.variant]
-            if sample.subject is self._subject:
-                sighting.replay = self._entry.finding.replay
-            elif sample.trial.schedule and len(others) < 3:
-                sighting.replay = self._hunter.repeat(sample.subject, sample.trial, 5, self._seconds * 0.05).rate
+            if sample is self._entry.best:
+                sighting.replay = self._finding.replay
+            elif sample.trial.schedule and len(others) < _MOST_OTHER_VARIANTS:
+                catch = hunter.repeat(sample.subject, sample.trial, _OTHER_VARIANT_TRIES, self._seconds * 0.05)
+                sighting.replay = catch.rate
                 others.append((sighting, sample))
         return others
 
-    def _measure(self, trial: Trial, share: float, tries: int = _TRIES) -> Catch:
-        self._hunter.runner.renew(self._subject)
-        return self._hunter.repeat(self._subject, trial, tries, self._seconds * share)
+    def _symptom_in(self, outcome: Outcome) -> Symptom:
+        symptom = self._hunter.quarry_in(outcome)
+        assert symptom is not None
+        return symptom
 
-    def _improve(self, original: Trial, first: Catch) -> Catch:
-        trial, rate = original, first.rate
-        if trial.schedule is None or rate.hits < rate.tries:
-            trial, rate = self._under_control(trial, rate) or (trial, rate)
-        if rate.hits:
-            trial = self._shrunk(self._pinned(trial), rate)
-        if trial.schedule and any(size > most for size, most in zip(size_of(trial), _AS_SMALL_AS_A_PAIR, strict=False)):
-            smaller = self._under_control(trial, rate)
-            trial = min(trial, self._shrunk(*smaller), key=size_of) if smaller else trial
-        catch = self._measure(trial, 0.2, _TRIES if rate.hits == rate.tries else _UNSTEADY_TRIES)
-        if trial != original and catch.rate.hits < catch.rate.tries:
-            # Smaller is no gain if it fails far less often.
-            again = self._measure(original, 0.1, _UNSTEADY_TRIES)
-            if _share(again.rate) > 2 * _share(catch.rate) or not catch.outcome:
-                return again
+    def _describe(self, outcome: Outcome) -> None:
+        describe(self._finding, outcome, self._symptom_in(outcome))
+
+    def _on_smaller_model(self, catch: Catch) -> Catch:
+        """Also names the node, where what is left of the model shows it."""
+        finding, outcome = self._finding, catch.outcome or self._entry.best
+        session = _session_of(outcome, self._symptom_in(outcome))
+        if not can_reduce(outcome.subject, session):
+            return catch
+        may_be_a_node = finding.kind in _FAULTS_OF_NODES and finding.contract == PROMISED
+        is_builtin = outcome.subject.variant.scenario.sessions[session].model.lower().startswith("builtin:")
+        if is_builtin and not may_be_a_node:
+            return catch
+        hunter = Hunter(self._hunter.runner, _same_fault_as(self._entry.key))
+        reducer = Reducer(hunter, outcome, session, _tries_to_see(catch.rate))
+        # The built-in models are small already. And a failure that did not come again cannot judge a cut.
+        if is_builtin or catch.outcome is None:
+            left = reducer.whole()
+        else:
+            left = reducer.reduce({finding.node, finding.op_type} - {""})
+        if len(left.nodes) < left.original_count:
+            smaller = self._confirmed(hunter, left.outcome, catch.rate)
+            if smaller is None:
+                finding.notes.append("A smaller model failed too, but less reliably, so the case holds the whole one.")
+                return catch
+            catch = smaller
+            finding.notes.append(_reduction_sentence(left))
+        if may_be_a_node and len(left.nodes) == 1 and not reducer.fails_with_any_model():
+            finding.node, finding.op_type = left.nodes[0].name or left.nodes[0].output[0], left.nodes[0].op_type
+        if self._private and not is_builtin and catch.outcome:
+            return self._disguised(hunter, reducer, catch)
         return catch
 
-    def _under_control(self, trial: Trial, to_beat: Rate) -> tuple[Trial, Rate] | None:
-        """A schedule that shows the same fault every time, or failing that, more often than `to_beat`."""
-        in_order = dataclasses.replace(trial, schedule=Schedule(tuple(range(len(trial.threads)))))
-        unpreempted = self._hunter.repeat(self._subject, in_order, 1, 0).outcome
-        searched = self._hunter.sightings([narrowed_to(self._subject, trial)], "explore", self._seconds * 0.3)
-        best = None
-        for found in itertools.chain([unpreempted] if unpreempted else [], searched):
-            threads = tuple(dataclasses.replace(thread, delay_us=0) for thread in found.trial.threads)
-            candidate = self._pinned(dataclasses.replace(found.trial, threads=threads, survey=False))
-            rate = self._hunter.repeat(self._subject, candidate, 5, self._seconds * 0.1).rate
-            if rate.hits == rate.tries:
-                return candidate, rate
-            if _share(rate) > _share(to_beat):
-                best, to_beat = (candidate, rate), rate
-        return best
+    def _disguised(self, hunter: Hunter, reducer: Reducer, catch: Catch) -> Catch:
+        found = reducer.disguised()
+        confirmed = None if isinstance(found, str) else self._confirmed(hunter, found, catch.rate)
+        if confirmed is None:
+            reason = found if isinstance(found, str) else "the fault was less reliable with random weights and inputs"
+            self._finding.notes.append(f"The case has no stand-in for the private model: {reason}.")
+            return catch
+        self._finding.disguised = True
+        self._finding.notes.append(
+            f"The case holds a stand-in for the private model, with neutral names and random numbers. It keeps {KEPT}."
+        )
+        return confirmed
 
-    def _pinned(self, trial: Trial) -> Trial:
-        """Counts of instructions drift with hash tables and heap layout. Addresses do not."""
-        schedule = trial.schedule
-        if schedule is None or not any(p.at.instructions and not p.at.address for p in schedule.preemptions):
-            return trial
-        survey = self._hunter.attempt(self._subject, dataclasses.replace(trial, survey=True))
-        preemptions = list(schedule.preemptions)
-        for switch in survey.history.switches:
-            old = preemptions[switch.preemption]
-            if not old.at.address and len(switch.walk) > old.at.instructions:
-                preemptions[switch.preemption] = Preemption(old.thread, old.step, along_walk(old.at, switch.walk)[-1])
-        pinned = dataclasses.replace(trial, schedule=Schedule(schedule.order, tuple(preemptions)))
-        return pinned if self._hunter.repeat(self._subject, pinned, 1, 0).outcome else trial
-
-    def _shrunk(self, trial: Trial, rate: Rate) -> Trial:
-        deadline = time.monotonic() + self._seconds * 0.3
-        steady = rate.hits == rate.tries
-        is_exact = steady and trial.schedule is not None and not self._subject.plan.uses_pool
-        tries = 1 if is_exact else 3 if steady else min(10, math.ceil(2 / _share(rate)))
-
-        def fails(candidate: Trial) -> bool:
-            results = (self._hunter.quarry_in(self._hunter.attempt(self._subject, candidate)) for _ in range(tries))
-            return all(results) if steady else any(results)
-
-        return shrink(trial, fails, lambda: time.monotonic() > deadline)
+    def _confirmed(self, hunter: Hunter, outcome: Outcome, to_match: Rate) -> Catch | None:
+        """The failure on another model, if it is about as reliable there. From then on, that is the finding's cause."""
+        symptom = hunter.quarry_in(outcome)
+        assert symptom is not None
+        exact = Hunter(hunter.runner, lambda other: other.key == symptom.key)
+        catch = Refiner(exact, outcome.subject, self._seconds).refine(outcome.trial)
+        was_certain = to_match.hits == to_match.tries and not outcome.subject.plan.uses_pool
+        least = 1.0 if was_certain else share_of(to_match) / 2
+        if share_of(catch.rate) < least:
+            return None
+        self.cause = symptom.cause
+        return catch
 
 
-def _share(rate: Rate) -> float:
-    return rate.hits / max(1, rate.tries)
+def _same_fault_as(key: tuple[str, str]) -> Callable[[Symptom], bool]:
+    """A wrong answer's cause names an output, and a cut model has others."""
+    kind = key[0]
+    return lambda symptom: symptom.kind == kind if kind == "wrong_output" else symptom.key == key
+
+
+def _tries_to_see(rate: Rate) -> int:
+    if rate.hits == rate.tries:
+        return 2
+    return math.ceil(_EXPECTED_FAILURES * rate.tries / max(1, rate.hits))
+
+
+def _session_of(outcome: Outcome, symptom: Symptom) -> str:
+    """The session of the call that failed, or else the first that was run."""
+    failed = [call for call in outcome.history.calls if (call.thread, call.step) == (symptom.thread, symptom.step)]
+    running = [step for step in outcome.trial.steps if step.action.runs]
+    return next(iter([*(call.session for call in failed), *(step.session for step in running)]), "")
+
+
+def _reduction_sentence(left: Reduction) -> str:
+    operators = ", ".join(dict.fromkeys(node.op_type for node in left.nodes))
+    sentence = f"The model was cut from {left.original_count} nodes to {plural(len(left.nodes), 'node')} ({operators})"
+    return f"{sentence}." if left.is_minimal else f"{sentence}, before time ran out."

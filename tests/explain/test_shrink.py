@@ -52,3 +52,8 @@ def test_with_no_time_the_trial_is_left_as_it_was():
 def test_dropping_a_thread_keeps_the_order_of_the_rest():
     trial = without_steps(crowd(), {(1, step) for step in range(4)})
     assert [trial.threads[index].name for index in trial.schedule.order] == ["t3", "t2", "t0"]
+
+
+def test_a_preemption_of_a_started_thread_follows_its_new_number():
+    trial = without_steps(crowd((5, 0)), {(1, step) for step in range(4)})
+    assert trial.schedule.preemptions == (Preemption(4, 0),)

@@ -1,0 +1,104 @@
+"""Turns a failing trial into the smallest and steadiest one that fails in the same way."""
+
+import dataclasses
+import itertools
+import math
+import time
+
+from ortstress.data.trial import Preemption, Schedule, Trial
+from ortstress.engine.results import Rate
+from ortstress.engine.subject import Subject
+from ortstress.explain.shrink import shrink, size_of
+from ortstress.search.hunt import Catch, Hunter, narrowed_to
+from ortstress.search.rounds import along_walk
+
+# Tries that measure a rate: a few to begin with, more for the figure in the report, and many for a rare failure.
+_FIRST_TRIES = 5
+_TRIES = 20
+_UNSTEADY_TRIES = 200
+# Two threads, three steps, one preemption: a fresh search of the pairs would find nothing smaller.
+_AS_SMALL_AS_A_PAIR = (2, 3, 1)
+
+
+class Refiner:
+    def __init__(self, hunter: Hunter, subject: Subject, seconds: float) -> None:
+        self._hunter = hunter
+        self._subject = subject
+        self._seconds = seconds
+
+    def refine(self, trial: Trial) -> Catch:
+        trial = dataclasses.replace(trial, survey=False)
+        began = time.monotonic()
+        catch = self._measure(trial, 0.1, _FIRST_TRIES)
+        # If a single try overran the allowance, more would only overrun it further.
+        is_affordable = (time.monotonic() - began) / catch.rate.tries < self._seconds / 4
+        if is_affordable and not trial.leak_seconds:
+            return self._improve(trial, catch)
+        return catch
+
+    def _measure(self, trial: Trial, share: float, tries: int) -> Catch:
+        self._hunter.runner.renew(self._subject)
+        return self._hunter.repeat(self._subject, trial, tries, self._seconds * share)
+
+    def _improve(self, original: Trial, first: Catch) -> Catch:
+        trial, rate = original, first.rate
+        if trial.schedule is None or rate.hits < rate.tries:
+            trial, rate = self._under_control(trial, rate) or (trial, rate)
+        if rate.hits:
+            trial = self._shrunk(self._pinned(trial), rate)
+        if trial.schedule and any(size > most for size, most in zip(size_of(trial), _AS_SMALL_AS_A_PAIR, strict=False)):
+            smaller = self._under_control(trial, rate)
+            trial = min(trial, self._shrunk(*smaller), key=size_of) if smaller else trial
+        catch = self._measure(trial, 0.2, _TRIES if rate.hits == rate.tries else _UNSTEADY_TRIES)
+        if trial != original and catch.rate.hits < catch.rate.tries:
+            # Smaller is no gain if it fails far less often.
+            again = self._measure(original, 0.1, _UNSTEADY_TRIES)
+            if share_of(again.rate) > 2 * share_of(catch.rate) or not catch.outcome:
+                return again
+        return catch
+
+    def _under_control(self, trial: Trial, to_beat: Rate) -> tuple[Trial, Rate] | None:
+        """A schedule that shows the same fault every time, or failing that, more often than `to_beat`."""
+        in_order = dataclasses.replace(trial, schedule=Schedule(tuple(range(len(trial.threads)))))
+        unpreempted = self._hunter.repeat(self._subject, in_order, 1, 0).outcome
+        searched = self._hunter.sightings([narrowed_to(self._subject, trial)], "explore", self._seconds * 0.3)
+        best = None
+        for found in itertools.chain([unpreempted] if unpreempted else [], searched):
+            threads = tuple(dataclasses.replace(thread, delay_us=0) for thread in found.trial.threads)
+            candidate = self._pinned(dataclasses.replace(found.trial, threads=threads, survey=False))
+            rate = self._hunter.repeat(self._subject, candidate, _FIRST_TRIES, self._seconds * 0.1).rate
+            if rate.hits == rate.tries:
+                return candidate, rate
+            if share_of(rate) > share_of(to_beat):
+                best, to_beat = (candidate, rate), rate
+        return best
+
+    def _pinned(self, trial: Trial) -> Trial:
+        """Counts of instructions drift with hash tables and heap layout. Addresses do not."""
+        schedule = trial.schedule
+        if schedule is None or not any(p.at.instructions and not p.at.address for p in schedule.preemptions):
+            return trial
+        survey = self._hunter.attempt(self._subject, dataclasses.replace(trial, survey=True))
+        preemptions = list(schedule.preemptions)
+        for switch in survey.history.switches:
+            old = preemptions[switch.preemption]
+            if not old.at.address and len(switch.walk) > old.at.instructions:
+                preemptions[switch.preemption] = Preemption(old.thread, old.step, along_walk(old.at, switch.walk)[-1])
+        pinned = dataclasses.replace(trial, schedule=Schedule(schedule.order, tuple(preemptions)))
+        return pinned if self._hunter.repeat(self._subject, pinned, 1, 0).outcome else trial
+
+    def _shrunk(self, trial: Trial, rate: Rate) -> Trial:
+        deadline = time.monotonic() + self._seconds * 0.3
+        steady = rate.hits == rate.tries
+        is_exact = steady and trial.schedule is not None and not self._subject.plan.uses_pool
+        tries = 1 if is_exact else 3 if steady else min(10, math.ceil(2 / share_of(rate)))
+
+        def fails(candidate: Trial) -> bool:
+            results = (self._hunter.quarry_in(self._hunter.attempt(self._subject, candidate)) for _ in range(tries))
+            return all(results) if steady else any(results)
+
+        return shrink(trial, fails, lambda: time.monotonic() > deadline)
+
+
+def share_of(rate: Rate) -> float:
+    return rate.hits / max(1, rate.tries)
