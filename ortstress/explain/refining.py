@@ -5,7 +5,7 @@ import itertools
 import math
 import time
 
-from ortstress.data.trial import Preemption, Schedule, Trial
+from ortstress.data.trial import Mode, Preemption, Schedule, Trial
 from ortstress.engine.results import Rate
 from ortstress.engine.subject import Subject
 from ortstress.explain.shrink import shrink, size_of
@@ -28,11 +28,14 @@ class Refiner:
 
     def refine(self, trial: Trial) -> Catch:
         trial = dataclasses.replace(trial, survey=False)
+        if trial.mode is Mode.LEAK:
+            # It confirms itself, over seconds.
+            return self._measure(trial, 0, tries=1)
         began = time.monotonic()
         catch = self._measure(trial, 0.1, _FIRST_TRIES)
         # If a single try overran the allowance, more would only overrun it further.
         is_affordable = (time.monotonic() - began) / catch.rate.tries < self._seconds / 4
-        if is_affordable and not trial.leak_seconds:
+        if is_affordable:
             return self._improve(trial, catch)
         return catch
 

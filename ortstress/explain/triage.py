@@ -5,11 +5,13 @@ from collections.abc import Callable
 
 from ortstress.checks.evidence import Symptom
 from ortstress.data.contract import PROMISED
+from ortstress.data.trial import Mode
 from ortstress.engine.outcome import Outcome
 from ortstress.engine.results import Rate, Sighting
 from ortstress.engine.runner import Runner
 from ortstress.explain.ablations import find_needs
 from ortstress.explain.findings import Entry, describe
+from ortstress.explain.memory_options import explain_memory_options
 from ortstress.explain.reduction.disguise import KEPT
 from ortstress.explain.reduction.reducer import Reducer, Reduction, can_reduce
 from ortstress.explain.refining import Refiner, share_of
@@ -41,12 +43,14 @@ class Triage:
         if outcome.trial.load is None:
             catch = Refiner(self._hunter, outcome.subject, self._seconds).refine(outcome.trial)
             self._describe(catch.outcome or outcome)
-            if not outcome.trial.leak_seconds:
+            # A try at a leak takes seconds, and a reduction takes dozens.
+            if outcome.trial.mode is not Mode.LEAK:
                 catch = self._on_smaller_model(catch)
             outcome, finding.replay = catch.outcome or outcome, catch.rate
             finding.needs, finding.undetermined = find_needs(
                 self._hunter, outcome, finding.kind, catch.rate, self._seconds * 0.2
             )
+            explain_memory_options(self._hunter, outcome, finding, self._seconds * 0.2)
         self._describe(outcome)
         if outcome.trial.schedule and outcome.subject.plan.uses_pool:
             finding.notes.append("ORT's own pool threads ran free, so the schedule alone does not fix the outcome.")
