@@ -18,6 +18,11 @@ def one_line(text: object) -> str:
     return _UNPRINTABLE_IN_A_LINE.sub(_escaped, str(text))
 
 
+def indented(text: object) -> str:
+    """For a message that may go on in indented lines. Any other line break came with a name."""
+    return "\n  ".join(map(one_line, str(text).split("\n  ")))
+
+
 def _escaped(found: re.Match[str]) -> str:
     return found[0].encode("unicode_escape").decode()
 

@@ -1,10 +1,14 @@
 """What a run covered, from its counts and from what set-up saw."""
 
+import dataclasses
 from collections.abc import Sequence
+
+import msgspec
 
 from ortstress.campaign.counts import Counts
 from ortstress.data.coverage import SessionRecord
-from ortstress.engine.results import Coverage, Finding, Lead, SharedWrites
+from ortstress.data.plan import SessionPlan
+from ortstress.engine.results import Coverage, Finding, Lead, SharedWrites, VariantResult
 from ortstress.engine.subject import Subject
 from ortstress.search.explored import SharedWrite
 
@@ -29,6 +33,32 @@ def coverage_of(subjects: Sequence[Subject], counts: Counts) -> Coverage:
             unlocked=sum(write.is_unlocked for write in writes),
         ),
     )
+
+
+def result_of(subject: Subject, counts: Counts) -> VariantResult:
+    plans = subject.plan.sessions
+    return msgspec.structs.replace(
+        counts.of(subject.variant.label),
+        not_compared=sorted({name for plan in plans.values() for name in plan.uncompared}),
+        settings={name: _settings_of(plan) for name, plan in plans.items()},
+    )
+
+
+def _settings_of(plan: SessionPlan) -> str:
+    entries = {**plan.provider_options, **plan.options, **plan.config, "guard": plan.guard}
+    return ", ".join([plan.provider, *(f"{key}={value}" for key, value in entries.items())])
+
+
+def sessions_of(subjects: Sequence[Subject]) -> list[SessionRecord]:
+    """One record for each session, and more only where variants give it another model, inputs or tolerances."""
+    merged: dict[str, SessionRecord] = {}
+    for subject in subjects:
+        for record in subject.setup.sessions:
+            key = repr(dataclasses.replace(record, nodes=0, nodes_run=0, pool_used=False, gaps=()))
+            alike = [merged.get(key, record), record]
+            pool_used = any(each.pool_used for each in alike)
+            merged[key] = dataclasses.replace(_fullest(alike), pool_used=pool_used, gaps=())
+    return list(merged.values())
 
 
 def records_by_model(subjects: Sequence[Subject]) -> dict[str, list[SessionRecord]]:

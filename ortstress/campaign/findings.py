@@ -63,4 +63,4 @@ def _unmatched_sentence(number: int, entry: Known) -> str:
     if not given and not entry.when:
         return f"known.{number} is empty, so it matched nothing. Give it a `kind` or a `match`, or remove it."
     described = ", ".join(given) or f"when: {', '.join(entry.when)}"
-    return f"known.{number} ({described}) matched nothing. If that fault is gone, remove the entry."
+    return f"known.{number} ({described}) matched nothing in this run. Remove it once that fault is gone."

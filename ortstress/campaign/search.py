@@ -6,11 +6,15 @@ from collections.abc import Sequence
 from typing import Protocol
 
 from ortstress.campaign.counts import Counts
+from ortstress.campaign.overtime import Overtime
 from ortstress.campaign.supervisor import on_threads
 from ortstress.campaign.tally import Tally
+from ortstress.data.trial import Trial
 from ortstress.engine.outcome import Outcome
+from ortstress.engine.results import Gap
 from ortstress.engine.runner import Observers, Runner
 from ortstress.engine.subject import Subject
+from ortstress.engine.worker import Interrupted
 from ortstress.profiling.statistics import Collected, Statistics
 from ortstress.scenario.schema import Search as Settings
 from ortstress.search.portfolio import Portfolio, make_searchers
@@ -19,6 +23,10 @@ from ortstress.search.portfolio import Portfolio, make_searchers
 _SECONDS_PER_FINDING = 3.0
 # but no more than this share of it, since other faults may still be there to find.
 _MOST_OF_BUDGET = 0.4
+_UNDECIDED = Gap(
+    "trial_cut_short",
+    "When the budget ended, a trial was cut short that might yet have proved a hang or a leak. Raise --budget.",
+)
 
 
 class Remote(Protocol):
@@ -41,17 +49,32 @@ class Search:
 
     def locally(self, subjects: Sequence[Subject], observers: dict[Runner, Observers]) -> None:
         portfolio = Portfolio(make_searchers(subjects, None, len(observers), self.settings.trials))
-        turns = [functools.partial(self._take_turns, portfolio, *each) for each in observers.items()]
+        overtime = Overtime(self.is_over, self._stop)
+        turns = [functools.partial(self._take_turns, portfolio, overtime, *each) for each in observers.items()]
         try:
-            on_threads(self._stop, turns)
+            with overtime.watching():
+                on_threads(self._stop, turns)
         finally:
             self._tally.add_counts(Counts(explored=portfolio.explored))
+        if overtime.was_undecided:
+            self._tally.add_gap(_UNDECIDED)
+        elif overtime.has_cut:
+            self._tally.note("A long trial was still running when the search ended, and was cut short.")
 
-    def _take_turns(self, portfolio: Portfolio, runner: Runner, observers: Observers) -> None:
-        for strategy, outcome in portfolio.outcomes(functools.partial(runner.run_some, observers=observers)):
-            self._tally.count(outcome, strategy)
-            if self.is_over():
-                return
+    def _take_turns(self, portfolio: Portfolio, overtime: Overtime, runner: Runner, observers: Observers) -> None:
+        def run_some(subject: Subject, trials: Sequence[Trial]) -> list[Outcome]:
+            with overtime.timing(trials, runner.worker_for(subject.plan.process).journal):
+                return runner.run_some(subject, trials, observers)
+
+        try:
+            for strategy, outcome in portfolio.outcomes(run_some):
+                self._tally.count(outcome, strategy)
+                if self.is_over():
+                    return
+        except Interrupted:
+            if not overtime.has_cut:
+                raise
+            runner.close()
 
     # The rest is for a Remote.
 

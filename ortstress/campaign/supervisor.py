@@ -5,7 +5,7 @@ import os
 import signal
 import tempfile
 import threading
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
@@ -26,8 +26,8 @@ from ortstress.errors import BadInput, explain_failure
 
 # Runs beside each job, given the scratch folder.
 Service = Callable[[Path], AbstractAsyncContextManager[None]]
-# Often enough for a progress bar to look alive.
-_PROGRESS_SECONDS = 0.25
+# Often enough for a progress bar to look alive, and for Ctrl-C to feel prompt.
+_PROGRESS_SECONDS = 0.2
 
 
 class Job(Protocol):
@@ -57,13 +57,27 @@ class Supervisor:
         self._cleanup = contextlib.ExitStack()
         self._runners: list[Runner] = []
         self._job: Job | None = None
+        self._is_signalled = False
 
     def __enter__(self) -> Self:
         self._scratch = Path(self._cleanup.enter_context(scratch_folder()))
+        if threading.current_thread() is threading.main_thread():
+            self._take_signals()
         return self
 
     def __exit__(self, *exception: object) -> None:
         self._cleanup.close()
+
+    def _take_signals(self) -> None:
+        """Until the end of `with`, so that no signal cuts a report short."""
+        numbers = [signal.SIGINT, signal.SIGTERM]
+        if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as it is under nohup
+            numbers.append(signal.SIGHUP)
+        for number in numbers:
+            self._cleanup.callback(signal.signal, number, signal.signal(number, self._on_signal))
+
+    def _on_signal(self, number: int, frame: object) -> None:
+        self._is_signalled = True
 
     def _runners_for(self, job: Job) -> list[Runner]:
         while len(self._runners) < job.workers:
@@ -81,6 +95,8 @@ class Supervisor:
                 runner.close()  # its worker may be in the middle of a trial
         if isinstance(failure, BadInput):
             raise failure
+        if failure is None and self._is_signalled:
+            failure = Interrupted()
         unfinished = _why_unfinished(failure)
         finished = job.conclude(unfinished)
         report = finished.report
@@ -118,39 +134,22 @@ class Supervisor:
     async def _attend(self, job: Job) -> Exception | None:
         """Returns what ended the job, since a task group would wrap it if it were raised."""
         service = self._service(self._scratch) if self._service else contextlib.nullcontext()
-        async with self._watched(job), service:
+        failure = None
+        async with service, anyio.create_task_group() as group:
+            group.start_soon(self._keep_watch, job)
             try:
                 await anyio.to_thread.run_sync(job.perform, self._runners_for(job))
             except Exception as error:
-                return error
-        return None
-
-    @contextlib.asynccontextmanager
-    async def _watched(self, job: Job) -> AsyncIterator[None]:
-        async with anyio.create_task_group() as group:
-            group.start_soon(self._report_progress, job)
-            if threading.current_thread() is threading.main_thread():
-                group.start_soon(self._stop_on_signal)
-            yield
+                failure = error
             group.cancel_scope.cancel()
+        return failure
 
-    async def _stop_on_signal(self) -> None:
-        numbers = [signal.SIGINT, signal.SIGTERM]
-        if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as it is under nohup
-            numbers.append(signal.SIGHUP)
-        handlers = {number: signal.getsignal(number) for number in numbers}
-        try:
-            with anyio.open_signal_receiver(*numbers) as signals:
-                async for _ in signals:
-                    self._stop.set()
-        finally:
-            # The receiver leaves the system's defaults behind, under which SIGTERM would cut a report short.
-            for number, handler in handlers.items():
-                signal.signal(number, handler)
-
-    async def _report_progress(self, job: Job) -> None:
+    async def _keep_watch(self, job: Job) -> None:
         while True:
             await anyio.sleep(_PROGRESS_SECONDS)
+            # Not in the handler, which may not take an event's lock; and again and again, since a search may clear it.
+            if self._is_signalled:
+                self._stop.set()
             with contextlib.suppress(OSError):
                 await anyio.to_thread.run_sync(job.tally.bus.emit, job.progress())
 

@@ -1,13 +1,12 @@
 """Where a run's outcomes come together. It hands each to the part that it concerns, and tells the listeners."""
 
+import datetime
 import threading
 import time
 from collections.abc import Sequence
 
-import msgspec
-
 from ortstress.campaign.counts import Counts
-from ortstress.campaign.coverage import coverage_of, leads_of
+from ortstress.campaign.coverage import coverage_of, leads_of, result_of, sessions_of
 from ortstress.campaign.events import Bus, FindingSeen, Noted, Progressed, Started, TrialFinished
 from ortstress.campaign.findings import Findings
 from ortstress.campaign.gaps import gaps_of
@@ -16,7 +15,7 @@ from ortstress.campaign.verdict import Policy, doubt_about, judge
 from ortstress.cases.writer import CaseWriter
 from ortstress.checks.evidence import Symptom
 from ortstress.engine.outcome import Outcome
-from ortstress.engine.results import Gap, LoadResult, Report, VariantResult
+from ortstress.engine.results import Gap, LoadResult, Report
 from ortstress.engine.runtime import describe_machine
 from ortstress.engine.subject import Subject
 from ortstress.explain.findings import Entry
@@ -36,6 +35,7 @@ class Tally:
         # When the first trial began, and how long the search then took. None until each is known.
         self._began: float | None = None
         self._search_seconds: float | None = None
+        self._started = ""
         # Guards all below. It is never held while a listener runs or a case is written.
         self._lock = threading.Lock()
         self._counts = Counts()
@@ -53,6 +53,7 @@ class Tally:
 
     def start_clock(self) -> None:
         self._began = time.monotonic()
+        self._started = datetime.datetime.now().astimezone().isoformat(timespec="seconds")
 
     def end_search(self) -> None:
         self._search_seconds = self.seconds
@@ -145,8 +146,10 @@ class Tally:
                 strict=self._policy.strict,
                 fail_on_gaps=self._policy.fail_on_gaps,
                 machine=describe_machine(),
+                started=self._started,
+                sessions=sessions_of(subjects),
                 findings=self._findings.all,
-                variants=[_result_of(subject, counts) for subject in subjects],
+                variants=[result_of(subject, counts) for subject in subjects],
                 coverage=coverage_of(subjects, counts),
                 gaps=[*gaps_of(subjects, counts), *self._gaps],
                 leads=leads_of(counts, self._findings.all),
@@ -165,11 +168,6 @@ class Tally:
             report.runs_per_second = round(report.runs / report.search_seconds, 1)
         report.verdict, report.reason = judge(report, unfinished or next(filter(None, doubts), ""))
         return report
-
-
-def _result_of(subject: Subject, counts: Counts) -> VariantResult:
-    uncompared = sorted({name for plan in subject.plan.sessions.values() for name in plan.uncompared})
-    return msgspec.structs.replace(counts.of(subject.variant.label), not_compared=uncompared)
 
 
 def _busyness(outcome: Outcome) -> tuple[bool, bool, bool, bool, int]:

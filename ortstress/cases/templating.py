@@ -9,7 +9,7 @@ from ortstress.text import printable
 def render(template: str, package: str = "ortstress.cases", /, **values: object) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(package),
-        autoescape=template.endswith(".html.j2"),
+        autoescape=jinja2.select_autoescape(["html.j2"]),
         undefined=jinja2.StrictUndefined,
         finalize=lambda value: printable(value) if type(value) is str else value,
         trim_blocks=True,

@@ -25,10 +25,11 @@ def bisect_releases(
         open_case(Path(target), allowed) if is_case(Path(target)) else read_variants(target, settings_from(settings))
     )
     verdict = Bisection(subject, option_value("--budget", budget, Seconds), tell).between(good, bad)
+    tell("")
     if verdict.fixed:
-        tell(f"\nFixed in {verdict.newer}: the last release with this {verdict.kind} is {verdict.older}.")
+        tell(f"Fixed in {verdict.newer}: the last release with this {verdict.kind} is {verdict.older}.")
     else:
-        tell(f"\nIntroduced in {verdict.newer}: the last release without this {verdict.kind} is {verdict.older}.")
+        tell(f"Introduced in {verdict.newer}: the last release without this {verdict.kind} is {verdict.older}.")
     if verdict.untestable:
         tell(f"These lie between the two and could not be tested: {', '.join(verdict.untestable)}.")
     percent = min(99.9, math.floor(verdict.confidence * 1000) / 10)

@@ -23,9 +23,8 @@ from ortstress.search.strategies.boundary import walk_from
 
 
 def examine_machine(ort: str | None, python: str | None) -> int:
-    tell(
-        f"ortstress {__version__}, Python {platform.python_version()}, {platform.platform()}, {os.cpu_count()} cores\n"
-    )
+    tell(f"ortstress {__version__}, Python {platform.python_version()}, {platform.platform()}, {os.cpu_count()} cores")
+    tell("")
     if not (ort or python or importlib.util.find_spec("onnxruntime")):
         _row(
             "ONNX Runtime",

@@ -1,54 +1,42 @@
-"""The `ortstress` program: its commands, and its exit status."""
+"""The `ortstress` program, and its exit status: 1 is a finding and nothing else."""
 
+import os
 import signal
 import sys
-from typing import Annotated
 
-import typer
+from ortstress.cli.streams import forgive_lost_readers
+from ortstress.errors import CannotRun, OrtStressError, explain_failure
+from ortstress.text import indented
 
-from ortstress import __version__
-from ortstress.cli.commands import live, stress
-from ortstress.errors import OrtStressError, explain_failure
-from ortstress.text import printable
-
-app = typer.Typer(
-    help="Concurrency stress testing for ONNX Runtime, with races that replay.",
-    epilog="Exit status: 0 pass, 1 a finding, 2 bad input, 3 inconclusive or cannot run here.",
-    add_completion=False,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-
-
-def _print_version(wanted: bool) -> None:
-    if wanted:
-        print(f"ortstress {__version__}")
-        raise typer.Exit
-
-
-@app.callback()
-def _common(
-    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
-) -> None:
-    pass
-
-
-for command in (*stress.COMMANDS, *live.COMMANDS):
-    app.command()(command)
+# What typer exits with after Ctrl-C.
+_TYPER_INTERRUPTED = 130
 
 
 def main() -> None:
-    for stream in (sys.stdout, sys.stderr):
-        if hasattr(stream, "reconfigure"):
-            stream.reconfigure(errors="backslashreplace")
-    if sys.platform == "win32" and sys.argv[1:2] not in ([], ["trace"], ["--help"], ["--version"]):
-        print("error: workers need fork. On Windows, run ortstress under WSL.", file=sys.stderr)
-        sys.exit(3)
+    forgive_lost_readers()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
+        _run_command()
+    except (Exception, KeyboardInterrupt) as error:
+        words = explain_failure(error) if isinstance(error, Exception) else "interrupted"
+        print(f"error: {indented(words)}", file=sys.stderr)
+        sys.exit(error.exit_status if isinstance(error, OrtStressError) else OrtStressError.exit_status)
+
+
+def _run_command() -> None:
+    command = sys.argv[1] if len(sys.argv) > 1 else "--help"
+    if sys.platform == "win32" and command not in ("trace", "--help", "--version"):
+        raise CannotRun("workers need fork. On Windows, run ortstress under WSL.")
+    # Imported here, so that a Ctrl-C during the imports is handled too.
+    from ortstress.cli.app import app
+    from ortstress.engine.runtime import cache_folder
+
+    if command != "wrap":  # whose program must find its environment unchanged
+        # Hypothesis keeps its caches in the working directory unless it is told otherwise.
+        os.environ.setdefault("HYPOTHESIS_STORAGE_DIRECTORY", str(cache_folder() / "hypothesis"))
+    try:
         app(prog_name="ortstress")
-    except Exception as error:
-        print(f"error: {printable(explain_failure(error))}", file=sys.stderr)
-        sys.exit(error.exit_status if isinstance(error, OrtStressError) else 3)
+    except SystemExit as ending:
+        if ending.code == _TYPER_INTERRUPTED:
+            raise KeyboardInterrupt from None
+        raise

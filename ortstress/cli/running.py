@@ -29,7 +29,7 @@ from ortstress.report.output import open_output
 from ortstress.scenario.schema import LogLevel, Seconds
 from ortstress.scenario.sources import Setting, parse_setting, read_source, tree_as_yaml, variants_of
 from ortstress.scenario.tree import Node
-from ortstress.text import printable
+from ortstress.text import indented
 
 _OPTION_KEYS = {"strategy": "search.strategy", "budget": "search.budget", "seed": "seed"}
 
@@ -49,7 +49,7 @@ class RunRequest:
 
 
 def tell(text: str) -> None:
-    print(printable(text), flush=True)
+    print(indented(text), flush=True)
 
 
 def settings_from(

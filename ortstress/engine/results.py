@@ -115,6 +115,8 @@ class VariantResult(Struct):
     # Counted in traces: model_run events with no node.
     proven_replays: int = 0
     not_compared: list[str] = []
+    # By session: its provider, and the options and config entries that the scenario sets.
+    settings: dict[str, str] = {}
 
 
 class SharedWrites(Struct):
@@ -243,9 +245,10 @@ class Report(Struct, kw_only=True):
     models: list[ModelResult] = []
     kernels: KernelCoverage | None = None
     comparison: dict[str, Any] | None = None
-    # What was tested, and where.
+    # What was tested, where, and when the first trial began.
     sessions: list[SessionRecord] = []
     machine: dict[str, str] = {}
+    started: str = ""
 
     def fails(self, finding: Finding) -> bool:
         return self.strict or not finding.known

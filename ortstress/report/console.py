@@ -1,4 +1,4 @@
-"""A progress bar while the engine works, then a summary."""
+"""A progress bar while the engine works, then a summary whose last line is the verdict."""
 
 from pathlib import Path
 
@@ -8,12 +8,18 @@ from rich.table import Table
 from rich.text import Text
 
 from ortstress.campaign.events import Event, FindingSeen, Finished, Noted, Progressed, Started
+from ortstress.cases.columns import columns_of
+from ortstress.cases.words import contract_sentence, needs_sentence, place_sentence, size_sentence
 from ortstress.engine.results import Finding, LoadResult, Report
-from ortstress.report.tables import add_row, columns_of, make_console, operations_table, plain_table
-from ortstress.report.text import contract_sentence, needs_sentence, plural, printable, size_sentence
+from ortstress.report import words
+from ortstress.report.tables import add_row, make_console, operations_table, plain_table
+from ortstress.text import indented, one_line, plural
 
 _VERDICT_STYLES = {"pass": "bold green", "fail": "bold red", "inconclusive": "bold yellow"}
+# These keep the summary to about a screen. The report has the rest.
 _SHOWN_OPERATIONS = 8
+_SHOWN_LEADS = 3
+_SHOWN_GAPS = 12
 
 
 class ConsoleListener:
@@ -33,24 +39,13 @@ class ConsoleListener:
     def __call__(self, event: Event) -> None:
         match event:
             case Noted(text):
-                self._told.add(text)
-                self._line(f"note: {text}", "yellow")
+                self._note(text)
             case Started(name, build, subjects, seconds):
                 variants = f", {len(subjects)} variants" if len(subjects) > 1 else ""
                 self._line(f"{name} on ONNX Runtime {build.version}{variants}", "bold")
                 self._progress.update(self._task, total=seconds)
-            case Progressed(activity, seconds, trials, runs, findings):
-                counts = (
-                    f"{seconds:.0f}s" + f"  {trials:,} trials  {runs:,} runs" * bool(trials) + f"  {findings} found"
-                )
-                self._progress.start()
-                self._progress.update(
-                    self._task,
-                    description=activity or "setting up",
-                    completed=seconds,
-                    counts=counts,
-                    refresh=True,
-                )
+            case Progressed():
+                self._show_progress(event)
             case FindingSeen(finding) if self._console.is_terminal:
                 self._line(f"found {finding.kind} after {finding.first_seconds:.2f}s", "dim")
             case Finished(report):
@@ -61,11 +56,30 @@ class ConsoleListener:
         if self._progress.live.is_started:
             self._progress.stop()
 
-    def _line(self, text: str, style: str = "") -> None:
-        self._console.print(Text(printable(text), style), soft_wrap=True)
+    def _line(self, text: str = "", style: str = "") -> None:
+        self._console.print(Text(one_line(text), style), soft_wrap=True)
 
     def _block(self, table: Table) -> None:
         self._console.print(Padding(table, (0, 0, 0, 2), expand=False))
+
+    def _note(self, text: str) -> None:
+        if text not in self._told:
+            self._told.add(text)
+            self._console.print(Text(indented(f"note: {text}"), "yellow"), soft_wrap=True)
+
+    def _show_progress(self, now: Progressed) -> None:
+        counts = [f"{now.seconds:.0f}s"]
+        if now.trials:
+            counts += [plural(now.trials, "trial"), plural(now.runs, "run")]
+        counts.append(f"{now.findings} found")
+        self._progress.start()
+        self._progress.update(
+            self._task,
+            description=one_line(now.activity),
+            completed=now.seconds,
+            counts="  ".join(counts),
+            refresh=True,
+        )
 
     def _summarise(self, report: Report) -> None:
         for finding in sorted(report.findings, key=lambda finding: not finding.known):
@@ -78,29 +92,46 @@ class ConsoleListener:
         if report.streams:
             self._show_streams(report)
         if report.statistics and report.statistics["operations"]:
-            self._line("")
+            self._line()
             self._block(operations_table(report.statistics["operations"][:_SHOWN_OPERATIONS]))
-        self._line("")
-        for note in filter(lambda note: note not in self._told, report.notes):
-            self._line(f"note: {note}", "yellow")
-        self._line(f"{report.verdict.upper()}: {report.reason}", _VERDICT_STYLES[report.verdict])
-        if report.trials:
-            self._line(f"  {_totals(report)}")
-            if coverage := _coverage(report):
-                self._line(f"  {coverage}")
+        self._line()
+        for note in report.notes:
+            self._note(note)
+        self._show_coverage(report)
         if (self._out / "report.html").exists():
-            self._line(f"  report: {self._out / 'report.html'}")
+            self._line(f"  {'Report':<15}{self._out / 'report.html'}")
+        self._show_some("lead", [words.lead_sentence(lead) for lead in report.leads], _SHOWN_LEADS, "dim")
+        self._show_some("gap", [words.gap_sentence(gap, report) for gap in report.gaps], _SHOWN_GAPS, "yellow")
+        style = "bold yellow" if report.verdict == "pass" and report.gaps else _VERDICT_STYLES[report.verdict]
+        self._console.print(Text(indented(words.headline(report)), style), soft_wrap=True)
+
+    def _show_coverage(self, report: Report) -> None:
+        if report.trials:
+            for title, sentence in [("Tried", words.totals(report)), *words.coverage_rows(report)]:
+                self._line(f"  {title:<15}{sentence}")
+
+    def _show_some(self, noun: str, sentences: list[str], most: int, style: str) -> None:
+        for sentence in sentences[:most]:
+            self._console.print(Text(indented(f"{noun}: {sentence}"), style), soft_wrap=True)
+        if len(sentences) > most:
+            self._line(f"and {plural(len(sentences) - most, f'more {noun}')}, in the report", style)
 
     def _show_finding(self, finding: Finding, report: Report) -> None:
-        self._line("")
-        title = f"{finding.kind} x{finding.count}{' (known)' * finding.known}: {finding.message}"
-        self._line(title, "bold red" if report.fails(finding) else "bold yellow")
+        self._line()
+        known = " (known)" if finding.known else ""
+        style = "bold red" if report.fails(finding) else "bold yellow"
+        self._line(f"{finding.kind} x{finding.count}{known}: {finding.message}", style)
+        if place := place_sentence(finding):
+            self._line(f"  {place}", "bold")
         if finding.interleaving.rows and finding.kind not in ("leak", "threshold"):
             self._block(columns_of(finding.interleaving))
-        rate = f"; failed in {finding.replay} replays" if finding.replay.tries else ""
-        needs = f"; {needs_sentence(finding)}" if finding.needs is not None else ""
-        self._line(f"  {size_sentence(finding)}{rate}{needs}")
-        for line in [contract_sentence(finding), *finding.notes]:
+        clauses = [size_sentence(finding)]
+        if finding.replay.tries:
+            clauses.append(f"failed in {finding.replay} replays")
+        if finding.needs is not None:
+            clauses.append(needs_sentence(finding))
+        self._line(f"  {'; '.join(clauses)}")
+        for line in filter(None, [contract_sentence(finding), *finding.notes]):
             self._line(f"  {line}", "dim")
         if finding.command:
             self._line(f"  {finding.command}", "bold")
@@ -112,12 +143,14 @@ class ConsoleListener:
             found = ", ".join(f"{kinds.count(kind)} {kind}" for kind in dict.fromkeys(kinds))
             counts = (f"{count:,}" for count in (variant.trials, variant.overlapped_calls, variant.cut_off_runs))
             add_row(table, variant.label, found or ("clean" if variant.trials else "not run"), *counts)
-        self._line("")
+        self._line()
         self._block(table)
 
     def _show_load(self, load: LoadResult) -> None:
-        loop = f"open loop at {load.rate:g}/s" if load.rate else "closed loop"
-        self._line(f"\n  {load.variant}{': ' * bool(load.variant)}{loop}, {load.throughput:,.0f} runs/s")
+        self._line()
+        self._line(
+            f"  {load.variant}: {words.loop_sentence(load)}" if load.variant else f"  {words.loop_sentence(load)}"
+        )
         self._line("  latency ms: " + "  ".join(f"{name} {value:.3f}" for name, value in load.latency_ms.items()))
         growth = "too short to tell" if load.memory_growth_mb is None else f"{load.memory_growth_mb:+.1f} MB"
         self._line(f"  memory after warm-up: {growth}")
@@ -136,20 +169,6 @@ class ConsoleListener:
                 for values, digits in ((row.captured_ms, 3), (row.uncaptured_ms, 3), (row.ratio, 2))
             )
             add_row(table, f"{row.variant} {row.lane}".strip(), f"{row.replays:,}", *figures)
-        self._line("")
+        self._line()
         self._block(table)
         self._line(f"  replays counted in traces: {sum(variant.proven_replays for variant in report.variants):,}")
-
-
-def _totals(report: Report) -> str:
-    counts = f"{plural(report.trials, 'trial')}, {plural(report.runs, 'run')}"
-    return f"{counts}, {report.overlapped_calls:,} calls overlapped, {report.seconds:.1f}s"
-
-
-def _coverage(report: Report) -> str:
-    coverage = report.coverage
-    if not coverage.distinct_paths or "replay" in coverage.trials_by_strategy:
-        return ""
-    lapses = f", control lapsed in {plural(coverage.trials_with_lapses, 'trial')}" * bool(coverage.trials_with_lapses)
-    boundaries = f"{coverage.boundaries_resolved:,} of {coverage.boundaries_seen:,} boundaries resolved"
-    return f"{plural(coverage.distinct_paths, 'distinct path')}, {boundaries}{lapses}"

@@ -5,9 +5,13 @@ from dataclasses import dataclass
 
 from ortstress.cases.templating import render
 from ortstress.engine.results import LoadResult, Report
+from ortstress.report import words
+from ortstress.report.drawing import LANE_PIXELS, draw
 from ortstress.report.timeline import Timeline
 
-_PLOT_WIDTH, _PLOT_HEIGHT = 300, 110
+# As in the template's viewBox.
+_PLOT_WIDTH = 300
+_PLOT_HEIGHT = 110
 
 
 @dataclass(frozen=True)
@@ -41,10 +45,15 @@ def plots_of(load: LoadResult) -> list[Plot]:
 
 
 def render_html(report: Report, timelines: Sequence[Timeline]) -> str:
+    drawings = [(timeline.finding, draw(timeline)) for timeline in timelines if timeline.spans]
     return render(
         "report.html.j2",
         "ortstress.report",
         report=report,
-        timelines=[t for t in timelines if t.spans],
+        words=words,
+        drawings={id(finding): drawing for finding, drawing in drawings if finding is not None},
+        samples=[drawing for finding, drawing in drawings if finding is None],
+        lane_pixels=LANE_PIXELS,
         plots_of=plots_of,
+        id=id,
     )

@@ -1,39 +1,79 @@
-"""JUnit XML: a test case for each variant, and one for each finding."""
+"""JUnit XML: a test case for each variant or model, each finding and each gap. The coverage is in the properties."""
 
 from xml.etree import ElementTree
 
-from ortstress.engine.results import Report
-from ortstress.report.text import contract_sentence, printable, size_sentence
+import msgspec
+
+from ortstress.cases.words import contract_sentence, place_sentence, size_sentence
+from ortstress.engine.results import Finding, ModelResult, Report
+from ortstress.report.words import coverage_rows, gap_sentence, headline, lead_sentence
+from ortstress.text import one_line, printable
+
+_RESULT_OF_MODEL = {"pass": "", "fail": "failure"}
 
 
-def render_junit(report: Report) -> bytes:
-    suites = ElementTree.Element("testsuites")
-    suite = ElementTree.SubElement(suites, "testsuite", name=printable(report.name), time=str(report.seconds))
+class _Suite:
+    def __init__(self, report: Report) -> None:
+        self.element = ElementTree.Element("testsuite", name=one_line(report.name), time=str(report.seconds))
+        properties = ElementTree.SubElement(self.element, "properties")
+        for name, value in _properties(report).items():
+            ElementTree.SubElement(properties, "property", name=name, value=one_line(value))
 
-    def add(name: str, result: str = "", message: str = "", text: str = "", kind: str = "") -> None:
-        case = ElementTree.SubElement(suite, "testcase", classname=printable(report.name), name=printable(name))
+    def add(self, name: str, result: str = "", kind: str = "", message: str = "", text: str = "") -> None:
+        """`result` is "failure", "error" or "skipped", or empty for a pass."""
+        case = ElementTree.SubElement(self.element, "testcase", classname=self.element.attrib["name"])
+        case.set("name", one_line(name))
         if result:
             ElementTree.SubElement(case, result, message=printable(message), type=kind).text = printable(text)
 
+    def finish(self, output: str) -> bytes:
+        suite = self.element
+        suite.set("tests", str(len(suite.findall("testcase"))))
+        for attribute, tag in (("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
+            suite.set(attribute, str(len(suite.findall(f"testcase/{tag}"))))
+        ElementTree.SubElement(suite, "system-out").text = printable(output)
+        suites = ElementTree.Element("testsuites")
+        suites.append(suite)
+        ElementTree.indent(suites)
+        return bytes(ElementTree.tostring(suites, encoding="utf-8", xml_declaration=True))
+
+
+def render_junit(report: Report) -> bytes:
+    suite = _Suite(report)
     seen = [finding for finding in report.findings if finding.count]
     failed = {sighting.variant for finding in seen if report.fails(finding) for sighting in finding.variants}
     for variant in report.variants:
         if variant.label not in failed and variant.trials:
-            add(variant.label or "scenario")
+            suite.add(variant.label or "scenario")
+    for model in report.models:
+        _add_model(suite, model)
     for number, finding in enumerate(seen, 1):
-        details = [
-            finding.message,
-            size_sentence(finding),
-            contract_sentence(finding),
-            finding.command,
-            finding.stderr,
-        ]
         result, prefix = ("failure", "") if report.fails(finding) else ("skipped", "known: ")
-        add(f"{finding.kind} {number}", result, prefix + finding.message, "\n".join(details), finding.kind)
+        suite.add(f"{finding.kind} {number}", result, finding.kind, prefix + finding.message, _details(finding))
+    for number, gap in enumerate(report.gaps, 1):
+        result = "error" if report.fail_on_gaps else "skipped"
+        suite.add(f"gap {number}: {gap.kind}", result, gap.kind, f"gap: {gap_sentence(gap, report)}")
     if report.verdict == "inconclusive":
-        add("verdict", "error", report.reason, kind="inconclusive")
-    suite.set("tests", str(len(suite)))
-    for attribute, tag in (("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
-        suite.set(attribute, str(len(suite.findall(f"*/{tag}"))))
-    ElementTree.indent(suites)
-    return bytes(ElementTree.tostring(suites, encoding="utf-8", xml_declaration=True))
+        suite.add("verdict", "error", "inconclusive", report.reason)
+    lines = [f"{title}: {sentence}" for title, sentence in coverage_rows(report)]
+    lines += [f"Lead: {lead_sentence(lead)}" for lead in report.leads]
+    return suite.finish("\n".join([*lines, headline(report)]))
+
+
+def _add_model(suite: _Suite, model: ModelResult) -> None:
+    suite.add(model.name, _RESULT_OF_MODEL.get(model.verdict, "skipped"), model.verdict, model.reason)
+
+
+def _details(finding: Finding) -> str:
+    lines = [finding.message, place_sentence(finding), size_sentence(finding), contract_sentence(finding)]
+    return "\n".join(filter(None, [*lines, *finding.notes, finding.command, finding.stderr]))
+
+
+def _properties(report: Report) -> dict[str, object]:
+    properties: dict[str, object] = {"verdict": report.verdict, "gaps": len(report.gaps)}
+    for name, value in msgspec.to_builtins(report.coverage).items():
+        if isinstance(value, dict):
+            properties |= {f"coverage.{name}.{part}": figure for part, figure in value.items()}
+        else:
+            properties[f"coverage.{name}"] = msgspec.json.encode(value).decode()
+    return properties

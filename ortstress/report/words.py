@@ -1,0 +1,80 @@
+"""Says the same things about a run in the same way, on the console, in JUnit and in HTML."""
+
+from ortstress.engine.results import Gap, Lead, LoadResult, MemoryUse, Report
+from ortstress.text import plural
+
+_MEMORY_NAMES = {"heap": "the heap", "global": "a global", "input": "the caller's input"}
+
+
+def headline(report: Report) -> str:
+    """As in "FAIL: 1 finding" or "PASS, with 2 gaps"."""
+    if report.verdict != "pass" or not report.gaps:
+        return f"{report.verdict.upper()}: {report.reason}"
+    return f"PASS, with {plural(len(report.gaps), 'gap')}"
+
+
+def totals(report: Report) -> str:
+    counts = f"{plural(report.trials, 'trial')}, {plural(report.runs, 'run')}"
+    return f"{counts}, {plural(report.overlapped_calls, 'call')} overlapped, {report.seconds:.1f} s"
+
+
+def coverage_rows(report: Report) -> list[tuple[str, str]]:
+    """A title and a sentence for each thing that the run can speak of."""
+    coverage, rows = report.coverage, []
+    if "replay" in coverage.trials_by_strategy or not report.trials:
+        return []
+    if coverage.distinct_inputs:
+        parts = [
+            plural(coverage.distinct_inputs, "distinct input"),
+            f"{coverage.outputs_compared:,} of {plural(coverage.outputs, 'output')} compared",
+        ]
+        if coverage.nodes:
+            parts.append(f"{coverage.nodes_run:,} of {plural(coverage.nodes, 'node')} run")
+        parts.append("ORT's thread pool worked" if coverage.pool_used else "ORT's thread pool did no work")
+        rows.append(("Coverage", ", ".join(parts)))
+    writes = coverage.shared_writes
+    if writes.seen:
+        raced = f"{writes.raced:,} of {writes.seen:,} raced"
+        rows.append(("Shared writes", f"{raced}, {writes.unlocked or 'none'} made with no lock held"))
+    if controlled := sum(variant.controlled_trials for variant in report.variants):
+        paths = plural(coverage.distinct_paths, "distinct path")
+        sentence = f"{plural(controlled, 'trial')} took {paths} through the code"
+        if coverage.trials_with_lapses:
+            sentence += f"; in {coverage.trials_with_lapses:,} a blocked thread had to be let go"
+        rows.append(("Schedules", sentence))
+    if report.memory:
+        rows.append(("Memory", memory_sentence(report.memory)))
+    return rows
+
+
+def memory_sentence(uses: list[MemoryUse]) -> str:
+    """Of the greediest among them."""
+    sentence = f"peak {max(use.peak_mb for use in uses):,.1f} MB, {max(use.idle_mb for use in uses):,.1f} MB when idle"
+    if measured := [use for use in uses if use.calls]:
+        worst = max(measured, key=lambda use: use.kept_bytes_per_call)
+        kept = plural(max(0, round(worst.kept_bytes_per_call)), "byte")
+        sentence += f"; {kept} kept a call, over {plural(worst.calls, 'call')} ({worst.look})"
+    return sentence
+
+
+def gap_sentence(gap: Gap, report: Report) -> str:
+    if not gap.variants or len(gap.variants) == len(report.variants):
+        return gap.message
+    return f"{gap.message} (In {'; '.join(gap.variants)}.)"
+
+
+def lead_sentence(lead: Lead) -> str:
+    sentence = f"{lead.where} writes to {_MEMORY_NAMES.get(lead.memory, lead.memory)} during {lead.step}"
+    if lead.node:
+        sentence += f", in node {lead.node} ({lead.op_type})"
+    return f"{sentence}; {'it was raced, and did no harm' if lead.raced else 'it was not raced'}"
+
+
+def settings_of(session: str, report: Report) -> list[str]:
+    """Each way in which a variant sets the session up."""
+    return list(dict.fromkeys(variant.settings[session] for variant in report.variants if session in variant.settings))
+
+
+def loop_sentence(load: LoadResult) -> str:
+    loop = f"open loop at {load.rate:g}/s" if load.rate else "closed loop"
+    return f"{loop}, {load.throughput:,.0f} runs/s"
