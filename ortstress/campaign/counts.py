@@ -4,8 +4,9 @@ import msgspec
 from msgspec import Struct, field
 
 from ortstress.checks.evidence import GaveUp
+from ortstress.engine.memory import memory_use
 from ortstress.engine.outcome import Outcome
-from ortstress.engine.results import VariantResult
+from ortstress.engine.results import MemoryUse, VariantResult
 from ortstress.search.explored import Explored
 
 _SUMMED = ("trials", "controlled_trials", "runs", "overlapped_calls", "cut_off_runs", "traces", "proven_replays")
@@ -20,6 +21,8 @@ class Counts(Struct):
     trials_with_lapses: int = 0
     # By the variant's label, then by the check: the first time that it gave up.
     gave_up: dict[str, dict[str, GaveUp]] = {}
+    # By the variant's label, then by what was varied: the latest measurement.
+    memory: dict[str, dict[str, MemoryUse]] = {}
     explored: Explored = field(default_factory=Explored)
 
     def of(self, label: str) -> VariantResult:
@@ -51,6 +54,8 @@ class Counts(Struct):
                 self.trials_with_lapses += 1
         for each in outcome.gave_up:
             self.gave_up.setdefault(label, {}).setdefault(each.check, each)
+        if (use := memory_use(outcome)) is not None:
+            self.memory.setdefault(label, {})[use.look] = use
 
     def merge(self, other: "Counts") -> None:
         for label, more in other.variants.items():
@@ -62,4 +67,6 @@ class Counts(Struct):
         self.trials_with_lapses += other.trials_with_lapses
         for label, by_check in other.gave_up.items():
             self.gave_up[label] = by_check | self.gave_up.get(label, {})
+        for label, by_look in other.memory.items():
+            self.memory.setdefault(label, {}).update(by_look)
         self.explored.add(other.explored)

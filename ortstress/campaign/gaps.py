@@ -4,19 +4,23 @@ from collections.abc import Iterator, Sequence
 
 from ortstress.campaign.counts import Counts
 from ortstress.campaign.coverage import distinct_writes, records_by_model
-from ortstress.engine.results import Gap
+from ortstress.engine.results import Finding, Gap
 from ortstress.engine.subject import Subject
 from ortstress.text import plural
 
 
-def gaps_of(subjects: Sequence[Subject], counts: Counts) -> list[Gap]:
+def gaps_of(subjects: Sequence[Subject], counts: Counts, findings: Sequence[Finding]) -> list[Gap]:
     """A gap that several variants share is one gap."""
     labels: dict[Gap, dict[str, None]] = {}
     for subject in subjects:
         label = subject.variant.label
-        for gap in (*_from_setup(subject, subjects), *_from_search(subject, counts), *_from_checks(label, counts)):
+        found = [*_from_setup(subject, subjects), *_from_search(subject, counts), *_from_checks(label, counts)]
+        # A look at memory that ends in a finding measures nothing, and would do so again.
+        if not any(seen.variant == label for finding in findings for seen in finding.variants):
+            found += _from_memory(subject, counts)
+        for gap in found:
             labels.setdefault(gap, {})[label] = None
-    merged = [Gap(gap.kind, gap.message, tuple(filter(None, found))) for gap, found in labels.items()]
+    merged = [Gap(gap.kind, gap.message, tuple(filter(None, where))) for gap, where in labels.items()]
     return [*merged, *_from_writes(subjects, counts)]
 
 
@@ -65,6 +69,14 @@ def _more_of(subject: Subject) -> str:
     if subject.variant.scenario.search.trials:
         return "Raise search.trials."
     return "Raise --budget, or add workers with -j."
+
+
+def _from_memory(subject: Subject, counts: Counts) -> Iterator[Gap]:
+    """A search that is asked for schedules only, or for a number of trials, is not asked about memory."""
+    scenario = subject.variant.scenario
+    is_asked = scenario.load is None and scenario.search.strategy != "explore" and not scenario.search.trials
+    if is_asked and subject.makes_runs and not subject.has_lanes and subject.variant.label not in counts.memory:
+        yield Gap("memory_not_measured", f"Memory was not measured, so a leak would be missed. {_more_of(subject)}")
 
 
 def _from_checks(label: str, counts: Counts) -> Iterator[Gap]:

@@ -8,7 +8,7 @@ from ortstress.campaign.load import run_load
 from ortstress.campaign.search import Remote, Search
 from ortstress.campaign.supervisor import on_threads
 from ortstress.campaign.tally import Tally
-from ortstress.engine.load.follower import LoadWatcher
+from ortstress.engine.load.watcher import LoadWatcher
 from ortstress.engine.outcome import Outcome
 from ortstress.engine.prepare import Preparer, StoredInputs
 from ortstress.engine.results import Finding
@@ -108,7 +108,8 @@ class Run:
         return Statistics(config, self._scenario.seed + number) if config.active else None
 
     def _new_observers(self, number: int) -> Observers:
-        return Observers(self._new_statistics(number), self._watcher)
+        found = functools.partial(self.tally.sight, strategy="load")
+        return Observers(self._new_statistics(number), self._watcher, found)
 
     def _search(self, subjects: Sequence[Subject], observers: dict[Runner, Observers]) -> None:
         if not subjects:

@@ -37,9 +37,9 @@ def doubt_about(subject: Subject, result: VariantResult, loads: Sequence[LoadRes
     if has_died:
         # A trial that dies leaves no counts behind, but a known crash is what that variant has to show.
         return ""
+    if load and not result.runs and (subject.makes_runs or subject.variant.scenario.code):
+        return f"the load made no run{where}: raise its duration or its rate"
     if subject.makes_runs and not result.runs:
-        if load:
-            return f"the load made no run{where}: raise its duration or its rate"
         return f"nothing ran{where}: no trial reached a run. Raise the budget, or search.trials"
     if not _has_work(subject):
         return f"nothing ran{where}: no step runs a model. Add a `run` step"

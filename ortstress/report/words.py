@@ -1,5 +1,6 @@
 """Says the same things about a run in the same way, on the console, in JUnit and in HTML."""
 
+from ortstress.data.memory import UNITS
 from ortstress.engine.results import Gap, Lead, LoadResult, MemoryUse, Report
 from ortstress.text import plural
 
@@ -50,11 +51,11 @@ def coverage_rows(report: Report) -> list[tuple[str, str]]:
 def memory_sentence(uses: list[MemoryUse]) -> str:
     """Of the greediest among them."""
     sentence = f"peak {max(use.peak_mb for use in uses):,.1f} MB, {max(use.idle_mb for use in uses):,.1f} MB when idle"
-    if measured := [use for use in uses if use.calls]:
-        worst = max(measured, key=lambda use: use.kept_bytes_per_call)
-        kept = plural(max(0, round(worst.kept_bytes_per_call)), "byte")
-        sentence += f"; {kept} kept a call, over {plural(worst.calls, 'call')} ({worst.look})"
-    return sentence
+    kept = []
+    for look in dict.fromkeys(use.look for use in uses if use.look != "load"):
+        most = max(use.kept_bytes_per_call for use in uses if use.look == look)
+        kept.append(f"{plural(round(most), 'byte')} a {UNITS.get(look, 'call')}")
+    return f"{sentence}; kept {', '.join(kept)}" if kept else sentence
 
 
 def gap_sentence(gap: Gap, report: Report) -> str:
