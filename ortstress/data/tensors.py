@@ -1,14 +1,19 @@
-"""ONNX element types as numpy sees them, and fresh copies of inputs."""
+"""ONNX element types as numpy sees them, and the values that are made of them."""
 
 import ctypes
+import hashlib
+import itertools
+import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 Array = np.ndarray[Any, Any]
+# An input or an output: an Array, a list (ONNX's sequence), a dict (its map), or None (an empty optional).
+Value = Any
 
 STRING, BFLOAT16 = 8, 16
 NUMPY_TYPES = {
@@ -47,14 +52,65 @@ def view_raw_bits(address: int, shape: Sequence[int], kind: int, owner: object =
     return view_memory(address, shape, f"uint{bits}", owner)
 
 
-def save_arrays(path: Path, arrays: Sequence[Array]) -> None:
-    """By position, since ONNX names need not be file names. Strings are stored as text, never pickled."""
-    np.savez(path, *(array.astype(str) if array.dtype == object else array for array in arrays))
+def save_arrays(path: Path, values: Sequence[Value]) -> None:
+    """By position, since ONNX names need not be file names. Strings are stored as text, never pickled.
+
+    Unless all are tensors, one more entry, `layout`, says in JSON how the arrays make up the values.
+    """
+    arrays = [array.astype(str) if array.dtype == object else array for array in tensors_in(list(values))]
+    if all(isinstance(value, np.ndarray) for value in values):
+        np.savez(path, *arrays)
+    else:
+        np.savez(path, *arrays, layout=json.dumps(_layout(list(values))))
 
 
-def read_arrays(path: Path) -> list[Array]:
+def _layout(value: Value) -> Any:
+    if isinstance(value, list):
+        return [_layout(item) for item in value]
+    if value is None:
+        return None
+    return "map" if isinstance(value, dict) else "tensor"
+
+
+def read_arrays(path: Path) -> list[Value]:
     with np.load(path, allow_pickle=False) as file:
-        return [file[f"arr_{index}"] for index in range(len(file.files))]
+        layout = json.loads(str(file["layout"])) if "layout" in file else ["tensor"] * len(file.files)
+        return list(_rebuild(layout, (file[f"arr_{index}"] for index in itertools.count())))
+
+
+def _rebuild(layout: Any, arrays: Iterator[Array]) -> Value:
+    if isinstance(layout, list):
+        return [_rebuild(item, arrays) for item in layout]
+    if layout == "map":
+        return dict(zip(next(arrays).tolist(), next(arrays).tolist(), strict=True))
+    return None if layout is None else next(arrays)
+
+
+def tensors_in(value: Value) -> Iterator[Array]:
+    """A map gives two: its keys and its values."""
+    if isinstance(value, dict):
+        yield from (np.array(list(value)), np.array(list(value.values())))
+    elif isinstance(value, list):
+        for item in value:
+            yield from tensors_in(item)
+    elif value is not None:
+        yield value
+
+
+def digest_of(value: Value) -> str:
+    digest = hashlib.sha256(repr(_layout(value)).encode())
+    for array in tensors_in(value):
+        content = repr(array.tolist()).encode() if array.dtype.kind in "OU" else array.tobytes()
+        digest.update(repr(array.shape).encode() + content)
+    return digest.hexdigest()[:16]
+
+
+def describe_value(value: Value) -> str:
+    if value is None:
+        return "empty"
+    if isinstance(value, list | dict):
+        return f"{'sequence' if isinstance(value, list) else 'map'} of {len(value)}"
+    return f"{'string' if value.dtype.kind in 'OU' else value.dtype}{list(value.shape)}"
 
 
 def resized(array: Array, axis: int, size: int) -> Array:
@@ -64,6 +120,12 @@ def resized(array: Array, axis: int, size: int) -> Array:
     return np.take(array, np.arange(size), axis, mode="wrap")
 
 
-def fresh_copy(feed: Mapping[str, Array]) -> dict[str, Array]:
+def fresh_copy(feed: Mapping[str, Value]) -> dict[str, Value]:
     """New buffers, and new str objects, so that a call owns all that it is given."""
-    return {name: array.astype(object) if array.dtype.kind == "U" else array.copy() for name, array in feed.items()}
+    return {name: _copied(value) for name, value in feed.items()}
+
+
+def _copied(value: Value) -> Value:
+    if isinstance(value, np.ndarray):
+        return value.astype(object) if value.dtype.kind == "U" else value.copy()
+    return dict(value) if isinstance(value, dict) else [_copied(item) for item in value]

@@ -10,4 +10,8 @@ POOL_THREADS = 1024
 STEPS = 1_000_000
 VARIANTS = 256
 TENSOR_BYTES = 1 << 31
+# Sizes for one dimension, and choices for one input.
 INPUT_SETS = 16
+# Each sample costs set-up a session of its own. Of more than this, some are picked.
+SAMPLES = 64
+SAMPLES_FOR_LARGE_MODEL = 16

@@ -1,7 +1,8 @@
 """What ortstress needs to know about a model, read with onnx and without ORT."""
 
 import functools
-from collections.abc import Iterable, Iterator
+import hashlib
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,33 +11,45 @@ from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 from onnx import GraphProto, ModelProto, NodeProto, ValueInfoProto
 
 from ortstress.errors import BadInput
+from ortstress.scenario.model_graph import Usage, Uses, all_nodes, random_outputs, subgraphs
+from ortstress.scenario.model_ort import is_ort_format, outline_of
 
-_RANDOM = frozenset(
-    {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
-)
 _CONTROL_FLOW = frozenset({"If", "Loop", "Scan"})
 
 
 @dataclass(frozen=True)
 class TensorInfo:
-    # 0 for what is not a tensor.
+    """An input. For a sequence or a map, the type and shape are those of its values."""
+
+    # 0 for what holds no plain tensors.
     element_type: int
     # A size, or a symbolic name ("" if it has none). None if even the rank is unknown.
     shape: tuple[int | str, ...] | None
-    # What its consumers say about it: the rows of a table that it indexes, the channels of a Conv.
-    table_rows: int | None = None
-    channels: int | None = None
+    usage: Usage
+    is_optional: bool = False
+    is_sequence: bool = False
+    # Not 0 for a map.
+    key_type: int = 0
+
+    @property
+    def is_tensor(self) -> bool:
+        return not (self.is_sequence or self.key_type)
 
 
 @dataclass(frozen=True)
 class ModelInfo:
     path: Path
+    # Of the file, followed by its external data.
+    sha256: str
+    is_ort_format: bool
     inputs: dict[str, TensorInfo]
     output_types: dict[str, int]
     random_outputs: tuple[str, ...]
     # "If node 'name'", at any depth.
     control_flow: tuple[str, ...]
     node_names: frozenset[str]
+    node_count: int
+    nodes_in_branches: int
     # Relative to the model.
     external_files: tuple[str, ...]
 
@@ -44,83 +57,106 @@ class ModelInfo:
     def size(self) -> int:
         return sum(path.stat().st_size for path in [self.path, *(self.path.parent / n for n in self.external_files)])
 
+    @property
+    def packed_name(self) -> str:
+        """ORT knows its own format by the file's name."""
+        return "model.ort" if self.is_ort_format else "model.onnx"
+
+
+@dataclass(frozen=True)
+class _Stamp:
+    """Changes whenever the file does."""
+
+    path: Path
+    version: tuple[int, ...]
+
+    @classmethod
+    def of(cls, path: Path) -> "_Stamp":
+        status = path.stat()
+        return cls(path, (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+
 
 def inspect_model(path: Path) -> ModelInfo:
-    status = path.stat()
-    return _inspect(path, status.st_mtime_ns, status.st_size)
+    stamp = _Stamp.of(path)
+    external = _external_files(stamp)
+    for name in external:
+        if Path(name).is_absolute() or ".." in Path(name).parts or not (path.parent / name).is_file():
+            raise BadInput(f"{path} keeps its weights in '{name}', which is not beside it. Put that file there.")
+    return _inspect(stamp, *(_Stamp.of(path.parent / name) for name in external))
 
 
-@functools.lru_cache(maxsize=64)
-def _inspect(path: Path, *version: int) -> ModelInfo:
+def load_model(path: Path) -> ModelProto:
+    """Without its external data. Of a .ort file, only the outline."""
     try:
+        if is_ort_format(path):
+            return outline_of(path)
         model = onnx.load_model(path, format="protobuf", load_external_data=False)
     except (DecodeError, OSError, ValueError):
         model = ModelProto()
     if not model.graph.output:
         raise BadInput(f"{path} is not an ONNX model. If it came from Git LFS or a download, fetch it again.")
-    graph = model.graph
-    nodes = list(_all_nodes([*graph.node, *(node for function in model.functions for node in function.node)]))
-    constants = {tensor.name for tensor in graph.initializer} | {s.values.name for s in graph.sparse_initializer}
-    external = _external_files(graph, nodes)
-    for name in external:
-        if Path(name).is_absolute() or ".." in Path(name).parts or not (path.parent / name).is_file():
-            raise BadInput(f"{path} keeps its weights in '{name}', which is not beside it. Put that file there.")
-    return ModelInfo(
-        path=path,
-        inputs={value.name: _describe(value, graph) for value in graph.input if value.name not in constants},
-        output_types={value.name: value.type.tensor_type.elem_type for value in graph.output},
-        random_outputs=_random_outputs(model),
-        control_flow=tuple(
-            f"{node.op_type} node '{node.name or node.output[0]}'" for node in nodes if node.op_type in _CONTROL_FLOW
-        ),
-        node_names=frozenset(node.name for node in nodes),
-        external_files=external,
-    )
+    return model
 
 
-def _subgraphs(node: NodeProto) -> Iterator[GraphProto]:
-    for attribute in node.attribute:
-        yield from [attribute.g] if attribute.HasField("g") else attribute.graphs
+def nodes_of(model: ModelProto) -> list[NodeProto]:
+    return list(all_nodes([*model.graph.node, *(node for function in model.functions for node in function.node)]))
 
 
-def _all_nodes(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
-    for node in nodes:
-        yield node
-        for graph in _subgraphs(node):
-            yield from _all_nodes(graph.node)
-
-
-def _external_files(graph: GraphProto, nodes: list[NodeProto]) -> tuple[str, ...]:
-    graphs = [graph, *(inner for node in nodes for inner in _subgraphs(node))]
+@functools.lru_cache(maxsize=64)
+def _external_files(stamp: _Stamp) -> tuple[str, ...]:
+    model = load_model(stamp.path)
+    nodes = nodes_of(model)
+    graphs = [model.graph, *(inner for node in nodes for inner in subgraphs(node))]
     tensors = [t for each in graphs for t in each.initializer] + [a.t for node in nodes for a in node.attribute]
     return tuple(sorted({entry.value for t in tensors for entry in t.external_data if entry.key == "location"}))
 
 
-def _describe(value: ValueInfoProto, graph: GraphProto) -> TensorInfo:
-    kind = value.type.optional_type.elem_type if value.type.HasField("optional_type") else value.type
-    dims = kind.tensor_type.shape.dim
-    shape = tuple(d.dim_value if d.HasField("dim_value") and d.dim_value >= 0 else d.dim_param for d in dims)
-    weights = {tensor.name: tensor.dims for tensor in graph.initializer}
-    aliases, rows, channels = {value.name}, [], None
-    for node in graph.node:
-        inputs, attributes = list(node.input), {attribute.name: attribute.i for attribute in node.attribute}
-        if node.op_type in ("Cast", "Identity", "Reshape") and inputs[0] in aliases:
-            aliases.update(node.output)
-        elif node.op_type == "Gather" and inputs[1] in aliases and weights.get(inputs[0]):
-            rows.append(weights[inputs[0]][attributes.get("axis", 0)])
-        elif node.op_type == "Conv" and inputs[0] in aliases and inputs[1] in weights:
-            channels = weights[inputs[1]][1] * attributes.get("group", 1)
-    known_shape = shape if kind.tensor_type.HasField("shape") else None
-    return TensorInfo(kind.tensor_type.elem_type, known_shape, min(rows, default=None), channels)
+@functools.lru_cache(maxsize=64)
+def _inspect(stamp: _Stamp, *external: _Stamp) -> ModelInfo:
+    model = load_model(stamp.path)
+    graph, nodes = model.graph, nodes_of(model)
+    return ModelInfo(
+        path=stamp.path,
+        sha256=_hash_of(each.path for each in (stamp, *external)),
+        is_ort_format=is_ort_format(stamp.path),
+        inputs=_inputs(graph),
+        output_types={value.name: value.type.tensor_type.elem_type for value in graph.output},
+        random_outputs=random_outputs(model),
+        control_flow=tuple(
+            f"{node.op_type} node '{node.name or node.output[0]}'" for node in nodes if node.op_type in _CONTROL_FLOW
+        ),
+        node_names=frozenset(node.name for node in nodes),
+        node_count=len(nodes),
+        nodes_in_branches=sum(len(inner.node) for node in nodes for inner in subgraphs(node)),
+        external_files=_external_files(stamp),
+    )
 
 
-def _random_outputs(model: ModelProto) -> tuple[str, ...]:
-    """A coin toss can agree with itself a few times over, so sampling alone would miss it."""
-    random_ops = set(_RANDOM)
-    for _ in model.functions:
-        random_ops |= {f.name for f in model.functions if any(n.op_type in random_ops for n in _all_nodes(f.node))}
-    tainted: set[str] = set()
-    for node in model.graph.node:
-        if any(n.op_type in random_ops or not tainted.isdisjoint(n.input) for n in _all_nodes([node])):
-            tainted.update(filter(None, node.output))
-    return tuple(value.name for value in model.graph.output if value.name in tainted)
+def _hash_of(paths: Iterable[Path]) -> str:
+    digest = hashlib.sha256()
+    for path in paths:
+        with path.open("rb") as file:
+            hashlib.file_digest(file, lambda: digest)
+    return digest.hexdigest()
+
+
+def _inputs(graph: GraphProto) -> dict[str, TensorInfo]:
+    constants = {tensor.name for tensor in graph.initializer} | {s.values.name for s in graph.sparse_initializer}
+    uses = Uses(graph)
+    return {value.name: _describe(value, uses.of(value.name)) for value in graph.input if value.name not in constants}
+
+
+def _describe(value: ValueInfoProto, usage: Usage) -> TensorInfo:
+    is_optional = value.type.HasField("optional_type")
+    kind = value.type.optional_type.elem_type if is_optional else value.type
+    is_sequence, key_type = kind.HasField("sequence_type"), kind.map_type.key_type
+    if is_sequence:
+        kind = kind.sequence_type.elem_type
+    elif key_type:
+        kind = kind.map_type.value_type
+    tensor = kind.tensor_type
+    shape = tuple(
+        d.dim_value if d.HasField("dim_value") and d.dim_value >= 0 else d.dim_param for d in tensor.shape.dim
+    )
+    known_shape = shape if tensor.HasField("shape") else None
+    return TensorInfo(tensor.elem_type, known_shape, usage, is_optional, is_sequence, key_type)

@@ -15,22 +15,16 @@ from ruamel.yaml import YAML
 
 from ortstress.errors import BadInput, suggest
 from ortstress.scenario import limits
+from ortstress.scenario.catalog import bundled_scenarios
 from ortstress.scenario.paths import assign, find, place_of
 from ortstress.scenario.reader import fold, read
 from ortstress.scenario.rules import check_rules
 from ortstress.scenario.schema import Known, Scenario
-from ortstress.scenario.suite import suite_for
+from ortstress.scenario.suite import MODEL_SUFFIXES, suite_for
 from ortstress.scenario.tree import Node, parse_tree, read_tree
 from ortstress.scenario.variant import Variant
 
 Setting = tuple[str, Node]
-_PACKAGE = Path(__file__).parent.parent
-
-
-def bundled_scenarios() -> dict[str, Path]:
-    # The second place is a checkout's.
-    folder = _PACKAGE / "bundled" if (_PACKAGE / "bundled").is_dir() else _PACKAGE.parent / "scenarios"
-    return {str(path.relative_to(folder).with_suffix("")): path for path in sorted(folder.rglob("*.yaml"))}
 
 
 def parse_setting(text: str, option: str = "--set") -> Setting:
@@ -56,7 +50,7 @@ def read_source(source: str | Path) -> tuple[Node, Path]:
                 f"{source}: no such file or bundled scenario. {advice or suggest(Path(source).stem, bundled)}"
             )
         path = bundled[str(source)]
-    if path.suffix.lower() == ".onnx":
+    if path.suffix.lower() in MODEL_SUFFIXES:
         return tree_of(suite_for(path), str(path)), path
     return read_tree(path), path
 

@@ -1,17 +1,23 @@
 """The scenario that `ortstress run model.onnx` tries. It stays inside what ORT promises."""
 
+import glob
 from pathlib import Path
 from typing import Any
 
-from ortstress.scenario.model import ModelInfo, inspect_model
+from ortstress.scenario.inputs.files import TEST_DATA
+from ortstress.scenario.model import inspect_model
+
+MODEL_SUFFIXES = (".onnx", ".ort")
 
 
 def suite_for(path: Path) -> dict[str, Any]:
-    model = inspect_model(path)
+    inspect_model(path)
     callers = {"threads": 3, "steps": ["run", {"run": {"hold": False}}]}
     windows = {"steps": ["start_profiling", {"sleep": "5ms"}, "end_profiling"]}
     churn = {"steps": ["create_session", "run", "drop_session"]}
-    session = {"model": str(path.absolute()), "guard": "drain", "dims": _sizes(model)}
+    session = {"model": str(path.absolute()), "guard": "drain"}
+    if _has_test_data(path):
+        session["samples"] = f"{glob.escape(str(path.absolute().parent))}/{TEST_DATA}"
     return {
         "name": path.stem,
         "sessions": {"main": session},
@@ -28,13 +34,9 @@ def suite_for(path: Path) -> dict[str, Any]:
     }
 
 
-def _sizes(model: ModelInfo) -> dict[str, list[int]]:
-    """Varies what is safe to vary blind: batch sizes, and the lengths of sequences of integers."""
-    sizes = {}
-    for info in model.inputs.values():
-        for axis, dim in enumerate(info.shape or ()):
-            if isinstance(dim, str) and dim and axis == 0:
-                sizes[dim] = [1, 3]
-            elif isinstance(dim, str) and dim and axis == 1 and info.table_rows:
-                sizes[dim] = [8, 24]
-    return sizes
+def _has_test_data(path: Path) -> bool:
+    """Beside several models, the data is that of the one with ONNX's usual name."""
+    if not any(path.parent.glob(TEST_DATA)):
+        return False
+    others = {each.stem for each in path.parent.iterdir() if each.suffix.lower() in MODEL_SUFFIXES} - {path.stem}
+    return path.stem.partition(".")[0] == "model" or "model" not in others

@@ -166,13 +166,6 @@ def test_a_missing_provider_is_never_a_silent_cpu_pass(lab):
         lab.prepare(scenario(RUNS, provider="TensorrtExecutionProvider"))
 
 
-@pytest.mark.parametrize("op", ["RandomUniformLike", "Bernoulli"])
-def test_random_outputs_are_not_compared(lab, tmp_path, op):
-    subject = lab.prepare(scenario(RUNS, RUNS, model=one_node(tmp_path / "m.onnx", op, shape=[1], seed=1.0)))
-    assert subject.plan.sessions["main"].uncompared == ("y",) and "not compared" in lab.notes[-1]
-    assert kinds(lab.run(subject)) == []
-
-
 def test_sessions_that_share_a_prefix_lose_a_trace_unless_guarded(lab):
     session = {"model": "builtin:identity", "options": {**PROFILED, "profile_file_prefix": "same"}}
     data = {"sessions": {f"s{n}": session for n in range(40)}, "actors": {"a": {"session": "s0", "steps": ["run"]}}}

@@ -1,3 +1,5 @@
+"""What both drivers offer, and how to tell ORT's errors from our own."""
+
 import dis
 from collections.abc import Mapping
 from typing import Any, Protocol
@@ -23,19 +25,25 @@ class Driver(Protocol):
     def bind(self, binding: Any, plan: SessionPlan, feed: Mapping[str, Any]) -> None:
         """Bind the inputs, and every output to the CPU."""
 
+    def bound_outputs(self, binding: Any, plan: SessionPlan) -> list[Any]: ...
+
     def set_log_level(self, level: int) -> None: ...
 
     def reap(self) -> None:
         """Release what finished asynchronous runs had to keep alive."""
 
 
+class OrtFailure(RuntimeError):
+    """A status that ORT's C API returned."""
+
+
 def is_from_ort(error: BaseException) -> bool:
     """Any other exception in a step is a bug of ours, and must not become a finding."""
     kind = type(error)
-    if kind in (RuntimeError, UnicodeDecodeError) or "onnxruntime" in kind.__module__:
+    if kind is OrtFailure or "onnxruntime" in kind.__module__:
         return True
-    # What pybind11 makes of the standard C++ exceptions.
-    is_translated = kind in (ValueError, IndexError, OverflowError) or (
+    # What pybind11 makes of the standard C++ exceptions, and of a message that is no text.
+    is_translated = kind in (RuntimeError, UnicodeDecodeError, ValueError, IndexError, OverflowError) or (
         kind is MemoryError and "bad_alloc" in str(error)
     )
     return is_translated and _left_the_binding(error)

@@ -15,6 +15,7 @@ from typing import Any
 from ortstress.data.plan import CPU, ProcessPlan, SessionPlan
 from ortstress.errors import CannotRun
 from ortstress.profiling.windows import await_exit_from_python
+from ortstress.worker.drivers.base import OrtFailure
 from ortstress.worker.drivers.c_table import Handle, Table, wheel_library
 from ortstress.worker.drivers.c_values import Values
 
@@ -106,6 +107,9 @@ class CDriver:
         for name in plan.output_types:
             self.table.call("BindOutputToDevice", binding, name.encode(), self.values.cpu)
 
+    def bound_outputs(self, binding: "CBinding", plan: SessionPlan) -> list[Any]:
+        return binding.outputs()
+
     def set_log_level(self, level: int) -> None:
         self.table.call("UpdateEnvWithCustomLogLevel", self._env, level)
 
@@ -114,7 +118,7 @@ class CDriver:
         self._in_flight[ticket] = (finish, (arguments, needs))
         try:
             self.table.call("RunAsync", *arguments, ctypes.cast(self.on_async_done, c_void_p), ticket)
-        except RuntimeError:
+        except OrtFailure:
             del self._in_flight[ticket]
             raise
 
@@ -163,7 +167,7 @@ class CBinding(Handle):
         self._driver = driver
         self.inputs: dict[str, Handle] = {}
 
-    def copy_outputs_to_cpu(self) -> list[Any]:
+    def outputs(self) -> list[Any]:
         table, values, array = self._driver.table, self._driver.values, c_void_p()
         count = table.get("GetBoundOutputValues", self, values.allocator, ctypes.byref(array))
         pointers = list((c_void_p * count).from_address(array.value or 0))

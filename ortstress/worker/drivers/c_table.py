@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ortstress.errors import BadInput, CannotRun
+from ortstress.worker.drivers.base import OrtFailure
 
 # Index in OrtApi, and number of arguments. The table only ever grows, and on the 64-bit
 # platforms that ORT supports each of these arguments travels in a pointer-sized slot.
@@ -47,6 +48,7 @@ _FUNCTIONS = {
     "GetAllocatorWithDefaultOptions": (78, 1),
     "GetValue": (80, 4),
     "GetValueCount": (81, 2),
+    "CreateValue": (82, 4),
     "ReleaseStatus": (93, 1),
     "ReleaseSession": (95, 1),
     "ReleaseValue": (96, 1),
@@ -69,6 +71,7 @@ _FUNCTIONS = {
     "SetGlobalIntraOpNumThreads": (147, 2),
     "SetGlobalInterOpNumThreads": (148, 2),
     "AddRunConfigEntry": (165, 3),
+    "HasValue": (192, 2),
     "UpdateEnvWithCustomLogLevel": (226, 2),
     "RegisterCustomOpsLibrary_V2": (228, 2),
     "GetBuildInfoString": (254, 0),
@@ -117,7 +120,7 @@ class Table:
 
     def call(self, name: str, *arguments: Any) -> None:
         if status := self.raw[name](*arguments):
-            raise RuntimeError(self.take_message(status))
+            raise OrtFailure(self.take_message(status))
 
     def get(self, name: str, *arguments: Any) -> int:
         """For functions whose last argument receives the result."""

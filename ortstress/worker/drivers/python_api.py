@@ -1,17 +1,17 @@
 """The `onnxruntime` package."""
 
 import collections
-import functools
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import onnxruntime as ort
 
 from ortstress.data.plan import CPU, CUDA, WEBGPU, ProcessPlan, SessionPlan
-from ortstress.data.tensors import RAW_BITS, view_raw_bits
+from ortstress.data.tensors import RAW_BITS, Array, view_raw_bits
 from ortstress.errors import CannotRun
 from ortstress.profiling.windows import Session
+from ortstress.worker.drivers.base import OrtFailure
 from ortstress.worker.graphs.availability import require_cuda, webgpu_device
 
 _ENUMS = {
@@ -82,7 +82,10 @@ class PythonDriver:
         if self._process.shared_allocator:
             options.add_session_config_entry("session.use_env_allocators", "1")
         for key, entry in plan.config.items():
-            options.add_session_config_entry(key, entry)
+            try:
+                options.add_session_config_entry(key, entry)
+            except RuntimeError as error:
+                raise OrtFailure(str(error)) from error
         for library in plan.custom_ops:
             options.register_custom_ops_library(os.fspath(library))
         return options
@@ -92,9 +95,17 @@ class PythonDriver:
 
     def bind(self, binding: Any, plan: SessionPlan, feed: Mapping[str, Any]) -> None:
         for name, array in feed.items():
-            binding.bind_cpu_input(name, array)
+            if plan.input_types[name] in RAW_BITS:
+                binding.bind_ortvalue_input(name, _ort_value(array, plan.input_types[name]))
+            else:
+                binding.bind_cpu_input(name, array)
         for name in plan.output_types:
             binding.bind_output(name)
+
+    def bound_outputs(self, binding: Any, plan: SessionPlan) -> list[Any]:
+        if RAW_BITS.keys().isdisjoint(plan.output_types.values()):
+            return list(binding.copy_outputs_to_cpu())
+        return _from_ort_values(binding.get_outputs(), plan)
 
     def set_log_level(self, level: int) -> None:
         ort.set_default_logger_severity(level)
@@ -116,18 +127,31 @@ class _RawBitsSession(_Session):
     """For element types that numpy lacks, which ORT passes only inside OrtValues."""
 
     def run(self, names: Any, feed: Mapping[str, Any], options: Any = None) -> list[Any]:
-        values = {name: self._wrap(self.plan.input_types[name])(array) for name, array in feed.items()}
-        results = self.run_with_ort_values(names, values, options)
-        return [
-            view_raw_bits(value.data_ptr(), value.shape(), kind).copy() if kind in RAW_BITS else value.numpy()
-            for value, kind in zip(results, self.plan.output_types.values(), strict=True)
-        ]
+        if RAW_BITS.keys().isdisjoint(self.plan.output_types.values()):
+            return list(super().run(names, self._typed(feed), options))
+        values = {name: _ort_value(array, self.plan.input_types[name]) for name, array in feed.items()}
+        return _from_ort_values(self.run_with_ort_values(names, values, options), self.plan)
 
-    @staticmethod
-    def _wrap(kind: int) -> Any:
-        if kind not in RAW_BITS:
-            return ort.OrtValue.ortvalue_from_numpy
-        typed = getattr(ort.OrtValue, "ortvalue_from_numpy_with_onnx_type", None)
-        if typed is None:
-            raise CannotRun(f"ORT {ort.__version__} cannot take ONNX element type {kind} from Python: use api: c")
-        return functools.partial(typed, onnx_element_type=kind)
+    def run_async(self, names: Any, feed: dict[str, Any], *arguments: Any) -> None:
+        # In the caller's own dict, so that the OrtValues live exactly as long as the caller keeps its inputs.
+        feed.update(self._typed(feed))
+        super().run_async(names, feed, *arguments)
+
+    def _typed(self, feed: Mapping[str, Any]) -> dict[str, Any]:
+        kinds = self.plan.input_types
+        return {name: _ort_value(each, kinds[name]) if kinds[name] in RAW_BITS else each for name, each in feed.items()}
+
+
+def _ort_value(array: Array, kind: int) -> Any:
+    if kind not in RAW_BITS:
+        return ort.OrtValue.ortvalue_from_numpy(array)
+    if not hasattr(ort.OrtValue, "ortvalue_from_numpy_with_onnx_type"):
+        raise CannotRun(f"ORT {ort.__version__} cannot take ONNX element type {kind} from Python: use api: c")
+    return ort.OrtValue.ortvalue_from_numpy_with_onnx_type(array, kind)
+
+
+def _from_ort_values(values: Sequence[Any], plan: SessionPlan) -> list[Any]:
+    return [
+        view_raw_bits(value.data_ptr(), value.shape(), kind).copy() if kind in RAW_BITS else value.numpy()
+        for value, kind in zip(values, plan.output_types.values(), strict=True)
+    ]

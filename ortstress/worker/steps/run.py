@@ -3,7 +3,6 @@
 from ortstress.data.contract import always_promised
 from ortstress.data.history import Call
 from ortstress.data.steps import Action, Run
-from ortstress.data.tensors import fresh_copy
 from ortstress.worker.actor import Actor
 from ortstress.worker.requests import run_options, terminable
 
@@ -19,8 +18,10 @@ def perform(actor: Actor, action: Run, call: Call) -> None:
 def run_once(actor: Actor, action: Action, call: Call, hold: bool = True) -> None:
     instance = actor.instance_for(call)
     references = actor.context.references(instance.plan)
-    feed, options = fresh_copy(references.feeds[call.input]), run_options(actor, action, call)
+    feed, options = actor.feed_for(call, references), run_options(actor, action, call)
     with terminable(actor, instance, call, options):
         outputs = instance.profiled.run(None, feed, options)
+    changed = references.changed_input(call.input, feed)
     del feed, options
-    actor.judge(call, references, outputs, hold)
+    actor.judge(call, references, outputs, hold and not changed)
+    call.mismatch = changed or call.mismatch

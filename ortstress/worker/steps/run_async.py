@@ -9,11 +9,8 @@ import numpy as np
 from ortstress.data.contract import UNSPECIFIED, Breach
 from ortstress.data.history import Call
 from ortstress.data.plan import Plan
-from ortstress.data.steps import (
-    DropSession,
-    RunAsync,
-)
-from ortstress.data.tensors import fresh_copy
+from ortstress.data.steps import DropSession, RunAsync
+from ortstress.data.tensors import tensors_in
 from ortstress.data.trial import Trial
 from ortstress.worker.actor import Actor
 from ortstress.worker.drivers.base import one_line
@@ -48,15 +45,19 @@ def perform(actor: Actor, action: RunAsync, call: Call) -> None:
     instance = actor.instance_for(call)
     references = actor.context.references(instance.plan)
     original = references.feeds[call.input]
-    owned = {"inputs": fresh_copy(original), "options": run_options(actor, action, call)}
+    owned = {"inputs": actor.feed_for(call, references), "options": run_options(actor, action, call)}
     finished = threading.Event()
+    # Looking at the inputs afterwards keeps them alive, so only those that are kept anyway are looked at.
+    kept = owned["inputs"] if "inputs" in action.keep else None
 
     def callback(outputs: Any, data: None, error: str) -> None:
         try:
             if error:
                 call.end, call.error = time.monotonic_ns(), one_line(error)
             else:
-                actor.judge(call, references, outputs)
+                changed = None if kept is None else references.changed_input(call.input, kept)
+                actor.judge(call, references, outputs, hold=not changed)
+                call.mismatch = changed or call.mismatch
         finally:
             finished.set()
 
@@ -66,4 +67,4 @@ def perform(actor: Actor, action: RunAsync, call: Call) -> None:
     actor.keepsakes += [owned[name] for name in action.keep]
     owned.clear()
     # The allocator hands the freed buffers straight back: if ORT still reads them, it now shows.
-    actor.keepsakes += [np.ones_like(array) for array in original.values() if array.dtype.kind != "U"]
+    actor.keepsakes += [np.ones_like(array) for array in tensors_in(list(original.values())) if array.dtype.kind != "U"]

@@ -4,7 +4,6 @@ from ortstress.data.contract import MISUSE, Breach
 from ortstress.data.history import Call
 from ortstress.data.plan import Plan
 from ortstress.data.steps import RunIoBinding
-from ortstress.data.tensors import fresh_copy
 from ortstress.data.trial import Trial
 from ortstress.worker.actor import Actor
 from ortstress.worker.requests import run_options, terminable
@@ -35,7 +34,7 @@ def breach(plan: Plan, trial: Trial) -> Breach | None:
 def perform(actor: Actor, action: RunIoBinding, call: Call) -> None:
     instance = actor.instance_for(call)
     references = actor.context.references(instance.plan)
-    feed, options = fresh_copy(references.feeds[call.input]), run_options(actor, action, call)
+    feed, options = actor.feed_for(call, references), run_options(actor, action, call)
     with terminable(actor, instance, call, options), instance.profiled.lease() as session:
         if action == _SHARED:
             owner, shared = getattr(session, "underlying", session), instance.shared_binding
@@ -46,6 +45,8 @@ def perform(actor: Actor, action: RunIoBinding, call: Call) -> None:
             binding = session.io_binding()
         actor.context.driver.bind(binding, instance.plan, feed)
         session.run_with_iobinding(binding, options)
-        outputs = binding.copy_outputs_to_cpu()
+        outputs = actor.context.driver.bound_outputs(binding, instance.plan)
+    changed = references.changed_input(call.input, feed)
     del binding, feed, options
-    actor.judge(call, references, outputs)
+    actor.judge(call, references, outputs, hold=not changed)
+    call.mismatch = changed or call.mismatch

@@ -1,0 +1,38 @@
+"""What set-up asks of a worker, and gets back: runs of one new session, on one thread."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class SerialRequest:
+    # The number of each run's input.
+    inputs: tuple[int, ...]
+    # Store the last run's outputs under this name, in the session's folder. Without one, every run is judged.
+    save_as: str = ""
+    profiled: bool = False
+    # Graph sessions: capture, and trace one replay per input.
+    replays: bool = False
+
+
+@dataclass(frozen=True)
+class SerialRun:
+    input: int
+    seconds: float
+    # Of the calling thread, so a busy machine does not change it.
+    cpu_seconds: float
+    error: str = ""
+    mismatch: str = ""
+    # The outputs that differ from their references.
+    differing: tuple[str, ...] = ()
+    # Of each output's bytes.
+    digests: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class SerialAnswer:
+    creation_seconds: float = 0.0
+    # They end with the first error.
+    runs: tuple[SerialRun, ...] = ()
+    trace: str = ""
+    # Why ORT would not create the session.
+    refusal: str = ""

@@ -1,0 +1,47 @@
+"""Turns what went wrong during set-up into findings, each with a trial that a case can hold."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+
+from ortstress.checks import check_all
+from ortstress.checks.evidence import Evidence
+from ortstress.data.coverage import SerialFault
+from ortstress.data.history import Call, History
+from ortstress.data.steps import Run
+from ortstress.data.trial import Step, Thread, Trial
+from ortstress.engine.outcome import Outcome
+from ortstress.engine.runner import Runner
+from ortstress.engine.setup.asking import Observation
+from ortstress.engine.subject import Subject
+
+
+def serial_fault(observation: Observation, threads: Sequence[Thread], sessions: Sequence[str]) -> SerialFault | None:
+    """A case may hold only the scenario's own steps, so the one most like a plain run stands for it."""
+    steps = [(thread, step) for thread in threads for step in thread.steps if step.session in sessions]
+    if not steps:
+        return None
+    thread, step = max(steps, key=lambda each: _likeness(each[1]))
+    inputs = observation.request.inputs
+    program = Thread(thread.name, tuple(dataclasses.replace(step, input=number) for number in inputs))
+    trial = Trial((step.session,), (program,), serial=True, fresh_process=True)
+    calls = [
+        Call(0, index, step.kind, step.session, run.input, error=run.error or None, mismatch=run.mismatch or None)
+        for index, run in enumerate(observation.runs)
+    ]
+    return SerialFault(trial, observation.ending or History(calls))
+
+
+def _likeness(step: Step) -> tuple[bool, ...]:
+    action = step.action
+    return action == Run(), isinstance(action, Run), action.runs and not action.is_async, action.takes_input
+
+
+def serial_outcomes(runner: Runner, subject: Subject) -> Iterator[Outcome]:
+    """Each fault's trial is run. If it passes this time, what set-up saw still stands."""
+    for fault in subject.setup.faults:
+        outcome = runner.run(subject, fault.trial)
+        seen = check_all(Evidence(subject.plan, fault.trial, fault.history, modules=subject.build.modules)).symptoms
+        if outcome.symptoms:
+            yield outcome
+        if {symptom.kind for symptom in seen}.isdisjoint(symptom.kind for symptom in outcome.symptoms):
+            yield Outcome(subject, fault.trial, fault.history, seen, len(fault.history.calls))

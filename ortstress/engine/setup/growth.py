@@ -1,0 +1,60 @@
+"""Looks for an input large enough for the pool to split the work. ORT does small loops on the calling thread."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+
+from ortstress.data.tensors import tensors_in
+from ortstress.engine.setup.pool import Pool
+from ortstress.errors import BadInput
+from ortstress.scenario.inputs.maker import InputMaker, Recipe
+from ortstress.scenario.inputs.shapes import Role
+
+_STEP = 4
+_MOST_INPUT_BYTES = 16 << 20
+# Slower runs would starve the search of trials. This also bounds the memory that the next step can touch.
+_MOST_CPU_SECONDS = 0.03
+# What grows together, in the order in which it is tried.
+_GROWING = ((Role.BATCH,), (Role.LENGTH,), (Role.INNER,), (Role.BATCH, Role.INNER))
+
+
+def large_recipe(maker: InputMaker, pool: Pool, recipes: Sequence[Recipe]) -> Recipe | None:
+    """The smallest input at which the most kernels split their work. None if no larger one does better."""
+    start = max(recipes, key=lambda recipe: _size(maker, recipe))
+    work = pool.work_on(maker.make(start))
+    # Real inputs are left as they are if they put the pool to work at all.
+    if work is None or (work.split and maker.given(start.number)):
+        return None
+    best, most = None, work.split
+    for roles in _GROWING:
+        has_grown, last = False, work
+        for recipe in _ever_larger(maker, start, roles):
+            if last.split == last.kernels or last.cpu_seconds > _MOST_CPU_SECONDS:
+                break
+            grown = pool.work_on(maker.make(recipe))
+            if grown is None:
+                break
+            has_grown, last = True, grown
+            if grown.split > most and (grown.cpu_seconds <= _MOST_CPU_SECONDS or not most):
+                best, most = recipe, grown.split
+        if has_grown and most:
+            break
+    return best
+
+
+def _size(maker: InputMaker, recipe: Recipe) -> int:
+    return sum(array.nbytes for array in tensors_in(maker.make(recipe)))
+
+
+def _ever_larger(maker: InputMaker, start: Recipe, roles: Sequence[Role]) -> Iterator[Recipe]:
+    sizes = {name: max(1, dim.size) for name, dim in maker.dims(start, with_given=True).items() if dim.role in roles}
+    size = _size(maker, start)
+    while sizes and size * _STEP <= _MOST_INPUT_BYTES:
+        sizes = {name: _STEP * each for name, each in sizes.items()}
+        recipe = dataclasses.replace(start, sizes={**start.sizes, **sizes})
+        try:
+            before, size = size, _size(maker, recipe)
+        except BadInput:
+            return
+        if not before < size <= _MOST_INPUT_BYTES:
+            return
+        yield recipe

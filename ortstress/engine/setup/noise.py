@@ -1,0 +1,65 @@
+"""Decides how much can be checked of the outputs that a random operator feeds."""
+
+import dataclasses
+import math
+from collections.abc import Collection, Sequence
+
+from ortstress.data.plan import SessionPlan
+from ortstress.data.serial import SerialRequest
+from ortstress.engine.setup.asking import Observation
+from ortstress.engine.setup.references import ReferenceMaker
+from ortstress.scenario.model_copies import with_loud_noise
+
+# A fair coin agrees with itself this often once in four billion times.
+_RUNS = 32
+# A slow model gets fewer, down to two of each input. Its outputs are seldom a single coin.
+_SECONDS = 2.0
+# The first runs of this many new sessions show what chance alone does to an output.
+_SESSIONS = 8
+
+
+def settle_noise(references: ReferenceMaker, plan: SessionPlan, run_seconds: float) -> SessionPlan:
+    """Takes a plan in which no output behind a random operator is compared, and returns the strictest that holds."""
+    noisy = [name for name in plan.uncompared if name not in plan.unchecked]
+    if not noisy:
+        return plan
+    runs = min(_RUNS, _SECONDS / max(run_seconds, 1e-6))
+    request = SerialRequest(tuple(range(plan.input_count)) * max(2, math.ceil(runs / plan.input_count)))
+    steady = _steady_outputs(references, plan, noisy, request)
+    plan = dataclasses.replace(plan, uncompared=tuple(name for name in plan.uncompared if name not in steady))
+    irregular = _ask(references, plan, request).differing.intersection(plan.uncompared)
+    return dataclasses.replace(plan, unchecked=(*plan.unchecked, *sorted(_by_chance(references, plan, irregular))))
+
+
+def _ask(references: ReferenceMaker, plan: SessionPlan, request: SerialRequest) -> Observation:
+    return references.asker.ask(plan, request, references.patience)
+
+
+def _loud(references: ReferenceMaker, plan: SessionPlan) -> SessionPlan:
+    return dataclasses.replace(plan, model=str(with_loud_noise(references.model, references.asker.folder / "loud")))
+
+
+def _steady_outputs(
+    references: ReferenceMaker, plan: SessionPlan, noisy: Sequence[str], request: SerialRequest
+) -> set[str]:
+    """Agreeing a few times is not enough: noise may only seldom show. It must not show when amplified either."""
+    strict = dataclasses.replace(plan, uncompared=plan.unchecked)
+    plain = _ask(references, strict, request)
+    steady = set(noisy) - plain.differing
+    if not steady or plain.has_failed or references.model.is_ort_format:
+        return set()
+    loud = _ask(references, _loud(references, strict), request)
+    return set() if loud.has_failed else steady - loud.differing
+
+
+def _by_chance(references: ReferenceMaker, plan: SessionPlan, irregular: Collection[str]) -> set[str]:
+    """Of the outputs that lost their rank or their finiteness, those that do so in a first run too."""
+    if not irregular or references.model.is_ort_format:
+        return set(irregular)
+    loud, found = _loud(references, plan), set()
+    for turn in range(_SESSIONS * plan.input_count):
+        observation = _ask(references, loud, SerialRequest((turn % plan.input_count,)))
+        found |= set(irregular) if observation.has_failed else observation.differing.intersection(irregular)
+        if found == set(irregular):
+            break
+    return found

@@ -1,0 +1,104 @@
+"""Tries inputs on a model, and keeps the answers as references.
+
+Each comes from the first run of a new session in a new process, on one thread: nothing that an
+earlier request left behind, in the session or in a static, can be in it.
+"""
+
+import dataclasses
+import hashlib
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ortstress.data.plan import SessionPlan
+from ortstress.data.serial import SerialRequest
+from ortstress.data.tensors import Value, describe_value, digest_of, save_arrays
+from ortstress.engine.setup.asking import Asker, Observation
+from ortstress.engine.watchdog import Patience
+from ortstress.scenario.model import ModelInfo
+from ortstress.worker.reference import Answer, read_answer
+
+# Nothing is known yet of how long a run should take, so only what no model needs counts as a hang.
+FIRST_RUN_ASLEEP_SECONDS = 20.0
+_FIRST_RUN_CPU_SECONDS = 90.0
+_CPU_SECONDS_PER_MIB = 2.0
+
+
+class ModelRefused(Exception):
+    """ORT will not create the session."""
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """One input set, and what a first run made of it."""
+
+    # Equal for equal values.
+    digest: str
+    # As in "ids int64[1, 8], mask int64[1, 8]".
+    shapes: str
+    # A serial plan that has this as its only input.
+    plan: SessionPlan
+    observation: Observation
+
+    @property
+    def is_accepted(self) -> bool:
+        return not self.observation.has_failed
+
+    @property
+    def has_died(self) -> bool:
+        return self.observation.ending is not None
+
+    @property
+    def seconds(self) -> float:
+        return max((run.seconds for run in self.observation.runs), default=0.0)
+
+    def answer(self) -> Answer:
+        return read_answer(Path(self.plan.folder) / "reference-0.npz")
+
+
+class ReferenceMaker:
+    """For one model under one set of options. Nothing is tried twice."""
+
+    def __init__(self, asker: Asker, plan: SessionPlan, model: ModelInfo) -> None:
+        self.asker = asker
+        self.plan = plan
+        self.model = model
+        self._attempts: dict[str, Attempt] = {}
+
+    @property
+    def patience(self) -> Patience:
+        cpu_seconds = _FIRST_RUN_CPU_SECONDS + _CPU_SECONDS_PER_MIB * self.model.size / (1 << 20)
+        return Patience(FIRST_RUN_ASLEEP_SECONDS, cpu_seconds)
+
+    def plan_for(self, values: list[Value]) -> SessionPlan:
+        """Stores the values, as the only input of a serial plan."""
+        folder = self.asker.folder / digest_of(values)
+        if not folder.exists():
+            folder.mkdir()
+            save_arrays(folder / "inputs-0.npz", values)
+        return dataclasses.replace(self.plan, folder=str(folder), input_count=1)
+
+    def attempt(self, values: list[Value]) -> Attempt:
+        digest = digest_of(values)
+        if digest not in self._attempts:
+            plan = self.plan_for(values)
+            observation = self.asker.ask(plan, SerialRequest((0,), "reference-0.npz"), self.patience, fresh=True)
+            if observation.answer.refusal:
+                raise ModelRefused(observation.answer.refusal)
+            named = zip(plan.input_types, values, strict=True)
+            shapes = ", ".join(f"'{name}' {describe_value(value)}" for name, value in named)
+            self._attempts[digest] = Attempt(digest, shapes or "no inputs", plan, observation)
+        return self._attempts[digest]
+
+    def gather(self, attempts: Sequence[Attempt]) -> SessionPlan:
+        """A serial plan with all these inputs, and their references."""
+        digest = hashlib.sha256("".join(attempt.digest for attempt in attempts).encode())
+        folder = self.asker.folder / f"inputs-{digest.hexdigest()[:16]}"
+        if not folder.exists():
+            folder.mkdir()
+            for number, attempt in enumerate(attempts):
+                os.link(f"{attempt.plan.folder}/inputs-0.npz", folder / f"inputs-{number}.npz")
+                if attempt.is_accepted:
+                    os.link(f"{attempt.plan.folder}/reference-0.npz", folder / f"reference-{number}.npz")
+        return dataclasses.replace(self.plan, folder=str(folder), input_count=len(attempts))

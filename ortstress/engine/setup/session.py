@@ -1,0 +1,131 @@
+"""Sets up one session: its inputs, their references, and what they cover."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from ortstress.checks.evidence import Expectation
+from ortstress.data.coverage import SessionRecord
+from ortstress.data.plan import CPU, Plan, ProcessPlan, SessionPlan
+from ortstress.data.tensors import Value
+from ortstress.engine.setup.asking import Observation
+from ortstress.engine.setup.branches import Branches
+from ortstress.engine.setup.choosing import Chooser, InputsRefused
+from ortstress.engine.setup.pool import Pool
+from ortstress.engine.setup.record import Facts, record_of
+from ortstress.engine.setup.references import Attempt, ReferenceMaker
+from ortstress.engine.setup.survey import Survey, altered_names, expectation_of, require_replay, survey
+from ortstress.errors import CannotRun
+from ortstress.scenario.inputs.maker import InputMaker
+from ortstress.scenario.variant import Variant
+
+
+@dataclass(frozen=True)
+class ReadySession:
+    plan: SessionPlan
+    run_seconds: float
+    creation_seconds: float
+    expectation: Expectation
+    record: SessionRecord
+    fault: Observation | None
+
+
+class SessionSetup:
+    """Shared by the sessions of all variants whose serial runs are alike, so that nothing is measured twice."""
+
+    def __init__(self, references: ReferenceMaker, tell: Callable[[str], None]) -> None:
+        self._references = references
+        self._tell = tell
+        self._branches = Branches(references)
+        self._pools: dict[str, Pool] = {}
+        # These two by the folder of the inputs.
+        self._surveys: dict[str, Survey] = {}
+        self._expectations: dict[str, Expectation] = {}
+
+    def make_ready(
+        self, variant: Variant, process: ProcessPlan, plan: SessionPlan, stored: Sequence[list[Value]] | None
+    ) -> ReadySession:
+        pool = self._pool(process, plan)
+        attempts, origin = self._stored(stored) if stored else self._chosen(variant, plan, pool)
+        surveyed = self._survey(plan, attempts)
+        serial, fault, pool_used = surveyed.plan, surveyed.fault, None
+        if pool is not None and fault is None:
+            verdict = pool.verdict(serial)
+            fault = verdict.fault
+            pool_used = verdict.is_used or any(action.is_async for action in variant.actions_on(plan.name))
+            if verdict.rounded:
+                names = ", ".join(map(repr, verdict.rounded))
+                self._tell(
+                    f"{plan.name}: output {names} differs with the pool's size, and is steady at each size. "
+                    "That is rounding, not a race, so the pool's own answer is accepted too."
+                )
+        plan = dataclasses.replace(
+            plan,
+            folder=serial.folder,
+            input_count=serial.input_count,
+            uncompared=serial.uncompared,
+            unchecked=serial.unchecked,
+        )
+        ignored = variant.scenario.sessions[plan.name].ignore_outputs
+        missed = self._branches.missed_by(attempts)
+        record = record_of(Facts(plan, self._references.model, attempts, origin, ignored, missed, pool_used))
+        expectation = self._expectation(variant, plan, surveyed)
+        return ReadySession(plan, surveyed.run_seconds, surveyed.creation_seconds, expectation, record, fault)
+
+    def _pool(self, process: ProcessPlan, plan: SessionPlan) -> Pool | None:
+        if plan.provider != CPU or not Plan(process, {plan.name: plan}).uses_pool:
+            return None
+        key = repr((process.global_pool, plan.options))
+        return self._pools.setdefault(key, Pool(self._references, plan, process.global_pool))
+
+    def _stored(self, stored: Sequence[list[Value]]) -> tuple[list[Attempt], str]:
+        attempts = [self._references.attempt(values) for values in stored]
+        for attempt in attempts:
+            if attempt.observation.error:
+                raise InputsRefused(attempt)
+        return attempts, f"{len(attempts)} stored"
+
+    def _chosen(self, variant: Variant, plan: SessionPlan, pool: Pool | None) -> tuple[list[Attempt], str]:
+        maker = InputMaker(variant, plan.name, self._references.model)
+        # A load measures latency, and a lane captures a graph for each shape: both keep to the shapes asked for.
+        varies_shapes = variant.scenario.load is None and plan.graph is None
+        is_async = any(action.is_async for action in variant.actions_on(plan.name))
+        may_grow = varies_shapes and pool is not None and pool.splits_kernels and not is_async
+        chooser = Chooser(maker, self._references, varies_shapes)
+        chooser.choose(self._branches, pool if may_grow else None)
+        origin = "; ".join([_source(maker), *chooser.additions])
+        if chooser.additions or maker.samples_found > len(maker.sample_paths):
+            self._tell(f"{plan.name}: inputs are {origin}.")
+        return chooser.attempts, origin
+
+    def _survey(self, plan: SessionPlan, attempts: Sequence[Attempt]) -> Survey:
+        serial = self._references.gather(attempts)
+        if serial.folder not in self._surveys:
+            if plan.graph and any(attempt.has_died for attempt in attempts):
+                advice = "Use `run` in place of `replay`, which reports that with a case."
+                raise CannotRun(f"session {plan.name}: ORT dies in a plain run, so no lane can be set up. {advice}")
+            surveyed = survey(self._references, serial, attempts)
+            if plan.graph and plan.graph.capture:
+                require_replay(self._references, dataclasses.replace(surveyed.plan, name=plan.name))
+            self._surveys[serial.folder] = surveyed
+        return self._surveys[serial.folder]
+
+    def _expectation(self, variant: Variant, plan: SessionPlan, surveyed: Survey) -> Expectation:
+        is_profiled = plan.profiles_from_start or variant.scenario.load is not None
+        is_profiled |= any(action.opens_window or action.writes_own_trace for action in variant.actions_on(plan.name))
+        if not is_profiled or (surveyed.fault is not None and surveyed.fault.has_failed):
+            return Expectation((), altered_names(self._references.model))
+        if plan.folder not in self._expectations:
+            self._expectations[plan.folder] = expectation_of(self._references, surveyed.plan)
+        return self._expectations[plan.folder]
+
+
+def _source(maker: InputMaker) -> str:
+    used, found = len(maker.sample_paths), maker.samples_found
+    if used < found:
+        return f"{used} samples, picked evenly from {found}"
+    if used:
+        return "one sample" if used == 1 else f"{used} samples"
+    if not maker.given(0):
+        return "generated"
+    return "one given set" if len(maker.given(0)) == len(maker.inputs) else "partly given, partly generated"

@@ -1,0 +1,86 @@
+"""Runs all inputs on one session, on one thread: what differs from the references there is a fault."""
+
+import dataclasses
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ortstress.checks.evidence import Expectation, Shape
+from ortstress.checks.shapes import REPLAY, recorded_runs
+from ortstress.data.plan import SessionPlan
+from ortstress.data.serial import SerialRequest
+from ortstress.engine.setup.asking import Observation
+from ortstress.engine.setup.noise import settle_noise
+from ortstress.engine.setup.references import Attempt, ModelRefused, ReferenceMaker
+from ortstress.engine.watchdog import Patience
+from ortstress.errors import CannotRun
+from ortstress.profiling.trace import Trace, read_trace
+from ortstress.scenario.model import ModelInfo
+
+
+@dataclass(frozen=True)
+class Survey:
+    # Serial, and with the last word on which outputs are compared.
+    plan: SessionPlan
+    run_seconds: float
+    creation_seconds: float
+    fault: Observation | None
+
+
+def survey(references: ReferenceMaker, plan: SessionPlan, attempts: Sequence[Attempt]) -> Survey:
+    first_seconds = max(attempt.seconds for attempt in attempts)
+    creation_seconds = min(attempt.observation.answer.creation_seconds for attempt in attempts)
+    for number, attempt in enumerate(attempts):
+        if attempt.has_died:
+            fault = dataclasses.replace(attempt.observation, request=SerialRequest((number,)))
+            return Survey(plan, first_seconds, creation_seconds, fault)
+    plan = settle_noise(references, plan, first_seconds)
+    # Each input follows itself or another, and the first is also run twice in a row.
+    numbers = range(plan.input_count)
+    request = SerialRequest((0, *numbers, *reversed(numbers)))
+    # As for a trial: first runs have shown what a run takes.
+    patience = Patience(asleep_seconds=2 + 10 * first_seconds, cpu_seconds=6 + 50 * first_seconds)
+    observation = references.asker.ask(plan, request, patience)
+    if not observation.is_clean:
+        return Survey(plan, first_seconds, creation_seconds, observation)
+    run_seconds = max(run.seconds for run in observation.runs[-plan.input_count :])
+    return Survey(plan, run_seconds, observation.answer.creation_seconds, None)
+
+
+def expectation_of(references: ReferenceMaker, plan: SessionPlan) -> Expectation:
+    """Two traces, to tell which events are steady."""
+    model, request = references.model, SerialRequest(tuple(range(plan.input_count)), profiled=True)
+    paths = [references.asker.ask(plan, request, references.patience).answer.trace for _ in range(2)]
+    views = [[run.shape for run in recorded_runs(read_trace(path))] if path else [] for path in paths]
+    shapes: list[Shape | None] = []
+    # A random branch may agree with itself twice, so the model's structure has the last word.
+    if all(len(view) == plan.input_count for view in views) and not (model.random_outputs and model.control_flow):
+        shapes = [first if first == second else None for first, second in zip(*views, strict=True)]
+    return Expectation(shapes, altered_names(model))
+
+
+def altered_names(model: ModelInfo) -> dict[str, str]:
+    altered = {}
+    for name in filter(lambda name: "\\" in name, model.node_names):
+        try:
+            unescaped = json.loads(f'"{name}"')
+        except ValueError:
+            continue  # this one breaks the whole file
+        if unescaped not in model.node_names:
+            altered[unescaped] = name
+    return altered
+
+
+def require_replay(references: ReferenceMaker, plan: SessionPlan) -> None:
+    """A replay records a model_run and no node. A trace that cannot be read proves nothing."""
+    observation = references.asker.ask(plan, SerialRequest((), replays=True), references.patience)
+    if observation.answer.refusal:
+        raise ModelRefused(observation.answer.refusal)
+    if observation.ending is not None:
+        return  # every trial captures too, and will show it
+    path = observation.answer.trace
+    trace = read_trace(path) if path else Trace("", problem="it was not written")
+    launches = [run.shape for run in recorded_runs(trace)][-plan.input_count :]
+    if launches != [REPLAY] * plan.input_count:
+        reason = trace.problem or "it shows nodes running after the capture"
+        raise CannotRun(f"session {plan.name}: the trace does not prove that {plan.provider} replays: {reason}.")

@@ -1,0 +1,1 @@
+"""A session's inputs: read from files, derived from those, or generated."""

@@ -1,0 +1,125 @@
+"""What a graph's nodes say about its inputs and outputs."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, numpy_helper
+
+_RANDOM = frozenset(
+    {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Sampling"}
+)
+# Operators that are random in training mode, with the position of the input that turns it on.
+_TRAINING_MODE = {"Dropout": 2, "BitmaskDropout": 2, "BiasDropout": 4, "BitmaskBiasDropout": 4}
+# Each value that these give out is one of their first input's.
+_PASS_ON = frozenset(
+    {"Cast", "Identity", "Reshape", "Squeeze", "Unsqueeze", "Flatten", "Slice", "Gather", "ReduceMax", "ReduceMin"}
+)
+_COMPARISONS = frozenset({"Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"})
+# A constant with more values than this is data, not something that an input is tested for.
+_MOST_CONSTANT_VALUES = 8
+
+
+@dataclass(frozen=True)
+class Usage:
+    # The rows of a table that the input indexes.
+    table_rows: int | None = None
+    # Those of a Conv that takes it.
+    channels: int | None = None
+    compared_with: tuple[float, ...] = ()
+
+
+def subgraphs(node: NodeProto) -> Iterator[GraphProto]:
+    for attribute in node.attribute:
+        yield from [attribute.g] if attribute.HasField("g") else attribute.graphs
+
+
+def all_nodes(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
+    for node in nodes:
+        yield node
+        for graph in subgraphs(node):
+            yield from all_nodes(graph.node)
+
+
+def _constants(graph: GraphProto) -> dict[str, TensorProto]:
+    nodes = list(all_nodes(graph.node))
+    graphs = [graph, *(inner for node in nodes for inner in subgraphs(node))]
+    found = {tensor.name: tensor for each in graphs for tensor in each.initializer}
+    for node in nodes:
+        if node.op_type == "Constant" and node.attribute and node.output:
+            attribute = node.attribute[0]
+            numbers = {"value_int": attribute.i, "value_float": attribute.f}
+            is_number = attribute.name in numbers
+            found[node.output[0]] = (
+                numpy_helper.from_array(np.array(numbers[attribute.name])) if is_number else attribute.t
+            )
+    return found
+
+
+def _numbers(tensor: TensorProto | None) -> list[float]:
+    """Empty unless it is a small constant of plain numbers."""
+    if tensor is None or tensor.external_data or math.prod(tensor.dims) > _MOST_CONSTANT_VALUES:
+        return []
+    try:
+        values = numpy_helper.to_array(tensor)
+    except (TypeError, ValueError, KeyError):
+        return []
+    return [value for value in values.ravel().tolist() if math.isfinite(value)] if values.dtype.kind in "biuf" else []
+
+
+class Uses:
+    def __init__(self, graph: GraphProto) -> None:
+        self._constants = _constants(graph)
+        self._readers: dict[str, list[NodeProto]] = defaultdict(list)
+        for node in all_nodes(graph.node):
+            for name in node.input:
+                self._readers[name].append(node)
+
+    def of(self, input_name: str) -> Usage:
+        rows, channels, compared = [], None, []
+        aliases = [input_name]
+        for alias in aliases:
+            for node in self._readers[alias]:
+                first, second = [*node.input, ""][:2]
+                attributes = {attribute.name: attribute.i for attribute in node.attribute}
+                other = self._constants.get(second if first == alias else first)
+                dims, axis = list(other.dims if other else ()), attributes.get("axis", 0)
+                if node.op_type in _PASS_ON and first == alias:
+                    aliases += [name for name in node.output if name not in aliases]
+                elif node.op_type == "Gather" and -len(dims) <= axis < len(dims):
+                    rows.append(dims[axis])
+                elif node.op_type == "Conv" and first == alias and len(dims) > 1:
+                    channels = dims[1] * attributes.get("group", 1)
+                elif node.op_type in _COMPARISONS:
+                    compared += _numbers(other)
+        return Usage(min(rows, default=None), channels, tuple(dict.fromkeys(compared)))
+
+
+def draws(node: NodeProto, constants: Mapping[str, TensorProto]) -> bool:
+    if node.op_type not in _TRAINING_MODE:
+        return node.op_type in _RANDOM
+    switch = "".join(node.input[_TRAINING_MODE[node.op_type] :][:1])
+    return bool(switch) and _numbers(constants.get(switch)) != [False]
+
+
+def random_outputs(model: ModelProto) -> tuple[str, ...]:
+    """The outputs that a random operator feeds."""
+    constants = _constants(model.graph)
+    random_functions: set[str] = set()
+
+    def is_random(node: NodeProto) -> bool:
+        return node.op_type in random_functions or draws(node, constants)
+
+    for _ in model.functions:
+        random_functions |= {each.name for each in model.functions if any(map(is_random, all_nodes(each.node)))}
+    tainted: set[str] = set()
+    # Nodes need not be listed in the order in which they run.
+    count = -1
+    while count != len(tainted):
+        count = len(tainted)
+        for node in model.graph.node:
+            if any(is_random(inner) or not tainted.isdisjoint(inner.input) for inner in all_nodes([node])):
+                tainted.update(filter(None, node.output))
+    return tuple(value.name for value in model.graph.output if value.name in tainted)
