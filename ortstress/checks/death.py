@@ -1,35 +1,71 @@
-"""The process neither crashes nor hangs."""
+"""The process neither crashes nor hangs. Two deaths are one finding if they happened in one place."""
 
+import os
 import re
 import signal
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from ortstress.checks.causes import cause_of, essence
 from ortstress.checks.evidence import Evidence, Symptom
-from ortstress.data.history import Death
+from ortstress.data.history import Death, Frame, Stack
 
 _LAST_WORDS = re.compile(r"^\s*what\(\):\s*(.+)$", re.MULTILINE)
+# How glibc's allocator says that it has found its heap broken. That happens far from whatever broke it.
+_BROKEN_HEAP = re.compile(
+    r"^(?:(?:free|malloc|realloc|munmap_chunk|malloc_consolidate|tcache_thread_shutdown)\(\): |double free|corrupted )",
+    re.MULTILINE,
+)
 
 
 def check_death(evidence: Evidence) -> Iterator[Symptom]:
     history = evidence.history
     for call in history.calls:
         if call.child_signal:
-            name = signal.Signals(call.child_signal).name
-            yield Symptom.at(
-                call, "crash", "forked child", f"a forked child died of {name}{_last_words(history.stderr)}"
-            )
-    death = history.death
-    if death is None:
-        return
-    if death.kind == "crash":
-        words = _last_words(history.stderr)
-        # Without a message, one corruption may end in any signal.
-        yield Symptom("crash", cause_of(words), f"{death.signal} {_whereabouts(evidence, death)}{words}")
-    elif death.deadlock:
-        yield Symptom("hang", "", f"deadlock: {death.deadlock}")
-    else:
-        yield Symptom("hang", "", f"no progress {_whereabouts(evidence, death)}")
+            message = f"a forked child died of {signal.Signals(call.child_signal).name}{_last_words(history.stderr)}"
+            yield Symptom.at(call, "crash", "forked child", message)
+    if history.death is not None and history.death.kind == "crash":
+        yield _crash(evidence, history.death)
+    elif history.death is not None:
+        yield _hang(evidence, history.death)
+
+
+def _crash(evidence: Evidence, death: Death) -> Symptom:
+    stderr, message = evidence.history.stderr, f"{death.signal} {_whereabouts(evidence, death)}"
+    if words := _last_words(stderr):
+        return Symptom("crash", cause_of(words), message + words)
+    if _BROKEN_HEAP.search(stderr):
+        return Symptom("crash", "broken heap", f"{message}: malloc found its heap corrupted")
+    frames = next((stack.frames for stack in death.stacks if stack.has_crashed), [])
+    # A stack overflows at whichever instruction of the recursion needs the next page.
+    repeated = {frame for frame in frames if frames.count(frame) > len(frames) // 8 >= 4}
+    place = _first_place(sorted(repeated, key=lambda frame: frame.offset) or frames, evidence.modules)
+    return Symptom("crash", place, f"{message}, at {place}" if place else message)
+
+
+def _hang(evidence: Evidence, death: Death) -> Symptom:
+    stuck = [stack for stack in death.stacks if _is_stuck(stack, death)] or death.stacks
+    # Without the first frame, which is anywhere in the loop of a thread that spins.
+    places = sorted({_first_place(stack.frames[1:], evidence.modules) for stack in stuck} - {""})
+    cause = " ".join(places)
+    if death.deadlock:
+        return Symptom("hang", cause, f"deadlock: {death.deadlock}")
+    message = f"no progress {_whereabouts(evidence, death)}"
+    return Symptom("hang", cause, f"{message}, at {', '.join(places)}" if places else message)
+
+
+def _is_stuck(stack: Stack, death: Death) -> bool:
+    """A thread that is between steps, or idle in a pool, is in another place in every trial."""
+    if stack.thread is None or stack.thread >= len(death.progress):
+        return False
+    return stack.thread in death.deadlocked if death.deadlocked else death.progress[stack.thread][1]
+
+
+def _first_place(frames: Sequence[Frame], modules: Sequence[str]) -> str:
+    for frame in frames:
+        name = os.path.basename(frame.library)
+        if name in modules:
+            return f"{name.split('.')[0]}+{frame.offset:#x}"
+    return ""
 
 
 def _last_words(stderr: str) -> str:

@@ -3,11 +3,15 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from ortstress.checks.evidence import Evidence, Symptom
+from ortstress.checks.evidence import Evidence, GaveUp, Remark, Symptom
 from ortstress.data.history import Acquisition
 from ortstress.data.sites import describe_site
 
+# The search is exponential in this, and real cycles are of two or three.
 _LONGEST_CYCLE = 6
+_TOO_MANY_NESTINGS = GaveUp(
+    "lock order", "a trial nested its mutexes in more ways than are recorded. Use fewer threads or steps too."
+)
 
 
 def check_locks_released(evidence: Evidence) -> Iterator[Symptom]:
@@ -18,7 +22,9 @@ def check_locks_released(evidence: Evidence) -> Iterator[Symptom]:
             yield Symptom.at(call, "lock_order", "held at return", message)
 
 
-def check_lock_order(evidence: Evidence) -> Iterator[Symptom]:
+def check_lock_order(evidence: Evidence) -> Iterator[Remark]:
+    if not evidence.history.has_all_acquisitions:
+        yield _TOO_MANY_NESTINGS
     holding: dict[int, list[Acquisition]] = defaultdict(list)
     for taken in evidence.history.acquisitions:
         for lock in taken.held:
@@ -35,7 +41,9 @@ def _cycle(chain: list[Acquisition], holding: dict[int, list[Acquisition]]) -> l
     if len(chain) > 1 and chain[-1].lock in chain[0].held:
         return chain
     held = {lock for taken in chain for lock in taken.held}
-    for following in holding.get(chain[-1].lock, ()) if len(chain) < _LONGEST_CYCLE else ():
+    if len(chain) == _LONGEST_CYCLE:
+        return []
+    for following in holding.get(chain[-1].lock, ()):
         # Two acquisitions under one common lock cannot be waiting at the same time.
         if held.isdisjoint(following.held) and (cycle := _cycle([*chain, following], holding)):
             return cycle

@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass, field
 
+from ortstress.data.code import CodeRecord
 from ortstress.data.memory import MemoryRecord
-from ortstress.data.sites import Site
+from ortstress.data.sites import NO_SITE, Site
 from ortstress.data.steps import TRAITS, Action
 
 # The thread number of the calls that close sessions after the actors have finished.
@@ -86,7 +87,23 @@ class Switch:
     where: str
     begin: int
     end: int
+    site: Site = NO_SITE
+    # In a survey: the instructions stepped over, and the controlled frames at the stop, innermost first.
     walk: list[Site] = field(default_factory=list)
+    stack: list[Site] = field(default_factory=list)
+
+
+@dataclass
+class StartedThread:
+    """A thread that is not the program's, such as one of a pool, and has run under control. It has one step."""
+
+    thread: int
+    tid: int
+    begin: int
+    # 0 if it outlived the program's threads.
+    end: int
+    path: int
+    sites: list[Site] = field(default_factory=list)
 
 
 @dataclass
@@ -99,6 +116,25 @@ class Acquisition:
     site: Site
 
 
+@dataclass(frozen=True)
+class Frame:
+    """All but a stack's first are return addresses."""
+
+    # The library's path.
+    library: str
+    offset: int
+
+
+@dataclass
+class Stack:
+    """One thread at a crash or a hang, innermost frame first."""
+
+    # Its index in the trial, if it is a thread of the program.
+    thread: int | None
+    has_crashed: bool
+    frames: list[Frame]
+
+
 @dataclass
 class Death:
     # "crash" or "hang"
@@ -108,6 +144,9 @@ class Death:
     # Per thread: the steps it finished, and whether it was inside the next one.
     progress: list[tuple[int, bool]]
     deadlock: str = ""
+    # The threads that hold what others in the deadlock wait for.
+    deadlocked: list[int] = field(default_factory=list)
+    stacks: list[Stack] = field(default_factory=list)
 
 
 @dataclass
@@ -116,14 +155,16 @@ class History:
     windows: list[Window] = field(default_factory=list)
     switches: list[Switch] = field(default_factory=list)
     acquisitions: list[Acquisition] = field(default_factory=list)
+    has_all_acquisitions: bool = True
+    started: list[StartedThread] = field(default_factory=list)
     # Times that a thread blocked or spun in something unmodelled and was let go.
     lapses: int = 0
     # Wall clock less monotonic clock; None if the wall clock was set during the trial.
     wall_offset: int | None = None
     # When the actors were let go. Trace events before it belong to set-up.
     begin: int = 0
-    # Leak trials: (runs so far, resident bytes), from after the warm-up.
-    memory: list[tuple[int, int]] = field(default_factory=list)
     memory_record: MemoryRecord | None = None
     death: Death | None = None
     stderr: str = ""
+    # What the user's code did, beyond its calls.
+    code: CodeRecord | None = None

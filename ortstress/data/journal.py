@@ -6,7 +6,7 @@ from pathlib import Path
 MAX_THREADS = 256
 PHASES = ("creating", "running", "closing")
 SETTING_UP, RUNNING, CLOSING = range(3)
-# The exit status of a worker whose scheduler proved a deadlock; see scheduler/core.h.
+# The exit status of a worker whose scheduler proved a deadlock; see scheduler/core/core.h.
 DEADLOCK_STATUS = 86
 
 _CELLS = 3 + 3 * MAX_THREADS

@@ -51,6 +51,8 @@ class Position:
     nth: int = 0
     address: Site = NO_SITE
     instructions: int = 0
+    # With 0, the way to `address` also ends at the next point. Otherwise it ends only on this many arrivals there.
+    passes: int = 0
 
 
 @dataclass(frozen=True)

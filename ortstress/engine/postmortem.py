@@ -7,11 +7,18 @@ from ortstress.data.history import Death, History
 from ortstress.data.journal import DEADLOCK_STATUS, PHASES
 from ortstress.data.sites import Site, describe_site
 from ortstress.data.trial import Trial
+from ortstress.engine.stacks import read_stacks
 from ortstress.engine.worker import Ended, Worker
 from ortstress.errors import CannotRun
 
 _FAULTS = (signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGTRAP)
 _DEADLOCK = re.compile(r"^ortstress-deadlock (\d+) (\w+) (\d+) (\d+)\n", re.MULTILINE)
+_AWAITED = {
+    "gil": "the GIL, which {} holds",
+    "mutex": "a mutex, which {} holds",
+    "lock": "a lock, which {} holds",
+    "join": "{} to end",
+}
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 
 
@@ -28,12 +35,15 @@ def examine(worker: Worker, trial: Trial, ended: Ended) -> History:
     phase = PHASES[worker.journal.phase]
     if ended.hung or ended.status == DEADLOCK_STATUS:
         death = Death("hang", "", phase, progress, _describe_deadlock(worker, trial, stderr))
+        death.deadlocked = sorted({int(holder) for _, _, holder, _ in _DEADLOCK.findall(stderr)})
     elif -ended.status in _FAULTS:
         death = Death("crash", signal.Signals(-ended.status).name, phase, progress)
     elif ended.status < 0:
         raise KilledFromOutside(signal.strsignal(-ended.status) or f"signal {-ended.status}")
     else:
         raise CannotRun(f"a worker exited with status {ended.status}, outside any ORT fault:\n{stderr[-2000:]}")
+    native_ids = worker.journal.native_ids[: len(trial.threads)]
+    death.stacks = read_stacks(stderr, {tid: index for index, tid in enumerate(native_ids)})
     return History(death=death, stderr=_with_thread_names(worker, trial, _DEADLOCK.sub("", stderr)))
 
 
@@ -42,19 +52,17 @@ def without_colour(text: str) -> str:
 
 
 def _describe_deadlock(worker: Worker, trial: Trial, stderr: str) -> str:
-    names = [thread.name for thread in trial.threads]
     return "; ".join(
-        f"{names[int(waiter)]} waits at {describe_site(Site(int(site)), worker.build.modules)} for "
-        f"{'the GIL' if lock == 'gil' else 'a mutex'}, which {names[int(holder)]} holds"
-        for waiter, lock, holder, site in _DEADLOCK.findall(stderr)
+        f"{trial.thread_name(int(waiter))} waits at {describe_site(Site(int(site)), worker.build.modules)} for "
+        + _AWAITED[awaited].format(trial.thread_name(int(holder)))
+        for waiter, awaited, holder, site in _DEADLOCK.findall(stderr)
     )
 
 
 def _with_thread_names(worker: Worker, trial: Trial, stderr: str) -> str:
     for index, thread in enumerate(trial.threads):
-        native, python = (
-            f"thread {worker.journal.native_ids[index]}:",
-            f"0x{worker.journal.python_ids[index]:016x}",
-        )
-        stderr = stderr.replace(native, f"{native[:-1]} [{thread.name}]:").replace(python, f"{python} [{thread.name}]")
+        native, python = f"thread {worker.journal.native_ids[index]}", f"0x{worker.journal.python_ids[index]:016x}"
+        for label in (f"{native}:", f"{native} (crashed):"):
+            stderr = stderr.replace(label, f"{label[:-1]} [{thread.name}]:")
+        stderr = stderr.replace(python, f"{python} [{thread.name}]")
     return stderr

@@ -179,7 +179,7 @@ class Runner:
     def _judge(self, subject: Subject, evidence: Evidence, statistics: Statistics | None) -> Outcome:
         trial, history, traces = evidence.trial, evidence.history, dict(evidence.traces)
         checked = check_all(evidence)
-        runs = history.memory[-1][0] if history.memory else sum(call.traits.runs for call in history.calls)
+        runs = sum(call.traits.runs for call in history.calls)
         if history.memory_record:
             runs = history.memory_record.runs
         outcome = Outcome(
@@ -211,7 +211,7 @@ def _leading_batch(subject: Subject, trials: Sequence[Trial]) -> Sequence[Trial]
 
 def _rule_out_shortage(outcome: Outcome, worker: Worker) -> None:
     try:
-        rule_out_shortage(outcome.symptoms, outcome.history.stderr, worker.traces, worker.pid)
+        rule_out_shortage(outcome.symptoms, outcome.history.stderr, worker.traces, worker.pid, outcome.subject.plan)
     except CannotRun:
         worker.restart()
         raise

@@ -1,86 +1,34 @@
-"""The binding to the C core."""
+"""The scheduler, over the C core."""
 
+import contextlib
 import ctypes
-import functools
-import platform
 import sys
 import threading
-from collections.abc import Sequence
-from ctypes import POINTER, c_char_p, c_int64, c_void_p
+from collections.abc import Iterator
+from ctypes import c_int, c_int64, c_void_p
 from pathlib import Path
 from typing import Any
 
-from ortstress.data.history import Acquisition, Call, History, Switch
-from ortstress.data.sites import describe_site
+from ortstress.data.history import Acquisition, Call, History, StartedThread, Switch
+from ortstress.data.sites import NO_SITE, Site, describe_site
 from ortstress.data.trial import Schedule
+from ortstress.scheduler import libraries
+from ortstress.scheduler.binding import (
+    MAX_ACQUISITIONS,
+    MAX_FRAMES,
+    MAX_SURVEYED,
+    MAX_WALK,
+    CoreAcquisition,
+    CorePreemption,
+    StepRecord,
+    open_core,
+)
 from ortstress.scheduler.control import LOCK_SITE, UNLOCK_SITE
 from ortstress.scheduler.python_points import start_tracing, stop_tracing
 
-# As in core.h.
-_MAX_HELD, _MAX_ACQUISITIONS, MAX_WALK = 8, 512, 2048
-_MAX_SURVEYED_SITES = 1 << 17
-
-
-def _integers(names: str) -> list[tuple[str, Any]]:
-    return [(name, c_int64) for name in names.split()]
-
-
-class _Preemption(ctypes.Structure):
-    _fields_ = (
-        *_integers("thread step site nth address instructions seen parked_at parked_ns resumed_ns walked"),
-        ("walk", POINTER(c_int64)),
-    )
-
-
-class _Acquisition(ctypes.Structure):
-    _fields_ = (*_integers("thread lock site count"), ("held", c_int64 * _MAX_HELD))
-
-
-class _StepRecord(ctypes.Structure):
-    _fields_ = (
-        *_integers("path points held_count"),
-        ("held_sites", c_int64 * _MAX_HELD),
-        ("capacity", c_int64),
-        ("sites", POINTER(c_int64)),
-    )
-
-
-class CoreUnavailable(Exception):
-    pass
-
-
-@functools.cache
-def open_core() -> ctypes.CDLL:
-    if (sys.platform, platform.machine(), platform.libc_ver()[0]) != ("linux", "x86_64", "glibc"):
-        raise CoreUnavailable("control inside ORT needs Linux on x86-64, with glibc")
-    path = next(Path(__file__).parent.glob("_core*.so"), None)
-    if path is None:
-        raise CoreUnavailable("the C core was not built; install a C compiler and reinstall ortstress")
-    try:
-        core = ctypes.CDLL(str(path))
-    except OSError as error:
-        raise CoreUnavailable(f"the C core does not load ({error}); reinstall ortstress") from error
-    for name, arguments in {
-        "attach": [c_char_p],
-        "install": [c_void_p],
-        "begin": [c_int64, c_void_p, c_void_p, c_int64, c_int64],
-        "enter": [c_int64, c_void_p],
-        "begin_step": [c_int64],
-        "point": [c_int64],
-        "await_word": [c_void_p, c_int64],
-        "lock": [c_void_p, c_int64],
-        "unlock": [c_void_p, c_int64],
-    }.items():
-        getattr(core, f"sched_{name}").argtypes = arguments
-    return core
-
-
-def take_control(libraries: Sequence[str]) -> None:
-    core = open_core()
-    for library in libraries:
-        if core.sched_attach(library.encode()):
-            raise CoreUnavailable(f"this system does not let {Path(library).name} be patched in memory")
-    core.sched_install(ctypes.cast(ctypes.pythonapi.PyGILState_Check, c_void_p))
+_CHECK_GIL = ctypes.cast(ctypes.pythonapi.PyGILState_Check, c_void_p)
+# A timeout must fit the core's clock, with room to add to it.
+_LONGEST_TIMEOUT_NS = 1 << 52
 
 
 class _Lock:
@@ -98,49 +46,79 @@ class _Lock:
 
 
 class _Event:
-    def __init__(self, core: ctypes.CDLL) -> None:
-        self._core = core
-        self._word = (ctypes.c_int * 1)()
+    def __init__(self, control: "NativeControl") -> None:
+        self._control = control
+        self._word = c_int(0)
         self._for_free_threads = threading.Event()
 
     def set(self) -> None:
-        self._word[0] = 1
         self._for_free_threads.set()
+        self._word.value = 1
 
     def wait(self) -> None:
-        if not self._core.sched_await_word(self._word, 0):
-            self._for_free_threads.wait()
+        self._control.wait_while(self._word, 0, NO_SITE)
+        self._for_free_threads.wait()
 
 
 class NativeControl:
     controlled = True
 
-    def __init__(self, schedule: Schedule, survey: bool, spin_seconds: float, modules: Sequence[str]) -> None:
+    def __init__(self, schedule: Schedule, survey: bool, spin_seconds: float) -> None:
         self._core = open_core()
-        self._modules = modules
-        self._records = [_StepRecord() for _ in schedule.order]
-        self._preemptions = (_Preemption * len(schedule.preemptions))(
+        self._threads = len(schedule.order)
+        self._preemptions = (CorePreemption * len(schedule.preemptions))(
             *(
-                _Preemption(p.thread, p.step, p.at.site, p.at.nth, p.at.address, p.at.instructions)
+                CorePreemption(p.thread, p.step, p.at.site, p.at.nth, p.at.address, p.at.instructions, p.at.passes)
                 for p in schedule.preemptions
             )
         )
         if survey:
-            for record in self._records:
-                record.capacity, record.sites = _MAX_SURVEYED_SITES, (c_int64 * _MAX_SURVEYED_SITES)()
             for preemption in self._preemptions:
-                preemption.walk = (c_int64 * MAX_WALK)()
-        order = (c_int64 * len(schedule.order))(*schedule.order)
-        self._core.sched_begin(len(order), order, self._preemptions, len(self._preemptions), int(spin_seconds * 1e9))
+                preemption.walk, preemption.stack = (c_int64 * MAX_WALK)(), (c_int64 * MAX_FRAMES)()
+        order = (c_int64 * self._threads)(*schedule.order)
+        # Asked for each trial, since importing a module can turn a free-threaded interpreter's GIL on.
+        gil = _CHECK_GIL if getattr(sys, "_is_gil_enabled", lambda: True)() else None
+        spin_ns = int(spin_seconds * 1e9)
+        self._core.sched_begin(len(order), order, self._preemptions, len(self._preemptions), spin_ns, gil, survey)
 
     def Lock(self) -> Any:
         return _Lock(self._core)
 
     def Event(self) -> Any:
-        return _Event(self._core)
+        return _Event(self)
+
+    @contextlib.contextmanager
+    def setting_up(self) -> Iterator[None]:
+        """Makes the calling thread an actor meanwhile, so that the native threads which it starts are adopted."""
+        self._core.sched_begin_set_up()
+        try:
+            yield
+        finally:
+            self._core.sched_end_set_up()
+
+    def point(self, site: Site) -> None:
+        self._core.sched_point(site)
+
+    def wait_while(
+        self, word: c_int, value: int, site: Site, *, timeout: float | None = None, holder: c_int | None = None
+    ) -> bool:
+        timeout_ns = -1 if timeout is None else int(min(max(timeout, 0) * 1e9, _LONGEST_TIMEOUT_NS))
+        holder_address = None if holder is None else ctypes.addressof(holder)
+        return bool(self._core.sched_wait_while(ctypes.addressof(word), value, site, timeout_ns, holder_address))
+
+    def current_thread(self) -> int | None:
+        index: int = self._core.sched_current()
+        return None if index < 0 else index
+
+    def adopt(self) -> int | None:
+        index: int = self._core.sched_adopt()
+        return None if index < 0 else index
+
+    def cancel(self, thread: int) -> None:
+        self._core.sched_cancel(thread)
 
     def enter(self, thread: int) -> None:
-        self._core.sched_enter(thread, ctypes.byref(self._records[thread]))
+        self._core.sched_enter(thread)
         start_tracing(self._core.sched_point)
 
     def begin_step(self, thread: int, step: int) -> None:
@@ -148,11 +126,10 @@ class NativeControl:
 
     def end_step(self, call: Call) -> None:
         self._core.sched_end_step()
-        record = self._records[call.thread]
+        record = self._record(call.thread)
         call.path = record.path
         call.locks_held = record.held_sites[: record.held_count]
-        if record.capacity:
-            call.sites = record.sites[: min(record.points, record.capacity)]
+        call.sites = _surveyed(record)
 
     def leave(self) -> None:
         stop_tracing()
@@ -160,13 +137,34 @@ class NativeControl:
 
     def report(self, history: History) -> None:
         history.lapses = self._core.sched_lapses()
-        for index, done in enumerate(self._preemptions):
-            if done.parked_at:
-                where = describe_site(done.parked_at, self._modules)
-                walk = done.walk[: min(done.walked, MAX_WALK)] if done.walk else []
-                history.switches.append(Switch(index, where, done.parked_ns, done.resumed_ns, walk))
+        history.switches = [_switch(index, done) for index, done in enumerate(self._preemptions) if done.parked_at]
+        for thread in range(self._threads, self._core.sched_actor_count()):
+            record = self._record(thread)
+            if record.began_ns and record.tid != threading.get_native_id():  # not the set-up's own place
+                started = StartedThread(thread, record.tid, record.began_ns, record.ended_ns, record.path)
+                started.sites = _surveyed(record)
+                history.started.append(started)
         count = c_int64.in_dll(self._core, "sched_acquisition_count").value
         if count:
-            for taken in (_Acquisition * _MAX_ACQUISITIONS).in_dll(self._core, "sched_acquisitions")[:count]:
+            history.has_all_acquisitions = count < MAX_ACQUISITIONS
+            for taken in (CoreAcquisition * MAX_ACQUISITIONS).in_dll(self._core, "sched_acquisitions")[:count]:
                 held = taken.held[: taken.count]
                 history.acquisitions.append(Acquisition(taken.thread, taken.lock, held, taken.site))
+
+    def _record(self, thread: int) -> StepRecord:
+        record: StepRecord = self._core.sched_record(thread).contents
+        return record
+
+
+def _surveyed(record: StepRecord) -> list[Site]:
+    sites: list[Site] = record.sites[: min(record.points, MAX_SURVEYED)] if record.sites else []
+    return sites
+
+
+def _switch(index: int, done: CorePreemption) -> Switch:
+    where = describe_site(done.parked_at, [Path(path).name for path in libraries.attached])
+    switch = Switch(index, where, done.parked_ns, done.resumed_ns, site=done.parked_at)
+    if done.walk:
+        switch.walk = done.walk[: min(done.walked, MAX_WALK)]
+        switch.stack = [site for site in done.stack[:MAX_FRAMES] if site]
+    return switch

@@ -7,19 +7,24 @@ import resource
 import signal
 import sys
 
-from ortstress.scheduler.native import CoreUnavailable, open_core
+from ortstress.scheduler.binding import CoreUnavailable, open_core
 
 _PR_SET_PDEATHSIG = 1
 
 
 def write_stacks_on_death() -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    signal.signal(signal.SIGUSR1, signal.SIG_IGN)
-    # faulthandler writes Python's stacks, then passes the signal to the handler that it found.
+    faulthandler.enable(all_threads=True)
+    faulthandler.register(signal.SIGUSR1, all_threads=True)
+    # The core's handlers take over. They write the native stacks, and then call the one for Python's.
     with contextlib.suppress(CoreUnavailable):
         open_core().stacks_install()
-    faulthandler.enable(all_threads=True)
-    faulthandler.register(signal.SIGUSR1, all_threads=True, chain=True)
+
+
+def survive_stack_overflow() -> None:
+    """Lets the calling thread write its stacks even then."""
+    with contextlib.suppress(CoreUnavailable):
+        open_core().stacks_prepare_thread()
 
 
 def die_with_parent() -> None:

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from ortstress.data.plan import Build, ProcessPlan
 from ortstress.profiling import guards
-from ortstress.scheduler.native import CoreUnavailable, take_control
+from ortstress.scheduler.binding import CoreUnavailable
+from ortstress.scheduler.libraries import take_control
 from ortstress.worker.drivers.base import Driver
 
 _SAMPLES, _SAMPLE_BYTES = 64, 1 << 14

@@ -42,9 +42,9 @@ _BATCH_SECONDS = 0.05
 def prepare_server(channel: Channel, process: ProcessPlan, folder: Path) -> Callable[[Channel], NoReturn]:
     """Does, before the fork, all that needs no threads. Returns what the forked worker runs."""
     driver = driver_for(process)
+    write_stacks_on_death()
     build = control_and_describe(driver, process)
     journal = Journal(folder / "journal")
-    write_stacks_on_death()
     for module in ("anyio._backends._asyncio", "anyio.from_thread", "anyio.to_thread", "zipfile", "encodings.cp437"):
         with contextlib.suppress(ImportError):
             importlib.import_module(module)  # or else every new worker would

@@ -11,6 +11,7 @@ import anyio
 from anyio.abc import TaskGroup
 
 from ortstress.data.journal import MAX_THREADS
+from ortstress.worker.dying import survive_stack_overflow
 
 Part = Callable[[], None]
 
@@ -42,6 +43,7 @@ class ActorThreads:
         started = anyio.Event()
 
         def work() -> None:
+            survive_stack_overflow()
             self.native_ids.append(threading.get_native_id())
             anyio.from_thread.run_sync(started.set)
             while True:

@@ -128,7 +128,7 @@ def _control(context: PlanContext, trial: Trial) -> Control:
     # Longer than this without a point is taken for a spin on something that a parked thread holds.
     spin_seconds = 0.25 + 4 * context.plan.run_seconds
     if context.build.control == "instructions":
-        return NativeControl(trial.schedule, trial.survey, spin_seconds, context.build.modules)
+        return NativeControl(trial.schedule, trial.survey, spin_seconds)
     return CoarseControl(trial.schedule, trial.survey, spin_seconds)
 
 

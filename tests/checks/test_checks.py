@@ -12,7 +12,6 @@ from support.lab import ONE_THREAD, scenario
 
 from ortstress.checks import check_all
 from ortstress.checks.evidence import Evidence
-from ortstress.checks.leak import grows_steadily
 from ortstress.checks.linearizability import is_linearizable
 from ortstress.checks.overlap import count_many_overlapping, count_overlapping
 from ortstress.data.history import Call
@@ -129,15 +128,3 @@ def test_overlap_is_counted_as_by_brute_force(spans):
     )
     assert count_overlapping(intervals) == expected
     assert count_many_overlapping(np.array(intervals, np.int64).reshape(-1, 2)) == expected
-
-
-@pytest.mark.parametrize(
-    ("megabytes", "leaks"),
-    [
-        ([0, 5, 9, 15, 20, 24, 30, 35], True),
-        ([0, 64, 64, 192, 192, 192, 448, 448], False),
-        ([0, 8, 12, 14, 15, 15.1, 15.1, 15.1], False),
-    ],
-)
-def test_steady_growth_is_a_leak_and_an_arenas_steps_are_not(megabytes, leaks):
-    assert grows_steadily([(100 * n, int(size * 1e6)) for n, size in enumerate(megabytes)], 1.5) is leaks

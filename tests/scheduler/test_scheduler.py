@@ -121,12 +121,12 @@ def test_new_mutexes_at_old_addresses_make_no_cycle(lab, planted):
     assert len(outcome.history.acquisitions) >= 2 and not outcome.symptoms
 
 
-@pytest.mark.parametrize("op", ["SpinLock", "Semaphore"])
-def test_a_holder_parked_in_an_unmodelled_lock_is_a_lapse_and_no_hang(lab, planted, op):
+@pytest.mark.parametrize(("op", "lapses"), [("SpinLock", 0), ("Semaphore", 0), ("PipeLock", 1)])
+def test_a_parked_holder_causes_no_hang_and_an_unmodelled_lock_is_a_lapse(lab, planted, op, lapses):
     subject = lab.prepare(scenario(["run"], ["run"], **planted(op)))
-    inside = next(point for point in points_of(lab, subject) if module_of(point.site) == 2)
+    inside = [point for point in points_of(lab, subject) if module_of(point.site) == 2][1]
     outcome = lab.run(subject, schedule=schedule([0, 1], (0, 0, inside)))
-    assert (kinds(outcome), outcome.history.lapses) == ([], 1)
+    assert (kinds(outcome), outcome.history.lapses) == ([], lapses)
 
 
 @pytest.mark.releases

@@ -110,7 +110,7 @@ class Cli:
             timeout=300,
             **more,
         )
-        assert "Traceback" not in done.stdout, done.stdout
+        _assert_no_failure_of_ours(done.stdout)
         return Result(done.returncode, done.stdout, out)
 
     def start(self, verb, target, *options, env=None):
@@ -122,9 +122,13 @@ class Cli:
         return process, out
 
 
+def _assert_no_failure_of_ours(text):
+    assert "Traceback" not in text and "ortstress itself failed" not in text, text
+
+
 def finish(process, out):
     text = process.communicate(timeout=120)[0]
-    assert "Traceback" not in text, text
+    _assert_no_failure_of_ours(text)
     return Result(process.returncode, text, out)
 
 

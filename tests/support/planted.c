@@ -15,6 +15,7 @@ typedef struct {
   float *output, *earlier_output;
   pthread_mutex_t guard, first, second;
   sem_t semaphore;
+  int pipe[2];
   int (*body)();
 } Kernel;
 
@@ -109,6 +110,18 @@ static int Semaphore(Kernel* k) {
   return 0;
 }
 
+// A lock that the scheduler has no model of: whoever has read the one byte holds it.
+static int PipeLock(Kernel* k) {
+  char token;
+  if (NEXT(k->tickets) == 0) {
+    if (pipe(k->pipe)) return 1;
+  } else if (read(k->pipe[0], &token, 1) != 1) {
+    return 1;
+  }
+  free(malloc(1));
+  return write(k->pipe[1], "x", 1) != 1;
+}
+
 // These misbehave only late in a session's life, so that the serial references are unharmed.
 
 static int Hang(Kernel* k) {
@@ -201,7 +214,7 @@ static long one(void) { return 1; }
 #define OP(body) {8, create, get_name, zero, one, one, one, one, compute, free, zero, zero, #body, body}
 static Op ops[] = {OP(CheckThenUse), OP(LostUpdate), OP(TwoPreemptions), OP(LockInversion), OP(KeepsLock),
                    OP(ReusedAddresses), OP(SpinLock), OP(Semaphore), OP(Hang), OP(Slow), OP(Stall), OP(Leak),
-                   OP(Overwrites), OP(Unsteady), OP(Gate)};
+                   OP(Overwrites), OP(Unsteady), OP(Gate), OP(PipeLock)};
 
 void* RegisterCustomOps(void* options, void* (**base)(uint32_t)) {
   static void* domain;

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from ortstress.data.sites import Site, is_native
 from ortstress.data.trial import Position
 from ortstress.engine.outcome import Outcome
-from ortstress.scheduler.native import MAX_WALK
+from ortstress.scheduler.binding import MAX_WALK
 from ortstress.search.explored import Explored
 from ortstress.search.pairs import VICTIM, Pair, pairs_of
 from ortstress.search.rounds import (

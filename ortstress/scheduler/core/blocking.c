@@ -1,0 +1,124 @@
+// Waits that are not for a lock: condition variables, futexes, yields and sleeps.
+#include "audit.h"
+
+#include <errno.h>
+#include <linux/futex.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+static int64_t nanoseconds(const struct timespec* time) { return time->tv_sec * 1000000000LL + time->tv_nsec; }
+
+// At least 1, since 0 stands for no limit.
+static int64_t time_until(clockid_t clock, const struct timespec* deadline) {
+  enum { FAR_AHEAD_SECONDS = 1 << 30 };
+  if (deadline->tv_sec - now(clock) / 1000000000 > FAR_AHEAD_SECONDS) return 0;
+  int64_t left = nanoseconds(deadline) - now(clock);
+  return left > 0 ? left : 1;
+}
+
+static int wait_on_condition(actor* self, void* condition, pthread_mutex_t* mutex, int64_t timeout_ns) {
+  site_id site = self->site;
+  // Before the unlock, since a free thread may notify right after it.
+  self->is_notified = 0;
+  self->waits.condition = condition;
+  unlock_at(mutex);
+  bool in_time =
+      await((wait_reason){.word = &self->is_notified, .mask = -1, .condition = condition, .timeout_ns = timeout_ns});
+  int status = lock_at(mutex, site, false);
+  return status || in_time ? status : ETIMEDOUT;
+}
+
+HOOK(int, pthread_cond_wait, pthread_cond_t* condition, pthread_mutex_t* mutex) {
+  start_held_threads_free();
+  return me() ? wait_on_condition(my_actor, condition, mutex, 0) : real_pthread_cond_wait(condition, mutex);
+}
+
+HOOK(int, pthread_cond_clockwait, pthread_cond_t* condition, pthread_mutex_t* mutex, clockid_t clock,
+     const struct timespec* deadline) {
+  start_held_threads_free();
+  if (!me()) return real_pthread_cond_clockwait(condition, mutex, clock, deadline);
+  return wait_on_condition(my_actor, condition, mutex, time_until(clock, deadline));
+}
+
+HOOK(int, pthread_cond_timedwait, pthread_cond_t* condition, pthread_mutex_t* mutex, const struct timespec* deadline) {
+  enum { USES_MONOTONIC_CLOCK = 2 };  // in glibc's word of flags
+  start_held_threads_free();
+  if (!me()) return real_pthread_cond_timedwait(condition, mutex, deadline);
+  clockid_t clock = condition->__data.__wrefs & USES_MONOTONIC_CLOCK ? CLOCK_MONOTONIC : CLOCK_REALTIME;
+  return wait_on_condition(my_actor, condition, mutex, time_until(clock, deadline));
+}
+
+// Free threads call this too. It takes no lock: at worst a waiter is woken for no reason.
+static int notify(pthread_cond_t* condition, int most, int (*real)(pthread_cond_t*)) {
+  for (actor* a = actors; most && a < actors + actor_count; a++)
+    if (a->waits.condition == condition && !a->is_notified) {
+      a->is_notified = 1;
+      most--;
+    }
+  int status = real(condition);
+  if (is_watching && me()) watch_point(my_actor, CALLS);
+  return status;
+}
+
+HOOK(int, pthread_cond_signal, pthread_cond_t* condition) { return notify(condition, 1, real_pthread_cond_signal); }
+HOOK(int, pthread_cond_broadcast, pthread_cond_t* condition) {
+  return notify(condition, MAX_ACTORS, real_pthread_cond_broadcast);
+}
+
+// nsync (ORT up to 1.20), Abseil and the C++ runtime wait on futexes. Waking for no reason is
+// allowed, so waiting for the word to change and returning is a faithful model.
+HOOK(long, syscall, long number, int* word, long operation, long value, const struct timespec* limit, long word2,
+     long mask) {
+  int command = operation & FUTEX_CMD_MASK;
+  bool waits = number == SYS_futex && (command == FUTEX_WAIT || command == FUTEX_WAIT_BITSET);
+  if (waits) start_held_threads_free();
+  if (!waits || !me()) {
+    long result = real_syscall(number, word, operation, value, limit, word2, mask);
+    if (number == SYS_futex && is_watching && me()) watch_point(my_actor, CALLS);
+    return result;
+  }
+  int64_t timeout_ns = 0;
+  if (limit && command == FUTEX_WAIT) timeout_ns = nanoseconds(limit) + 1;
+  if (limit && command == FUTEX_WAIT_BITSET)
+    timeout_ns = time_until(operation & FUTEX_CLOCK_REALTIME ? CLOCK_REALTIME : CLOCK_MONOTONIC, limit);
+  if (await((wait_reason){.word = word, .mask = -1, .value = value, .timeout_ns = timeout_ns})) return 0;
+  errno = ETIMEDOUT;
+  return -1;
+}
+
+// A thread that yields or sleeps may be waiting for one that is parked.
+static void let_others_run(void) {
+  start_held_threads_free();
+  if (me()) yield_in_spin(my_actor);
+}
+
+HOOK(int, sched_yield, void) {
+  let_others_run();
+  return real_sched_yield();
+}
+
+// A sleep lasts as long as it was asked to, and others run meanwhile.
+static bool sleep_parked(int64_t duration_ns) {
+  static volatile int never;
+  start_held_threads_free();
+  if (!me() || duration_ns < 0) return false;
+  await((wait_reason){.word = &never, .mask = -1, .timeout_ns = duration_ns + 1});
+  return me();
+}
+
+HOOK(int, usleep, useconds_t duration) { return sleep_parked(duration * 1000LL) ? 0 : real_usleep(duration); }
+
+HOOK(int, nanosleep, const struct timespec* duration, struct timespec* left) {
+  return sleep_parked(nanoseconds(duration)) ? 0 : real_nanosleep(duration, left);
+}
+
+const hook_row blocking_hooks[] = {ROW(pthread_cond_wait),
+                                   ROW(pthread_cond_timedwait),
+                                   ROW(pthread_cond_clockwait),
+                                   ROW(pthread_cond_signal),
+                                   ROW(pthread_cond_broadcast),
+                                   ROW(syscall),
+                                   ROW(sched_yield),
+                                   ROW(usleep),
+                                   ROW(nanosleep),
+                                   {0}};

@@ -1,0 +1,136 @@
+// Takes control of a loaded library by rewriting its import table. The file on disk is untouched, and
+// nothing need be preloaded.
+#include "core.h"
+
+#include <dlfcn.h>
+#include <link.h>
+#include <string.h>
+#include <sys/mman.h>
+
+// A site has eight bits for its module, and the last number is Python's.
+enum { MAX_MODULES = 254, MAX_DATA_SPANS = 4 * MAX_MODULES };
+
+// Written only by `sched_attach`, while no trial runs.
+static struct {
+  uintptr_t base;
+  span code;
+} modules[MAX_MODULES];
+static int module_count;
+span module_data[MAX_DATA_SPANS];
+int module_data_count;
+
+site_id site_of(uintptr_t address) {
+  for (int i = 0; i < module_count; i++)
+    if (address >= modules[i].code.begin && address < modules[i].code.end)
+      return (site_id)(i + 1) << MODULE_SHIFT | (address - modules[i].base);
+  return 0;
+}
+
+uintptr_t address_of(site_id site) {
+  int64_t index = (site >> MODULE_SHIFT) - 1;
+  if (index < 0 || index >= module_count) return 0;
+  uintptr_t address = modules[index].base + (site & ((1LL << MODULE_SHIFT) - 1));
+  return site_of(address) == site ? address : 0;
+}
+
+static int unprotect(uintptr_t begin, uintptr_t end, int protection) {
+  begin &= -(uintptr_t)PAGE;
+  return mprotect((void*)begin, end - begin, protection | PROT_READ | PROT_WRITE);
+}
+
+// `symbol_is_local`: the library defines it too, as libc does `free`, and its slot may not be bound yet.
+static int redirect(void** slot, const hook_row* row, bool symbol_is_local) {
+  if (!*slot || *slot == row->hook) return 0;
+  Dl_info owner, target;
+  bool is_unbound =
+      !symbol_is_local && dladdr(slot, &owner) && dladdr(*slot, &target) && owner.dli_fbase == target.dli_fbase;
+  void* bound = is_unbound || symbol_is_local ? dlsym(RTLD_DEFAULT, row->name) : *slot;
+  if (!*row->real) *row->real = bound;
+  if (!bound || *row->real != bound) return 0;  // another implementation, which is not ours to replace
+  if (unprotect((uintptr_t)slot, (uintptr_t)(slot + 1), 0)) return -1;
+  *slot = row->hook;
+  return 0;
+}
+
+// With `all_slots`, also a library's calls to its own exports, and function pointers in its data.
+static int redirect_imports(struct link_map* map, const hook_row* table, bool all_slots) {
+  uintptr_t entry[DT_NUM] = {0};
+  for (ElfW(Dyn)* item = map->l_ld; item && item->d_tag != DT_NULL; item++)
+    if (item->d_tag < DT_NUM) entry[item->d_tag] = item->d_un.d_ptr;
+  const ElfW(Sym)* symbols = (void*)entry[DT_SYMTAB];
+  const int tables[2][2] = {{DT_JMPREL, DT_PLTRELSZ}, {DT_RELA, DT_RELASZ}};
+  for (int t = 0; t < 2; t++) {
+    const ElfW(Rela)* first = (void*)entry[tables[t][0]];
+    for (const ElfW(Rela)* r = first; r < first + entry[tables[t][1]] / sizeof *r; r++) {
+      int type = ELF64_R_TYPE(r->r_info);
+      if (type != R_X86_64_JUMP_SLOT && type != R_X86_64_GLOB_DAT && !(all_slots && type == R_X86_64_64)) continue;
+      const ElfW(Sym)* symbol = &symbols[ELF64_R_SYM(r->r_info)];
+      bool is_local = symbol->st_shndx != SHN_UNDEF;
+      if (is_local && !all_slots) continue;
+      const char* name = (char*)entry[DT_STRTAB] + symbol->st_name;
+      for (const hook_row* row = table; row->name; row++)
+        if (!strcmp(name, row->name) && redirect((void**)(map->l_addr + r->r_offset), row, is_local)) return -1;
+    }
+  }
+  return 0;
+}
+
+static struct link_map* map_of(void* handle) {
+  struct link_map* map;
+  return handle && !dlinfo(handle, RTLD_DI_LINKMAP, &map) ? map : NULL;
+}
+
+void redirect_in_cxx_runtime(const hook_row* table) {
+  struct link_map* map = map_of(dlopen("libstdc++.so.6", RTLD_NOW | RTLD_NOLOAD));
+  if (map) redirect_imports(map, table, false);
+}
+
+// In every library but this one, whose calls must reach the real functions.
+void redirect_everywhere(const hook_row* table) {
+  Dl_info own;
+  dladdr((void*)site_of, &own);
+  for (struct link_map* map = map_of(dlopen(NULL, RTLD_NOW)); map; map = map->l_next)
+    if (map->l_addr != (uintptr_t)own.dli_fbase) redirect_imports(map, table, true);
+}
+
+EXPORT void sched_add_module_data(uintptr_t begin, uintptr_t end) {
+  if (begin < end && module_data_count < MAX_DATA_SPANS) module_data[module_data_count++] = (span){begin, end};
+}
+
+static int find_segments(struct dl_phdr_info* info, size_t size, void* map) {
+  if (info->dlpi_addr != ((struct link_map*)map)->l_addr) return 0;
+  span code = {UINTPTR_MAX, 0};
+  uintptr_t constants_end = 0;
+  const ElfW(Phdr) * part, *parts_end = info->dlpi_phdr + info->dlpi_phnum;
+  for (part = info->dlpi_phdr; part < parts_end; part++)
+    if (part->p_type == PT_GNU_RELRO) constants_end = info->dlpi_addr + part->p_vaddr + part->p_memsz;
+  for (part = info->dlpi_phdr; part < parts_end; part++) {
+    uintptr_t from = info->dlpi_addr + part->p_vaddr, to = from + part->p_memsz;
+    if (part->p_type != PT_LOAD) continue;
+    if (part->p_flags & PF_X) {
+      if (unprotect(from, to, PROT_EXEC)) return -1;  // for breakpoints
+      if (from < code.begin) code.begin = from;
+      if (to > code.end) code.end = to;
+    } else if (part->p_flags & PF_W && to > constants_end) {
+      sched_add_module_data((from > constants_end ? from : constants_end) & -PAGE, (to + PAGE - 1) & -PAGE);
+    }
+  }
+  modules[module_count].base = info->dlpi_addr;
+  modules[module_count].code = code;
+  return 1;
+}
+
+// Loads the library with its imports bound, and takes control of it. Returns 0, or -1 if refused.
+EXPORT int64_t sched_attach(const char* path) {
+  const hook_row* tables[] = {allocator_hooks, release_hooks, call_hooks,  lock_hooks,
+                              blocking_hooks,  thread_hooks,  signal_hooks};
+  struct link_map* map = map_of(dlopen(path, RTLD_NOW));
+  if (!map || module_count == MAX_MODULES || dl_iterate_phdr(find_segments, map) != 1) return -1;
+  for (size_t i = 0; i < sizeof tables / sizeof *tables; i++)
+    if (redirect_imports(map, tables[i], false)) return -1;
+  module_count++;
+  // std::thread, condition variables, futures and static guards block inside the C++ runtime.
+  redirect_in_cxx_runtime(blocking_hooks);
+  redirect_in_cxx_runtime(thread_hooks);
+  return 0;
+}
