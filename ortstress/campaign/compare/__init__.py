@@ -1,0 +1,1 @@
+"""`ortstress compare`: the same inputs on two releases."""

@@ -1,0 +1,1 @@
+"""`ortstress sweep`: a short run of each of many models, in one report."""
