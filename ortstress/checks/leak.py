@@ -1,8 +1,6 @@
 """Memory comes to rest after a warm-up. data/memory.py says how its samples are read."""
 
-import itertools
-import statistics
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from ortstress.checks.evidence import Evidence, GaveUp, Symptom
 from ortstress.data.memory import NEW_SHAPES, UNITS
@@ -34,10 +32,3 @@ def check_leak(evidence: Evidence) -> Iterator[Symptom | GaveUp]:
     elif growth.is_clear or (growth.is_steady and calls >= _CALLS_TO_SUSPECT):
         problem = f"memory still grew by {kept} when the look ended, too soon to tell a leak from a warm-up."
         yield GaveUp("leak", f"{problem} Raise --budget, or run a load with max_memory_growth_mb.")
-
-
-def grows_steadily(memory: Sequence[tuple[int, int]], seconds: float) -> bool:
-    growth = [(after[1] - before[1]) / max(1, after[0] - before[0]) for before, after in itertools.pairwise(memory)]
-    if len(growth) < 5 or memory[-1][1] - memory[0][1] < (1 << 20) * seconds:
-        return False
-    return min(growth) > 0.2 * statistics.median(growth) > 0

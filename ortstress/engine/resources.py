@@ -35,16 +35,21 @@ def rule_out_shortage(
     if any(symptom.kind == "crash" for symptom in symptoms):
         texts.append(stderr)
     failures = [text for text in texts if _NO_MEMORY.search(text)]
-    uses_device = plan is not None and any(session.provider != CPU for session in plan.sessions.values())
-    if uses_device and any(map(_asks_for_a_sane_size, failures)):
+    if plan is not None and any(_is_device_full(plan, text) for text in failures):
         advice = "free some, or use fewer lanes, sessions or smaller inputs"
         raise CannotRun(f"the GPU ran out of memory. That is no finding against ORT: {advice}.")
     if failures and _may_be_short(pid, failures):
         raise CannotRun("a worker ran out of memory or threads. That is no finding against ORT: use fewer or smaller.")
 
 
-def _asks_for_a_sane_size(text: str) -> bool:
-    return all(int(size) < _ABSURD_BYTES for size in _WANTED_BYTES.findall(text))
+def _is_device_full(plan: Plan, failure: str) -> bool:
+    sessions = plan.sessions.values()
+    if all(session.provider == CPU for session in sessions):
+        return False
+    # While another lane captures, CUDA refuses any allocation. That is what the setting is there to show.
+    if any(session.graph and session.graph.racing_captures for session in sessions):
+        return "out of memory" in failure.lower()
+    return all(int(size) < _ABSURD_BYTES for size in _WANTED_BYTES.findall(failure))
 
 
 def _require_disk_space(folder: Path) -> None:

@@ -1,13 +1,16 @@
 // Custom operators that keep memory. Each copies one float. Built with -DFIXED, the leaks are mended.
+#include <signal.h>
 #include <stdint.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 enum { CACHE_ENTRIES = 3000, PAGE = 4096 };
 
 typedef struct Kernel {
   void (*body)(struct Kernel*);
   long calls;
+  pid_t creator;
   void** kept;
   void* table;
 } Kernel;
@@ -52,6 +55,11 @@ static void FillsCache(Kernel* k) {
   *entry = malloc(1024);
 }
 
+// Correct, but in a forked child it meets the end that the kernel gives a process when memory runs out.
+static void KilledInChild(Kernel* k) {
+  if (getpid() != k->creator) raise(SIGKILL);
+}
+
 // The little of ORT's C API that a custom operator needs, by index into its table.
 enum { CREATE_DOMAIN = 26, DOMAIN_ADD = 27, ADD_DOMAIN = 28, TENSOR_DATA = 51, GET_INPUT = 90, GET_OUTPUT = 91 };
 static void* (**api)();
@@ -67,6 +75,7 @@ typedef struct {
 static void* create(Op* op) {
   Kernel* k = calloc(1, sizeof *k);
   k->body = op->body;
+  k->creator = getpid();
   k->kept = calloc(CACHE_ENTRIES, sizeof(void*));
   return k;
 }
@@ -97,7 +106,7 @@ static long zero(void) { return 0; }
 static long one(void) { return 1; }
 
 #define OP(body) {8, create, get_name, zero, one, one, one, one, compute, destroy, zero, zero, #body, body}
-static Op ops[] = {OP(LeaksLittle), OP(LeaksUntouched),   OP(LeaksPages),
+static Op ops[] = {OP(LeaksLittle), OP(LeaksUntouched),   OP(LeaksPages), OP(KilledInChild),
                    OP(GrowsList),   OP(LeaksWithSession), OP(FillsCache)};
 
 void* RegisterCustomOps(void* options, void* (**base)(uint32_t)) {

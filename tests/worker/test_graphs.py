@@ -1,25 +1,16 @@
 import collections
+import importlib.util
 import os
 import subprocess
 
 import pytest
 from onnx import TensorProto, helper
-from support.cuda_double import build_double
 from support.environments import environment_with, extra
+from support.graphs import REPLAYS, build_in, lanes, large_download, with_empty_output
 from support.lab import COMMAND, PROFILED, ROOT, kinds, scenario, schedule, trials, unavailable
 from support.models import save_model, tensor
 
 from ortstress.errors import BadInput, CannotRun
-
-REPLAYS = ["replay"] * 6
-EXACT = {"rtol": 0, "atol": 0}
-large_download = pytest.mark.skipif(
-    not os.environ.get("ORTSTRESS_TEST_ALL"), reason="downloads the CUDA wheels: set ORTSTRESS_TEST_ALL=1"
-)
-
-
-def lanes(provider, *others, count=4, steps=REPLAYS, **session):
-    return scenario(*[steps] * count, *others, provider=provider, tolerance=EXACT, **{"guard": "drain", **session})
 
 
 @pytest.fixture(scope="module")
@@ -32,9 +23,7 @@ def webgpu(lab):
 
 @pytest.fixture(scope="module")
 def double(tmp_path_factory):
-    """The option and the environment with which a command runs on the double."""
-    home = environment_with("cuda-double", ["onnxruntime-gpu>=1.28"])
-    return f"--python={home}", build_double(home, tmp_path_factory.mktemp("double"))
+    return build_in(tmp_path_factory.mktemp("double"))
 
 
 def test_webgpu_lanes_replay_exactly_while_an_end_races_them(webgpu, cli):
@@ -59,6 +48,18 @@ def test_a_window_that_opens_mid_run_holds_replays_only(webgpu, lab):
 def test_a_stale_buffer_is_a_wrong_output(webgpu, lab):
     outcome = lab.run(lab.prepare(lanes("webgpu", count=1, steps=["replay", {"replay": {"stale": True}}])))
     assert kinds(outcome) == ["wrong_output"] and "it is the answer to input" in outcome.symptoms[0].message
+
+
+def test_on_webgpu_a_stale_buffer_shows_with_fixed_inputs_too(webgpu, lab):
+    fixed = {"count": 1, "inputs": {"x": {"value": 0.5}}}
+    assert kinds(lab.run(lab.prepare(lanes("webgpu", **fixed)))) == []
+    stale = lanes("webgpu", steps=[{"replay": {"stale": True}}], **fixed)
+    assert kinds(lab.run(lab.prepare(stale))) == ["wrong_output"]
+
+
+def test_a_webgpu_lane_takes_an_empty_output(webgpu, lab, tmp_path):
+    subject = lab.prepare(lanes("webgpu", count=1, model=with_empty_output(tmp_path, "Neg")))
+    assert kinds(lab.run(subject)) == []
 
 
 def test_webgpu_sessions_without_the_device_lock_crash_as_known(webgpu, cli):
@@ -101,8 +102,9 @@ def run_on_double(cli, double, data, **settings):
     )
     assert log.exists(), result.text
     entries = [line.split() for line in log.read_text().splitlines()]
-    # The first capture's stream is the set-up's proof of replay; the rest belong to the trial.
-    return result, [(what, stream, tid, int(number)) for what, stream, tid, number in entries if tid != entries[0][2]]
+    # The first capture is the set-up's proof of replay. Other threads belong to the trial.
+    main = next(tid for what, _, tid, _ in entries if what == "capture")
+    return result, [(what, stream, tid, int(number)) for what, stream, tid, number in entries if tid != main]
 
 
 @large_download
@@ -114,7 +116,7 @@ def test_four_streams_give_four_captures_and_overlapping_replays(cli, double):
     assert (
         len({stream for _, stream, _, _ in captures}) == len({tid for _, _, tid, _ in captures}) == len(captures) == 4
     )
-    assert {number for *_, number in captures} == {1}, "a capture had running"
+    assert {number for *_, number in captures} == {1}, "a capture overlapped another, or a launch"
     launches = collections.Counter((stream, tid) for what, stream, tid, _ in log if what == "launch")
     assert launches == {(stream, tid): 1 + len(REPLAYS) for _, stream, tid, _ in captures}
     assert max(number for what, *_, number in log if what == "launch") == 4
@@ -126,7 +128,7 @@ def test_on_cuda_shapes_and_windows_are_all_captured_before_any_replay(cli, doub
     steps = ["replay", "replay", {"replay": {"captured": False}}] * 4
     data = lanes("cuda", ["start_profiling"], count=2, steps=steps, model="builtin:identity", dims={"batch": [1, 3]})
     result, log = run_on_double(cli, double, data)
-    order = [what for what, *_ in log]
+    order = [what for what, *_ in log if what in ("capture", "launch")]
     assert (result.report["trials"], result.findings) == (1, []), result.text
     assert order == ["capture", "launch"] * 8 + ["launch"] * 16
 
@@ -164,6 +166,7 @@ def test_doctor_tells_the_cuda_problems_apart(double):
         assert "missing libraries: libcudart.so.12" in doctor(f"--python={bare}")
 
 
+@pytest.mark.skipif(importlib.util.find_spec("cupy") is not None, reason="this environment has a CUDA extra")
 def test_cuda_on_a_cpu_wheel_names_the_extra(cli):
     result = cli("run", "cuda-graphs")
     assert result.status == 3 and "cuda12 or cuda13" in result.text

@@ -9,6 +9,7 @@ from support.models import one_node, save_model, tensor
 
 from ortstress.data.memory import NEW_SESSIONS, NEW_SHAPES, SAME_CALLS
 from ortstress.engine.memory import memory_use
+from ortstress.errors import CannotRun
 from ortstress.search.rounds import Assignment, dice_for
 from ortstress.search.strategies.leaks import search_leaks
 
@@ -123,3 +124,9 @@ def test_a_large_model_gets_no_look_that_the_budget_cannot_afford(lab):
     assert not first.fresh_process
     with pytest.raises(StopIteration):
         search.send(lab.runner.run(subject, first))
+
+
+def test_a_forked_child_that_is_killed_for_memory_is_no_crash_of_orts(lab, leaky):
+    subject = lab.prepare(scenario(["fork"], **leaky("KilledInChild")))
+    with pytest.raises(CannotRun, match="lack of memory"):
+        lab.run(subject)

@@ -55,7 +55,7 @@ class LoadFollower:
         self._worker = worker
         self._watcher = watcher
         self._statistics = statistics
-        self._found = found or getattr(watcher, "found", lambda outcome: None)
+        self._found = found
         self._meter = Meter(subject, trial)
         self._backlog = Backlog(subject.plan, trial)
         self._running_threads = [
@@ -120,7 +120,8 @@ class LoadFollower:
         outcome.gave_up += [each for each in checked.gave_up if each not in outcome.gave_up]
         if checked.symptoms:
             rule_out_shortage(checked.symptoms, shown.stderr, self._worker.traces, self._worker.pid, evidence.plan)
-            self._found(Outcome(self._subject, self._trial, shown, checked.symptoms))
+            if self._found is not None:
+                self._found(Outcome(self._subject, self._trial, shown, checked.symptoms))
             outcome.symptoms += [symptom for symptom in checked.symptoms if not outcome.symptom(symptom.key)]
 
     def _check_calls(self, calls: list[Call]) -> None:
@@ -175,16 +176,16 @@ class LoadFollower:
         else:
             outcome.history.calls = outcome.history.calls or self._backlog.latest(_SHOWN_CALLS)
             outcome.history.memory_record = history.memory_record
-            self._check_whole()
+            self._check_whole(history)
         self._watcher.ended()
         return outcome
 
-    def _check_whole(self) -> None:
+    def _check_whole(self, history: History) -> None:
         outcome, settings = self._outcome, self._subject.variant.scenario.load
         if len(self._protocol) == _MAX_PROTOCOL_CALLS:
             outcome.gave_up.append(_TOO_MANY_CHANGES)
             self._protocol.clear()
-        evidence = self._evidence(History(self._protocol))
+        evidence = self._evidence(History(self._protocol, code=history.code))
         if settings is not None and (result := outcome.load) is not None:
             figures = LoadFigures(settings.thresholds, result.latency_ms, result.throughput, result.memory_growth_mb)
             evidence = dataclasses.replace(evidence, load=figures)

@@ -1,6 +1,9 @@
 """What a lane needs from a device: a stream, fixed buffers, and copies to and from them."""
 
-from typing import Any, Protocol
+import contextlib
+import functools
+from collections.abc import Iterator
+from typing import Any, NamedTuple, Protocol
 
 from ortstress.data.plan import CUDA, SessionPlan
 from ortstress.data.tensors import Array
@@ -22,6 +25,16 @@ class Device(Protocol):
     def read(self, binding: Any, buffers: list[Any]) -> list[Array]: ...
 
 
+class DeviceError(Exception):
+    """The device refused a copy or a wait. On CUDA that is often how an earlier launch's fault comes to light."""
+
+
+class _CudaBuffer(NamedTuple):
+    # Never empty: CuPy gives an empty array the address 0, which ORT refuses to bind.
+    memory: Any
+    like: Array
+
+
 class CudaStream:
     def __init__(self, ort: Any, device_id: int) -> None:
         require_cuda(ort)
@@ -31,30 +44,44 @@ class CudaStream:
             raise CannotRun(f"CuPy does not import ({error}). Install the extra cuda12 or cuda13.") from error
         self._cupy = cupy
         self._id = device_id
-        self._device = cupy.cuda.Device(device_id)
-        with self._device:
+        with self._on_device():
             self._stream = cupy.cuda.Stream(non_blocking=True)
+
+    @contextlib.contextmanager
+    def _on_device(self) -> Iterator[None]:
+        try:
+            with self._cupy.cuda.Device(self._id):
+                yield
+        except (RuntimeError, MemoryError) as error:  # CuPy's errors from CUDA derive from these
+            raise DeviceError(str(error)) from error
 
     def provider_options(self, capture: bool) -> dict[str, str]:
         return {"enable_cuda_graph": str(int(capture)), "user_compute_stream": str(self._stream.ptr)}
 
-    def allocate(self, session: Session, like: Array) -> Any:
-        with self._device, self._stream:
-            return self._cupy.empty(like.shape, like.dtype)
+    def allocate(self, session: Session, like: Array) -> _CudaBuffer:
+        with self._on_device(), self._stream:
+            return _CudaBuffer(self._cupy.empty(like.shape if like.size else (1,), like.dtype), like)
 
-    def bind(self, binding: Any, name: str, buffer: Any, is_input: bool) -> None:
+    def bind(self, binding: Any, name: str, buffer: _CudaBuffer, is_input: bool) -> None:
         bind = binding.bind_input if is_input else binding.bind_output
-        bind(name, "cuda", self._id, buffer.dtype.type, list(buffer.shape), buffer.data.ptr)
+        bind(name, "cuda", self._id, buffer.like.dtype.type, list(buffer.like.shape), buffer.memory.data.ptr)
 
-    def write(self, buffer: Any, array: Array) -> None:
-        with self._cupy.cuda.Device(self._id):
-            buffer.set(array, stream=self._stream)
+    def write(self, buffer: _CudaBuffer, array: Array) -> None:
+        if array.size:
+            with self._on_device():
+                buffer.memory.set(array, stream=self._stream)
 
-    def read(self, binding: Any, buffers: list[Any]) -> list[Array]:
-        with self._cupy.cuda.Device(self._id):
-            arrays = [buffer.get(stream=self._stream) for buffer in buffers]
+    def read(self, binding: Any, buffers: list[_CudaBuffer]) -> list[Array]:
+        with self._on_device():
+            arrays = [memory.get(stream=self._stream) if like.size else like for memory, like in buffers]
             self._stream.synchronize()
         return arrays
+
+
+@functools.cache
+def _stream_of_lane(ort: Any, device_id: int, lane: str) -> CudaStream:
+    """It lasts as long as the process. ORT uses a stream to the end of its session, and holds no reference to it."""
+    return CudaStream(ort, device_id)
 
 
 class WebGpuQueue:
@@ -81,5 +108,5 @@ def device_for(plan: SessionPlan) -> Device:
     import onnxruntime as ort
 
     if plan.provider == CUDA:
-        return CudaStream(ort, int(plan.provider_options.get("device_id", 0)))
+        return _stream_of_lane(ort, int(plan.provider_options.get("device_id", 0)), plan.name)
     return WebGpuQueue(ort)

@@ -16,6 +16,7 @@ from ortstress.data.trial import Thread, Trial
 from ortstress.worker.actor import Actor
 from ortstress.worker.drivers.base import is_from_ort, one_line
 from ortstress.worker.load.handover import take_all
+from ortstress.worker.reference import References
 
 
 def can_run_flat_out(trial: Trial, thread: Thread) -> bool:
@@ -79,16 +80,29 @@ class FlatOutCaller:
             if end >= deadline:
                 break
         progress[index] = count - 1
+        self._check_inputs(end)
 
-    def _note_failure(self, label: Label, begin: int, end: int, error: str | None, outputs: Sequence[Any]) -> None:
+    def _call(self, label: Label, begin: int, end: int) -> tuple[Call, References]:
         actor, (number, input_number, instance) = self._actor, label
         step = actor.thread.steps[number]
-        call = Call(actor.index, number, step.kind, step.session, input_number, actor.tid, instance, begin, end, error)
+        call = Call(actor.index, number, step.kind, step.session, input_number, actor.tid, instance, begin, end)
+        return call, actor.context.references(actor.context.plan.sessions[step.session])
+
+    def _note_failure(self, label: Label, begin: int, end: int, error: str | None, outputs: Sequence[Any]) -> None:
+        call, references = self._call(label, begin, end)
+        call.error = error
         if error is None:
-            references = actor.context.references(actor.context.plan.sessions[step.session])
-            call.mismatch = references.mismatch(input_number, outputs)
-        actor.calls.append(call)
+            call.mismatch = references.mismatch(call.input, outputs)
+        self._actor.calls.append(call)
         self._times += (begin, 0)
+
+    def _check_inputs(self, now: int) -> None:
+        """Once is enough: the inputs are reused, so a write into one stays."""
+        for request in self._requests:
+            call, references = self._call(request.label, now, now)
+            call.mismatch = references.changed_input(call.input, request.feed)
+            if call.mismatch:
+                self._actor.calls.append(call)
 
     def take_rows(self) -> PackedRows:
         times, labels = take_all(self._times), [request.label for request in self._requests]

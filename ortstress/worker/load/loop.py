@@ -75,11 +75,12 @@ class _RunningLoad:
     def finish(self) -> History:
         """Sends the last tick. The history holds only what no tick has told."""
         record = MemoryRecord([sample_memory(0)], peak_resident=peak_resident_bytes())
-        tick = self._tick(last_calls=self._trial.finish().calls)
+        history = self._trial.finish()
+        tick = self._tick(last_calls=history.calls)
         if self._arrivals is not None:
             tick.missed = self._arrivals.count_missed(self._begin, self._begin + self._duration)
         self._channel.send("tick", tick)
-        return History(begin=self._begin, memory_record=record)
+        return History(begin=self._begin, memory_record=record, code=history.code)
 
     def _tick(self, last_calls: list[Call] | None = None) -> Tick:
         windows, actors = self._trial.sessions.windows, self._trial.actors

@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import traceback
 
 from ortstress.data.contract import UNSPECIFIED, Breach
@@ -51,6 +52,10 @@ def perform(actor: Actor, action: Fork, call: Call) -> None:
         status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
         if status > 0:
             raise CannotRun(f"a forked child exited with status {status}, outside ORT")
+        # No fault inside a process raises this one. The kernel sends it when memory runs out.
+        if status == -signal.SIGKILL:
+            problem = "a forked child was killed from outside, most likely for lack of memory"
+            raise CannotRun(f"{problem}. That is no finding against ORT: use fewer workers or a smaller model.")
         if status < 0:
             call.child_signal = -status
         else:

@@ -24,6 +24,8 @@ def perform(actor: Actor, action: Replay, call: Call) -> None:
     instance = actor.instance_for(call)
     assert instance.graph is not None
     outputs = instance.graph.replay(actor.index, instance.profiled, action, call)
-    end = call.end
-    actor.judge(call, actor.context.references(instance.plan), outputs)
-    call.end = end
+    if outputs is not None:
+        # Its latency leaves out the wait to hand the device on.
+        end = call.end
+        actor.judge(call, actor.context.references(instance.plan), outputs)
+        call.end = end
