@@ -26,8 +26,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def _new_output(config: pytest.Config, name: str) -> Path:
-    from ortstress.report.output import new_folder
-    from ortstress.report.text import file_name
+    from ortstress.data.files import new_folder
+    from ortstress.text import file_name
 
     return new_folder(config.invocation_params.dir / config.getoption("ortstress_out"), f"pytest-{file_name(name)}")
 
@@ -75,7 +75,7 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Col
     if file_path.name.startswith("test_") or session.isinitpath(file_path) or by_folder:
         with file_path.open("rb") as file:
             head = file.read(_SNIFFED_BYTES).replace(b"\0", b"").lower()
-        if all(re.search(rb"\b%s\W*:" % key, head) for key in (b"sessions", b"actors")):
+        if all(re.search(rb"\b(%s)\W*:" % key, head) for key in (b"sessions|code", b"actors")):
             return ScenarioFile.from_parent(parent, path=file_path)
     return None
 

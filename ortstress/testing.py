@@ -3,7 +3,6 @@
 import atexit
 import contextlib
 import functools
-import io
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -12,26 +11,24 @@ from typing import Any
 
 import msgspec
 from hypothesis import strategies as st
-from rich.console import Console
 
-from ortstress.campaign.events import FindingSeen
 from ortstress.campaign.supervisor import scratch_folder
+from ortstress.cases.columns import columns_as_text
+from ortstress.cases.writer import CaseWriter
 from ortstress.data.trial import Trial
 from ortstress.engine.outcome import Outcome
 from ortstress.engine.prepare import Preparer
-from ortstress.engine.results import Finding, Rate, Report
+from ortstress.engine.results import Finding, Rate
 from ortstress.engine.runner import Runner
 from ortstress.engine.runtime import Runtime, choose_runtime
 from ortstress.engine.subject import Subject
 from ortstress.explain.findings import describe
 from ortstress.explain.interleaving import step_text
-from ortstress.report.bundle import CaseBundles
-from ortstress.report.tables import columns_of
-from ortstress.report.text import printable
 from ortstress.scenario.sources import read_source, tree_of, variants_of
 from ortstress.search.hunt import Hunter
 from ortstress.search.rounds import drive
 from ortstress.search.strategies.generated import survey_positions, trials
+from ortstress.text import printable
 
 _SURVEY_TRIALS, _LARGE_SURVEY_TRIALS = 200, 20
 _RATE_TRIES, _RATE_SECONDS = 5, 1.0
@@ -80,7 +77,7 @@ class Interleaving:
         threads = "; ".join(
             f"{t.name}: {', '.join(step_text(s, len(trial.sessions) > 1) for s in t.steps)}" for t in trial.threads
         )
-        return f"<Interleaving {label}{' ' * bool(label)}[{threads}], preemptions={self.preemptions}>"
+        return f"<Interleaving {f'{label} [{threads}]'.lstrip()}, preemptions={self.preemptions}>"
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
         printer.text(repr(self))
@@ -137,9 +134,8 @@ class TrialRunner:
         finding = next((finding for finding in result.findings if strict or not finding.known), None)
         if finding is not None and outcome is not None:
             self._last_failure = finding, outcome
-            columns = io.StringIO()
-            Console(file=columns, width=120).print(columns_of(finding.interleaving))
-            text = f"{finding.kind}: {finding.message}\n{columns.getvalue()}failed in {finding.replay} tries"
+            columns = columns_as_text(finding.interleaving)
+            text = f"{finding.kind}: {finding.message}\n{columns}\nfailed in {finding.replay} tries"
             raise AssertionError(printable(text))
 
     def _judged(self, interleaving: Interleaving) -> tuple[Result, Outcome | None]:
@@ -161,7 +157,7 @@ class TrialRunner:
         assert self._last_failure is not None
         finding, outcome = self._last_failure
         cause = next(s.cause for s in outcome.symptoms if s.message == finding.message)
-        CaseBundles(out, _bench().runtime, private=False)(FindingSeen(finding, cause, outcome, Report()))
+        CaseWriter(out, _bench().runtime).save(finding, cause, outcome)
         return finding.command
 
 

@@ -6,6 +6,7 @@ import shutil
 from pathlib import Path
 from typing import Any
 
+from ortstress.cases.code import pack_code
 from ortstress.cases.record import session_folder
 from ortstress.engine.subject import Subject
 from ortstress.scenario.inputs.maker import picked_samples
@@ -40,6 +41,9 @@ class Packer:
             else:
                 self._pack_model(subject, name, session, home)
                 self._pack_inputs(subject, name, session, home)
+        pack_code(
+            subject, data, folder, None if self._private else lambda file, to: self._copy(file, folder, folder, to)
+        )
         return data
 
     def _pack_model(self, subject: Subject, name: str, session: dict[str, Any], home: Path) -> None:

@@ -40,6 +40,7 @@ class Inventory:
     # So that the supervisor can name a site after the worker has died.
     site_names: list[str] = field(default_factory=list)
     reimports_packages: bool = True
+    has_gil: bool = True
     first_import_seconds: float = 0.0
     setup_seconds: float = 0.0
     call_seconds: float = 0.0
@@ -91,8 +92,8 @@ class CodeRecord:
     failures: list[Failure] = field(default_factory=list)
     # What could not be judged, and why.
     gaps: list[str] = field(default_factory=list)
-    # A failed trial under control: each thread's source lines, in the order in which they ran.
-    trail: list[tuple[int, str]] = field(default_factory=list)
+    # A failed trial under control: when each source line ran, on which thread, and its text.
+    trail: list[tuple[int, int, str]] = field(default_factory=list)
     # The tracebacks of what was raised in a failed trial.
     tracebacks: str = ""
     # Surveys only.

@@ -11,6 +11,7 @@ import msgspec
 from ortstress.data.coverage import Setup
 from ortstress.data.plan import LOG_LEVELS, SERIAL_OPTIONS, WEBGPU, GraphPlan, Plan, ProcessPlan, SessionPlan
 from ortstress.data.tensors import NUMPY_TYPES, Value
+from ortstress.engine.code import with_code
 from ortstress.engine.runner import Runner
 from ortstress.engine.setup.asking import Asker
 from ortstress.engine.setup.choosing import InputsRefused
@@ -66,7 +67,7 @@ class Preparer:
                 expectations[lane] = each.expectation
             if each.fault is not None and (fault := serial_fault(each.fault, threads, lanes)):
                 faults.append(fault)
-        return Subject(
+        subject = Subject(
             variant=variant,
             plan=Plan(process, sessions, max((each.run_seconds for each in ready.values()), default=0.0)),
             build=build,
@@ -77,6 +78,7 @@ class Preparer:
             creation_seconds=max((each.creation_seconds for each in ready.values()), default=0.0),
             setup=Setup(tuple(each.record for each in ready.values()), tuple(faults)),
         )
+        return with_code(self._runner, subject)
 
     def _model(self, variant: Variant, name: str) -> ModelInfo:
         written, key = variant.scenario.sessions[name].model, f"sessions.{name}.model"

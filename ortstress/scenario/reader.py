@@ -74,7 +74,7 @@ def _literal(node: Node) -> Any:
         return [_literal(item) for item in node.value]
     if isinstance(node.value, dict):
         return {name: _literal(item) for name, item in node.value.items()}
-    if node.value is None or getattr(node, "quoted", False):
+    if node.value is None or node.quoted:
         return node.value
     if re.fullmatch(r"[-+]?[0-9]{1,18}", node.value):
         return int(node.value)

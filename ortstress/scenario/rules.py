@@ -88,10 +88,6 @@ def _check_session(variant: Variant, name: str, session: Session) -> None:
         variant.fail(f"{key}.options.intra_op_num_threads", "run_async needs a pool. Set 2 or more threads.")
     if session.options.enable_cpu_mem_arena is False and ShrinkArena() in actions:
         variant.fail(f"{key}.options.enable_cpu_mem_arena", "shrink_arena needs the arena. Turn it on.")
-    for input_name, spec in session.inputs.items():
-        ways = [spec.file is not None, spec.value is not None, spec.low is not None or spec.high is not None]
-        if sum(ways) > 1 or (spec.file and spec.shape is not None):
-            variant.fail(f"{key}.inputs.{input_name}", "give one of `file`, `value`, or `low` and `high`.")
 
 
 def _check_lanes(variant: Variant, name: str, session: Session) -> None:

@@ -5,7 +5,6 @@ from ortstress.data.history import Call
 from ortstress.data.plan import Plan
 from ortstress.data.steps import CallCode
 from ortstress.data.trial import Trial
-from ortstress.errors import CannotRun
 from ortstress.worker.actor import Actor
 
 # The case carries the code itself.
@@ -17,4 +16,5 @@ def breach(plan: Plan, trial: Trial) -> Breach | None:
 
 
 def perform(actor: Actor, action: CallCode, call: Call) -> None:
-    raise CannotRun("this worker has no code to call")
+    assert actor.code is not None
+    actor.code.perform(call)

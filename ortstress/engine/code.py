@@ -1,0 +1,79 @@
+"""Set-up for a variant that has the user's code: its plan, and what serial runs show of it."""
+
+import dataclasses
+import os
+from pathlib import Path
+
+from ortstress.data.code import CodePlan, Inventory
+from ortstress.data.sites import python_site
+from ortstress.data.trial import Thread, Trial
+from ortstress.engine.runner import Runner
+from ortstress.engine.subject import Subject
+from ortstress.errors import BadInput
+from ortstress.scenario.variant import Variant
+
+_KEYS = {"file": "code.file", "module": "code.module", "setup": "code.setup", "check": "code.check"}
+_KEYS |= {"control": "code.control", "call": "actors"}
+
+
+def with_code(runner: Runner, subject: Subject) -> Subject:
+    variant = subject.variant
+    if variant.scenario.code is None:
+        return subject
+    plan = _plan_of(variant, subject.threads)
+    try:
+        history = runner.run(_using(subject, plan), Trial((), ())).history
+    except BadInput as error:
+        key, _, problem = str(error).partition(": ")
+        if key not in _KEYS:
+            raise
+        variant.fail(_KEYS[key], problem)
+    # Code that crashes on its own leaves none, and the first trial will show that crash.
+    inventory = (history.code and history.code.inventory) or Inventory(sources=[plan.file] if plan.file else [])
+    for name in inventory.site_names:
+        python_site(name)
+    libraries = tuple(inventory.libraries) if subject.build.control == "instructions" else ()
+    plan = dataclasses.replace(plan, libraries=libraries, reimports_packages=inventory.reimports_packages)
+    subject = _using(subject, plan)
+    modules = (*subject.build.modules, *map(os.path.basename, libraries))
+    return dataclasses.replace(
+        subject,
+        plan=dataclasses.replace(subject.plan, run_seconds=max(subject.plan.run_seconds, inventory.call_seconds)),
+        build=dataclasses.replace(subject.build, modules=modules),
+        creation_seconds=max(subject.creation_seconds, inventory.setup_seconds),
+        inventory=inventory,
+    )
+
+
+def _using(subject: Subject, code: CodePlan) -> Subject:
+    """Code that differs in any of these would find another's modules, or libraries, in a shared worker."""
+    key = repr((code.module, code.roots, code.control, code.libraries, code.reimports_packages))
+    process = dataclasses.replace(subject.plan.process, code=key)
+    return dataclasses.replace(subject, plan=dataclasses.replace(subject.plan, process=process, code=code))
+
+
+def _plan_of(variant: Variant, threads: tuple[Thread, ...]) -> CodePlan:
+    code = variant.scenario.code
+    assert code is not None
+    file = None if code.file is None else variant.file("code.file", code.file).resolve()
+    folder = _folder(variant, "code.folder", code.folder)
+    roots = [*([file.parent] if file else []), folder, *(_folder(variant, "code.path", each) for each in code.path)]
+    return CodePlan(
+        module=file.stem if file else code.module or "",
+        file=str(file) if file else None,
+        folder=str(folder),
+        roots=tuple(dict.fromkeys(map(str, roots))),
+        program=tuple(Thread(t.name, tuple(step for step in t.steps if step.action.calls_code)) for t in threads),
+        setup=code.setup,
+        check=code.check,
+        control=tuple(code.control),
+        rtol=code.tolerance.rtol,
+        atol=code.tolerance.atol,
+    )
+
+
+def _folder(variant: Variant, key: str, written: str) -> Path:
+    path = (variant.folder / Path(written).expanduser()).resolve()
+    if not path.is_dir():
+        variant.fail(key, f"there is no folder {path}. A relative path starts from the scenario's folder.")
+    return path

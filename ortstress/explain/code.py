@@ -1,0 +1,77 @@
+"""Words for a finding in the user's own code: its source lines by thread, and whether the GIL would allow it."""
+
+import dataclasses
+
+from ortstress.checks.evidence import Symptom
+from ortstress.data.sites import STEP_ENTRY
+from ortstress.data.steps import CallCode
+from ortstress.data.trial import Position, Step, Trial
+from ortstress.engine.outcome import Outcome
+from ortstress.engine.results import FAILS
+from ortstress.search.hunt import Hunter
+
+_MAX_ROWS = 48
+# Of rows that share a time, in this order.
+_BEGINS, _RUNS, _IS_PREEMPTED = range(3)
+
+
+def call_text(step: Step) -> str:
+    action = step.action
+    if not isinstance(action, CallCode):
+        return step.kind
+    return f"{action.function}({action.args[step.input]!r})" if action.args else f"{action.function}()"
+
+
+def source_rows(outcome: Outcome, symptom: Symptom) -> list[tuple[int, str]]:
+    """Each with its thread. Empty if the trial left no trail."""
+    trial, history = outcome.trial, outcome.history
+    if history.code is None or not history.code.trail:
+        return []
+    calls = [call for call in history.calls if 0 <= call.thread < len(trial.threads)]
+    culprit = next((call for call in calls if (call.thread, call.step) == (symptom.thread, symptom.step)), None)
+    timed = []
+    for when, thread, text in history.code.trail:
+        is_culprit = culprit is not None and (when, thread) == (culprit.end, culprit.thread)
+        timed.append((when, _RUNS, thread, f"  {text} {FAILS}" if is_culprit else f"  {text}"))
+    # After a deadlock, the calls that remain are skipped.
+    returned = {(when, thread) for when, thread, _ in history.code.trail}
+    for call in calls:
+        if (call.end, call.thread) in returned or not call.traits.calls_code:
+            timed.append((call.begin, _BEGINS, call.thread, call_text(trial.threads[call.thread].steps[call.step])))
+    for switch in history.switches if trial.schedule else []:
+        preemption = trial.schedule.preemptions[switch.preemption]  # type: ignore[union-attr]
+        if preemption.at.site != STEP_ENTRY:
+            timed.append((switch.begin, _IS_PREEMPTED, preemption.thread, f"  preempted at {switch.where}"))
+    rows = [(thread, text) for _, _, thread, text in sorted(timed, key=lambda row: row[:2])]
+    if not any(FAILS in text for _, text in rows):
+        thread = rows[-1][0] if symptom.thread is None else symptom.thread
+        rows.append((thread, f"{FAILS} {symptom.cause or symptom.kind} {'fails' if symptom.thread is None else ''}"))
+    if len(rows) > _MAX_ROWS:
+        half = _MAX_ROWS // 2
+        rows = [*rows[:half], (rows[half][0], f"… {len(rows) - _MAX_ROWS} more"), *rows[-half:]]
+    return rows
+
+
+def code_notes(hunter: Hunter, outcome: Outcome) -> list[str]:
+    """Moves each preemption that the GIL would not allow to the nearest places where it would, on both sides."""
+    subject, trial = outcome.subject, outcome.trial
+    if subject.inventory is None or not subject.inventory.has_gil or trial.schedule is None:
+        return []
+    history = hunter.attempt(subject, dataclasses.replace(trial, survey=True)).history
+    where = {switch.preemption: switch.where for switch in history.switches}
+    for detour in history.code.detours if history.code else []:
+        moved = (_moved(trial, detour.preemption, Position(site, nth)) for site, nth in detour.instead)
+        if not any(hunter.quarry_in(hunter.attempt(subject, each)) for each in moved):
+            return [
+                f"This needs a switch at {where.get(detour.preemption, 'a line')}, which the GIL of Python "
+                f"{subject.build.python} never makes: it switches only at calls and loops. The race is real on "
+                "free-threaded Python, or if an operand there releases the GIL, as a large array does."
+            ]
+    return []
+
+
+def _moved(trial: Trial, number: int, position: Position) -> Trial:
+    assert trial.schedule is not None
+    preemptions = list(trial.schedule.preemptions)
+    preemptions[number] = dataclasses.replace(preemptions[number], at=position)
+    return dataclasses.replace(trial, schedule=dataclasses.replace(trial.schedule, preemptions=tuple(preemptions)))

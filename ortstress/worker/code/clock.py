@@ -1,0 +1,80 @@
+"""Time as the user's code sees it. Waits that are skipped count as time that has passed."""
+
+import concurrent.futures
+import functools
+import os
+import queue
+import sys
+import threading
+import time
+from collections.abc import Callable
+from time import monotonic
+
+import ortstress
+from ortstress.worker.code.guests import here
+
+_REAL = {name: getattr(time, name) for name in ("monotonic", "perf_counter", "time")}
+# They compute what is left of a timeout, and must agree with the waits that they make.
+_WAITING_LIBRARIES = (threading.__file__, queue.__file__, os.path.dirname(concurrent.futures.__file__))
+_OURS = os.path.dirname(ortstress.__file__) + os.sep
+# The nth reading of a virtual clock moves it on by n times this, so that a loop which watches it soon ends.
+_TICK_SECONDS = 1e-6
+
+
+class Clock:
+    """A virtual one moves only when it is read or a wait expires, so that a schedule repeats."""
+
+    def __init__(self, is_virtual: bool, stride: float = 0.0) -> None:
+        """With a `stride`, each reading also takes that long, as it may in a thread that is preempted."""
+        self.is_virtual = is_virtual
+        self.skipped = 0.0
+        self._stride = stride
+        self._origins = {name: read() for name, read in _REAL.items()}
+        self._readings = 0
+        self._ticked = 0.0
+
+    @property
+    def elapsed(self) -> float:
+        passed = self._ticked if self.is_virtual else monotonic() - self._origins["monotonic"]
+        return passed + self.skipped
+
+    def skip_to(self, moment: float) -> None:
+        self.skipped += max(0.0, moment - self.elapsed)
+
+    def read(self, name: str, stride: bool) -> float:
+        if not self.is_virtual:
+            return float(_REAL[name]() + self.skipped)
+        self._readings += 1
+        self._ticked += self._readings * _TICK_SECONDS + (self._stride if stride else 0.0)
+        return float(self._origins[name] + self.elapsed)
+
+
+class _Reader:
+    """Stands in for one of the functions of `time`. Like those, it does not bind as a method."""
+
+    def __init__(self, name: str, real: Callable[[], float], per_second: int) -> None:
+        self._name = name
+        self._real = real
+        self._per_second = per_second
+        functools.update_wrapper(self, real)
+
+    def __call__(self) -> float:
+        guest = here.guest
+        if guest is None:
+            return self._real()
+        world, caller = guest.world, sys._getframe(1).f_code.co_filename
+        is_users = world.label_of(caller) is not None
+        if is_users or caller.startswith(_WAITING_LIBRARIES):
+            seconds = world.clock.read(self._name, stride=is_users)
+        elif caller.startswith(_OURS):
+            return self._real()
+        else:
+            seconds = _REAL[self._name]() + world.clock.skipped
+        return seconds if self._per_second == 1 else int(seconds * self._per_second)
+
+
+def replace_clocks() -> None:
+    for name, real in _REAL.items():
+        setattr(time, name, _Reader(name, real, 1))
+        setattr(time, f"{name}_ns", _Reader(name, getattr(time, f"{name}_ns"), 10**9))
+    vars(threading)["_time"] = vars(queue)["time"] = time.monotonic

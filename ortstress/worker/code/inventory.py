@@ -1,0 +1,196 @@
+"""Tries the code on its own, before any stress: to catch mistakes, and to learn what it loads and how long it takes."""
+
+import ast
+import contextlib
+import dataclasses
+import functools
+import os
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from textwrap import indent
+from types import CodeType
+from typing import Any
+
+from ortstress.data.code import CodePlan, Inventory
+from ortstress.errors import BadInput
+from ortstress.scheduler.python_sites import PLACES, sites_of, syntax_of
+from ortstress.worker.code.judging import gaps_of
+from ortstress.worker.code.loader import Loader
+from ortstress.worker.code.oracle import Oracle
+from ortstress.worker.code.serial import Conditions, Request, SerialRun
+from ortstress.worker.code.values import Opaque, Result
+
+# Raised by every call of a function, these are slips, where another may be what the function is there for.
+_SLIPS = ("NameError", "AttributeError", "TypeError", "ImportError", "ModuleNotFoundError", "UnboundLocalError")
+# A package that takes longer to import again is imported once.
+_MAX_REIMPORT_SECONDS = 0.25
+_TYPICAL_CALL_SECONDS = 1e-3
+_LEARNING_SECONDS = 1.0
+# Every library calls these, and the core calls them itself.
+_RUNTIMES = ("libc.", "libc-", "libm.", "libdl.", "libpthread", "libstdc++", "libgcc", "libpython", "libonnxruntime")
+
+# While an inventory is taken: the paths that were opened, loaded as models, or loaded by ctypes.
+_noted: dict[str, list[str]] | None = None
+
+
+def every_request(plan: CodePlan) -> list[Request]:
+    """The whole program, with its threads taking turns, as often as it takes to use every argument."""
+    steps = [(number, index, step) for index, each in enumerate(plan.program) for number, step in enumerate(each.steps)]
+    steps.sort(key=lambda placed: placed[:2])
+    return [
+        Request.of(index, dataclasses.replace(step, input=(index + number + turn) % step.action.own_inputs))
+        for turn in range(max(step.action.own_inputs for _, _, step in steps))
+        for number, index, step in steps
+    ]
+
+
+def take_inventory(loader: Loader, oracle: Oracle) -> Inventory:
+    requests, began = every_request(loader.plan), time.monotonic()
+    with _noting(loader) as noted:
+        first = oracle.run(requests, Conditions())
+        inventory = Inventory(first_import_seconds=time.monotonic() - began)
+        order = oracle.complete_order(requests).order or requests
+        run = _run_again(loader, oracle, order, first)
+    inventory.first_import_seconds = max(0.0, inventory.first_import_seconds - run.setup_seconds)
+    inventory.setup_seconds, inventory.call_seconds = run.setup_seconds, run.slowest_call_seconds
+    results = defaultdict(list)
+    for request, result in zip(order, run.results, strict=False):
+        results[request.function].append(result)
+    _refuse_slips(loader.plan, results, run)
+    deadline = time.monotonic() + _LEARNING_SECONDS
+    oracle.learn_variation(order, _TYPICAL_CALL_SECONDS, lambda: time.monotonic() < deadline)
+    inventory.gaps = [("outputs_not_compared", gap) for gap in [*gaps_of(oracle), *_blind_spots(results, run)]]
+    inventory.reimports_packages = loader.reimports_packages
+    if not loader.reimports_packages:
+        gap = "the packages in `control` are imported once, so a race on their first use gets one chance per process."
+        inventory.gaps.append(("globals_not_reset", f"{gap} Reset their globals in `setup`."))
+    inventory.has_gil = getattr(sys, "_is_gil_enabled", lambda: True)()
+    inventory.sources = sorted(loader.sources)
+    inventory.models = _existing(noted["model"])
+    inventory.libraries = _libraries(loader, noted["library"])
+    read = _existing([*noted["open"], *_named_in(inventory.sources), *inventory.libraries])
+    inventory.data_files = [path for path in read if loader.is_own(path) and not path.endswith(".pyc")]
+    inventory.site_names = _site_names(loader)
+    return inventory
+
+
+def _run_again(loader: Loader, oracle: Oracle, order: Sequence[Request], first: SerialRun) -> SerialRun:
+    """Also finds out whether the installed packages bear being imported again."""
+    if loader.has_installed_packages:
+        with contextlib.suppress(BadInput):
+            run = oracle.run(order, Conditions())
+            if _raised(run) <= _raised(first) and loader.import_seconds < _MAX_REIMPORT_SECONDS:
+                return run
+        loader.stop_reimporting_packages()
+        oracle.unsteady.clear()
+    return oracle.run(order, Conditions())
+
+
+def _raised(run: SerialRun) -> set[str]:
+    return {result.raised for result in run.results if result.raised}
+
+
+def _refuse_slips(plan: CodePlan, results: dict[str, list[Result]], run: SerialRun) -> None:
+    is_hopeless = all(result.raised for own in results.values() for result in own)
+    for function, own in results.items():
+        is_slip = all(result.raised in _SLIPS for result in own)
+        failed = next((each for each in own if is_hopeless or is_slip or each.raised == "NameError"), None)
+        if failed is not None:
+            raise BadInput(
+                f"call: {function} fails on one thread, before any stress:\n{indent(failed.traceback, '  ')}"
+            )
+    failed = run.ending.failed_check if run.ending else None
+    if failed is not None and failed.raised in _SLIPS:
+        raise BadInput(f"check: {plan.check} fails before any stress:\n{indent(failed.traceback, '  ')}")
+    for _, failed in run.ending.thread_errors if run.ending else []:
+        if failed.raised in _SLIPS:
+            raise BadInput(f"call: a thread that the code starts fails:\n{indent(failed.traceback, '  ')}")
+
+
+def _blind_spots(results: dict[str, list[Result]], run: SerialRun) -> Iterator[str]:
+    for function, own in results.items():
+        if all(result.raised for result in own):
+            yield f"{function} always raises {own[0].error}. If it should not, mend it: its answers are not tested."
+        opaque = {path: part for result in own for path, part in result.parts.items() if isinstance(part, Opaque)}
+        for path, part in list(opaque.items())[:1]:
+            yield f"{function}: {path} is {part}, whose contents cannot be compared. Return arrays or plain values."
+    for guest, failed in run.ending.thread_errors if run.ending else []:
+        yield f"{guest.name}, which the code starts, dies of {failed.error} in serial runs too. Mend it."
+
+
+@contextlib.contextmanager
+def _noting(loader: Loader) -> Iterator[dict[str, list[str]]]:
+    import onnxruntime
+
+    global _noted
+    noted = _noted = defaultdict(list)
+    create = onnxruntime.InferenceSession.__init__
+
+    @functools.wraps(create)
+    def create_and_note(session: Any, *arguments: Any, **keywords: Any) -> None:
+        _note("model", arguments[0] if arguments else keywords.get("path_or_bytes"))
+        create(session, *arguments, **keywords)
+
+    def audit(event: str, arguments: tuple[Any, ...]) -> None:
+        if _noted is not noted:
+            return  # a hook cannot be removed
+        if event == "open" and not arguments[2] & (os.O_WRONLY | os.O_RDWR):
+            _note("open", arguments[0])
+        elif event == "ctypes.dlopen":
+            frame = sys._getframe(1)
+            while frame.f_back is not None and frame.f_globals.get("__name__", "").startswith(("ctypes", "numpy")):
+                frame = frame.f_back
+            if loader.label_of(frame.f_code.co_filename) is not None:
+                _note("library", arguments[0])
+
+    sys.addaudithook(audit)
+    onnxruntime.InferenceSession.__init__ = create_and_note
+    try:
+        yield noted
+    finally:
+        onnxruntime.InferenceSession.__init__, _noted = create, None
+
+
+def _note(kind: str, path: object) -> None:
+    if _noted is not None and isinstance(path, str | os.PathLike):
+        _noted[kind].append(os.fsdecode(path))
+
+
+def _existing(paths: Sequence[str]) -> list[str]:
+    return sorted({os.path.abspath(path) for path in paths if os.path.isfile(path)})
+
+
+def _named_in(sources: Sequence[str]) -> list[str]:
+    """Native code opens files unseen, such as a tokenizer's vocabulary. Their names usually stand in the source."""
+    return [
+        os.path.join(folder, node.value)
+        for source in sources
+        for node in ast.walk(syntax_of(source))
+        if isinstance(node, ast.Constant) and isinstance(node.value, str) and "\0" not in node.value
+        for folder in (".", os.path.dirname(source))
+    ]
+
+
+def _libraries(loader: Loader, loaded: Sequence[str]) -> list[str]:
+    """Those in the controlled folders, and those that controlled code loaded by name."""
+    maps = Path("/proc/self/maps")
+    lines = maps.read_text(errors="surrogateescape").splitlines() if maps.exists() else []
+    mapped = {fields[5] for line in lines if len(fields := line.split(maxsplit=5)) == 6 and "x" in fields[1]}
+    names = tuple(os.path.basename(os.path.realpath(name)) for name in loaded)
+    wanted = [path for path in mapped if loader.owns_library(path) or os.path.basename(path).startswith(names)]
+    return [path for path in _existing(wanted) if not os.path.basename(path).startswith(_RUNTIMES)]
+
+
+def _site_names(loader: Loader) -> list[str]:
+    def visit(code: CodeType, label: str) -> None:
+        sites_of(code, label)
+        for inner in code.co_consts:
+            if isinstance(inner, CodeType):
+                visit(inner, label)
+
+    for source in loader.sources:
+        visit(compile(syntax_of(source), source, "exec", dont_inherit=True), loader.label_of(source) or source)
+    return [name for name, _, _ in PLACES.values()]

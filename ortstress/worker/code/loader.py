@@ -1,0 +1,156 @@
+"""Imports the user's code, anew for each trial, so that its globals start afresh as its state does."""
+
+import contextlib
+import functools
+import importlib
+import importlib.util
+import os
+import sys
+import sysconfig
+import time
+from collections.abc import Sequence
+from importlib.machinery import ModuleSpec, SourceFileLoader
+from pathlib import Path
+from types import CodeType, ModuleType
+
+import ortstress
+from ortstress.data.code import CodePlan
+from ortstress.errors import BadInput
+
+_NEVER_OWN = tuple(Path(path).resolve() for path in (sysconfig.get_path("stdlib"), *ortstress.__path__))
+_INSTALLED = {"site-packages", "dist-packages"}
+
+
+@functools.cache
+def _compiled(path: str) -> CodeType:
+    return compile(Path(path).read_bytes(), path, "exec", dont_inherit=True)
+
+
+class _Reimporter(SourceFileLoader):
+    """Compiles once, and writes no bytecode beside the user's files."""
+
+    def get_code(self, fullname: str) -> CodeType:
+        return _compiled(self.path)
+
+    def exec_module(self, module: ModuleType) -> None:
+        # Native submodules cannot be imported again, and only a first import binds one to its package.
+        if hasattr(module, "__path__"):
+            for name, child in list(sys.modules.items()):
+                parent, _, last = name.rpartition(".")
+                if parent == module.__name__:
+                    setattr(module, last, child)
+        super().exec_module(module)
+
+
+class Loader:
+    def __init__(self, plan: CodePlan) -> None:
+        self.plan = plan
+        self.reimports_packages = plan.reimports_packages
+        # Every file of the user's own that has been imported.
+        self.sources: set[str] = set()
+        # What the last import brought that the next should bring again, and whether each is the user's own.
+        self._imported: dict[str, bool] = {}
+        # Whether any module that is installed, and not the user's own, has been controlled.
+        self.has_installed_packages = False
+        # The CPU time of the last import.
+        self.import_seconds = 0.0
+        # The installed modules as first imported, to go back to.
+        self._originals: dict[str, ModuleType] = {}
+        self._labels: dict[str, str | None] = {}
+        self._is_name_taken = plan.file is not None and plan.module in {*sys.modules, *sys.stdlib_module_names}
+        self._packages: list[Path] = []
+
+    def activate(self) -> None:
+        os.chdir(self.plan.folder)
+        sys.path[:] = [*self.plan.roots, *(entry for entry in sys.path if entry not in self.plan.roots)]
+        sys.meta_path[:] = [self, *(finder for finder in sys.meta_path if not isinstance(finder, Loader))]
+        if not self._packages:
+            self._packages = [path for name in self.plan.control for path in _homes_of(name, "control")]
+            if self.plan.file is None:
+                self._packages += _homes_of(self.plan.module.partition(".")[0], "module")
+
+    def load(self) -> ModuleType:
+        began = time.thread_time()
+        module = self._import()
+        self.import_seconds = time.thread_time() - began
+        return module
+
+    def _import(self) -> ModuleType:
+        if self.plan.file is None:
+            return importlib.import_module(self.plan.module)
+        name = "your_code" if self._is_name_taken else self.plan.module
+        spec = importlib.util.spec_from_file_location(name, self.plan.file, loader=_Reimporter(name, self.plan.file))
+        assert spec is not None and spec.loader is not None
+        module = sys.modules[name] = importlib.util.module_from_spec(spec)
+        self._imported[name] = True
+        self.sources.add(self.plan.file)
+        spec.loader.exec_module(module)
+        return module
+
+    def forget(self) -> None:
+        for name, is_own in list(self._imported.items()):
+            if is_own or self.reimports_packages:
+                module = sys.modules.pop(name, None)
+                parent, _, last = name.rpartition(".")
+                if module is not None and parent in sys.modules and parent not in self._imported:
+                    vars(sys.modules[parent]).pop(last, None)
+                if module is not None and not is_own:
+                    self._originals.setdefault(name, module)
+        self._imported.clear()
+
+    def stop_reimporting_packages(self) -> None:
+        self.reimports_packages = False
+        sys.modules.update(self._originals)
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
+        others = [finder for finder in sys.meta_path if finder is not self and hasattr(finder, "find_spec")]
+        spec = next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None)
+        if spec is not None and spec.origin and type(spec.loader) is SourceFileLoader and self.label_of(spec.origin):
+            spec.loader = _Reimporter(name, spec.origin)
+            self._imported[name] = self.is_own(spec.origin)
+            if self._imported[name]:
+                self.sources.add(spec.origin)
+            else:
+                self.has_installed_packages = True
+        return spec
+
+    def label_of(self, file: str) -> str | None:
+        """The short name of a controlled file, as in "service.py". None for any other."""
+        if file not in self._labels:
+            path = Path(file)
+            homes = [home.parent for home in self._packages if path.is_relative_to(home)]
+            if self.is_own(file):
+                homes += [Path(root) for root in self.plan.roots if path.is_relative_to(root)]
+            self._labels[file] = min((path.relative_to(home).as_posix() for home in homes), key=len, default=None)
+        return self._labels[file]
+
+    def is_own(self, file: str) -> bool:
+        path = Path(file)
+        roots = [root for root in self.plan.roots if path.is_relative_to(root)]
+        if not any(_INSTALLED.isdisjoint(path.relative_to(root).parts) for root in roots):
+            return False
+        return not any(path.resolve().is_relative_to(other) for other in _NEVER_OWN)
+
+    def is_reimported(self, file: str) -> bool:
+        return self.label_of(file) is not None and (self.reimports_packages or self.is_own(file))
+
+    def owns_library(self, file: str) -> bool:
+        """Wheels keep the libraries that they bundle beside the package, in NAME.libs."""
+        beside = [home.with_name(f"{home.name}.libs") for home in self._packages]
+        return self.label_of(file) is not None or any(Path(file).is_relative_to(home) for home in beside)
+
+
+def _homes_of(name: str, key: str) -> list[Path]:
+    """The folders of a package, or the file of a plain module. Nothing is imported."""
+    top, *inner = name.split(".")
+    spec = None
+    with contextlib.suppress(ImportError, ValueError):
+        spec = importlib.util.find_spec(top)
+    homes = []
+    if spec is not None:
+        homes = [Path(home, *inner) for home in spec.submodule_search_locations or filter(None, [spec.origin])]
+    homes = [home if home.exists() else home.with_suffix(".py") for home in homes]
+    if not any(home.exists() for home in homes):
+        advice = "Give the name that you import, and with --python an interpreter that has it."
+        raise BadInput(f"{key}: {sys.executable} has no module '{name}'. {advice}")
+    return homes

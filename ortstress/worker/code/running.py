@@ -1,0 +1,179 @@
+"""The user's code in one trial: what the worker calls at its start, for each `call` step, and at its end."""
+
+import contextlib
+import functools
+import gc
+import itertools
+from collections import Counter
+from collections.abc import Sequence
+from time import monotonic_ns
+
+from ortstress.data.code import CodePlan, CodeRecord
+from ortstress.data.history import Call, History
+from ortstress.data.trial import Mode, Thread, Trial
+from ortstress.scheduler.binding import CoreUnavailable
+from ortstress.scheduler.control import Control
+from ortstress.scheduler.libraries import attach_library, attached
+from ortstress.worker.code.clock import Clock
+from ortstress.worker.code.inventory import every_request, take_inventory
+from ortstress.worker.code.judging import Judge, Seen, check_failure, thread_failure
+from ortstress.worker.code.life import Ending, Life
+from ortstress.worker.code.loader import Loader
+from ortstress.worker.code.oracle import Observed, Oracle
+from ortstress.worker.code.primitives import replace_primitives
+from ortstress.worker.code.repeating import Expectations
+from ortstress.worker.code.serial import Conditions, Request, SerialRun, run_serially
+from ortstress.worker.code.sharing import Survey
+from ortstress.worker.code.tracing import Tracer
+from ortstress.worker.code.trail import shown_lines
+from ortstress.worker.code.values import Comparer
+from ortstress.worker.code.world import World
+from ortstress.worker.context import PlanContext
+
+
+class LoadedCode:
+    """What a worker keeps of one plan's code from trial to trial."""
+
+    def __init__(self, context: PlanContext, plan: CodePlan) -> None:
+        self.plan = plan
+        self.loader = Loader(plan)
+        self.oracle = self._new_oracle()
+        self.is_warm = False
+        self._journal = context.journal
+        replace_primitives()
+        for library in plan.libraries:
+            with contextlib.suppress(CoreUnavailable):
+                if library not in attached:
+                    attach_library(library)
+
+    def show_life(self) -> None:
+        self._journal.enter(self._journal.phase)
+
+    def warm_up(self) -> None:
+        """Gets first imports and ORT's once-per-process work done, so that a position means the same in any worker."""
+        self.is_warm = True
+        size = sum(len(thread.steps) for thread in self.plan.program)
+        self.oracle.run(every_request(self.plan)[:size], Conditions())
+        # Or else every later collection would walk all that was imported.
+        gc.collect()
+        gc.freeze()
+
+    @functools.cached_property
+    def expectations(self) -> Expectations:
+        return Expectations(self.plan, self._new_oracle())
+
+    def _new_oracle(self) -> Oracle:
+        return Oracle(self._run_order, Comparer(self.plan.rtol, self.plan.atol))
+
+    def _run_order(self, order: Sequence[Request], conditions: Conditions) -> SerialRun:
+        self.show_life()
+        return run_serially(self.loader, order, conditions)
+
+
+_loaded: dict[PlanContext, LoadedCode] = {}
+
+
+def start_code(context: PlanContext, trial: Trial, control: Control) -> "RunningCode | None":
+    """None if the trial makes no use of any code."""
+    plan = context.plan.code
+    if plan is None or (trial.threads and not any(step.action.calls_code for step in trial.steps)):
+        return None
+    if context not in _loaded:
+        _loaded[context] = LoadedCode(context, plan)
+    _loaded[context].loader.activate()
+    return RunningCode(_loaded[context], trial, control)
+
+
+class RunningCode:
+    def __init__(self, code: LoadedCode, trial: Trial, control: Control) -> None:
+        self._code = code
+        self._trial = trial
+        self._requests = [
+            {number: Request.of(index, step) for number, step in enumerate(thread.steps) if step.action.calls_code}
+            for index, thread in enumerate(trial.threads)
+        ]
+        self._observed: list[Observed] = []
+        self._ending: Ending | None = None
+        self._finished = itertools.count(1)
+        self._survey = Survey() if trial.survey and trial.schedule else None
+        self._tracer = Tracer(code.loader.label_of, trial.schedule, self._survey)
+        # In these the calls go on and on, and time is real.
+        self._expectations = code.expectations if trial.mode in (Mode.LOAD, Mode.LEAK) else None
+        self._life = self._start_life(control) if trial.threads else None
+
+    def _start_life(self, control: Control) -> Life:
+        code, trial, is_endless = self._code, self._trial, self._expectations is not None
+        if not code.is_warm and not trial.fresh_process:
+            code.warm_up()
+        world = World(code.loader.label_of, Clock(control.controlled), keeps_real_time=is_endless)
+        world.show_life = code.show_life
+        life = Life(code.loader, world, None if is_endless else self._tracer, [each.name for each in trial.threads])
+        for index, guest in enumerate(life.callers):
+            # In a serial trial the others never run meanwhile.
+            guest.index, guest.is_done = index, trial.serial or not self._requests[index]
+        life.begin(control)
+        return life
+
+    def perform(self, call: Call) -> None:
+        life, requests = self._life, self._requests[call.thread]
+        assert life is not None
+        guest, request = life.callers[call.thread], requests[call.step]
+        if life.world.blockages:
+            guest.is_done = True
+            return
+        guest.is_done = False
+        if self._survey is not None:
+            self._survey.begin_step(guest, call.step)
+        call.begin = monotonic_ns()
+        result = life.call(guest, request.action, request.input)
+        call.end = monotonic_ns()
+        if self._expectations is not None:
+            self._expectations.judge(call, request, result)
+            return
+        self._observed.append(Observed(request, result, call.step, call.begin, call.end))
+        if call.step == max(requests):
+            guest.is_done = True
+            if next(self._finished) == sum(map(bool, self._requests)) and not life.world.blockages:
+                self._ending = life.end(guest)
+
+    def finish(self, history: History) -> None:
+        life = self._life
+        if life is None:
+            history.code = CodeRecord(inventory=take_inventory(self._code.loader, self._code.oracle))
+        elif self._expectations is not None:
+            history.code = self._finish_load(life, self._expectations)
+        else:
+            history.code = self._finish_trial(life, history)
+
+    def _finish_load(self, life: Life, expectations: Expectations) -> CodeRecord:
+        ending, record = life.end(checks=expectations.can_check), CodeRecord(gaps=expectations.gaps)
+        life.close()
+        if ending.failed_check is not None:
+            record.failures.append(check_failure(self._code.plan.check, ending.failed_check))
+            record.tracebacks = ending.failed_check.traceback
+        record.failures += [thread_failure(None, result) for _, result in ending.thread_errors]
+        return record
+
+    def _finish_trial(self, life: Life, history: History) -> CodeRecord:
+        trial, plan, world, survey = self._trial, self._code.plan, life.world, self._survey
+        stops, detours = [], []
+        if survey is not None and trial.schedule is not None:
+            stops, detours = survey.stops(), survey.detours(trial.schedule)
+            survey.forget_objects()
+        trail = [(when, guest.index, site) for when, guest, site in self._tracer.trail if guest.index is not None]
+        is_whole = _census(trial.threads) == _census(plan.program)
+        seen = Seen(self._observed, self._ending, world.blockages, world.clock.elapsed, is_whole, trial.serial)
+        life.close()
+        record = Judge(self._code.oracle, seen, history.calls, plan.check).judge()
+        record.stops, record.detours = stops, detours
+        if record.failures or any(call.mismatch for call in history.calls):
+            record.trail = shown_lines(trail) + _results_shown(self._observed)
+        return record
+
+
+def _census(threads: Sequence[Thread]) -> Counter[str]:
+    return Counter(step.signature for thread in threads for step in thread.steps if step.action.calls_code)
+
+
+def _results_shown(calls: Sequence[Observed]) -> list[tuple[int, int, str]]:
+    return [(call.end, call.request.thread, str(call.result)[:100]) for call in calls]

@@ -1,0 +1,139 @@
+"""Makes calls one at a time on a fresh state, each on a thread that stands for its own."""
+
+import ctypes
+import random
+import threading
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from ortstress.data.steps import CallCode
+from ortstress.data.trial import Schedule, Step
+from ortstress.scheduler.coarse import CoarseControl
+from ortstress.worker.code.clock import Clock
+from ortstress.worker.code.guests import WAITING, Guest
+from ortstress.worker.code.life import Ending, Life
+from ortstress.worker.code.loader import Loader
+from ortstress.worker.code.tracing import Tracer
+from ortstress.worker.code.values import Result
+from ortstress.worker.code.world import World, started
+
+# A thread that runs this long may be waiting for a started thread in some way that is not modelled.
+_PATIENCE_SECONDS = 0.05
+# The chance that a lagging thread stops at a lock, until after the next call.
+_LAG_CHANCE = 0.3
+_LAG_SECONDS = 1e-7
+
+
+@dataclass(frozen=True)
+class Request:
+    """One call of a program. Equal ones do the same."""
+
+    thread: int
+    function: str
+    argument: str
+    action: CallCode = field(compare=False)
+    input: int = field(compare=False)
+
+    @classmethod
+    def of(cls, thread: int, step: Step) -> "Request":
+        action = step.action
+        assert isinstance(action, CallCode)
+        return cls(thread, action.function, repr(action.args[step.input]) if action.args else "", action, step.input)
+
+    def __str__(self) -> str:
+        return f"{self.function}({self.argument})"
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """What may differ between two serial runs of one order."""
+
+    # How long each reading of a clock takes.
+    stride: float = 0.0
+    # Decides how far the started threads get between calls. Without it, they run only while a call waits.
+    lag: random.Random | None = None
+    lag_seconds: float = 0.0
+    # Threads that are made only so that the callers get other identifiers.
+    spare_threads: int = 0
+
+
+@dataclass
+class SerialRun:
+    # Shorter than the order if a call got stuck, which is then the last.
+    results: list[Result] = field(default_factory=list)
+    ending: Ending | None = None
+    has_started_threads: bool = False
+    setup_seconds: float = 0.0
+    slowest_call_seconds: float = 0.0
+
+
+RunOrder = Callable[[Sequence[Request], Conditions], SerialRun]
+
+
+def run_serially(loader: Loader, order: Sequence[Request], conditions: Conditions) -> SerialRun:
+    threads, run, began = sorted({request.thread for request in order}), SerialRun(), time.monotonic()
+    world = World(loader.label_of, Clock(is_virtual=True, stride=conditions.stride))
+    life = Life(loader, world, Tracer(loader.label_of, None, None), [f"thread {each}" for each in threads])
+    run.setup_seconds = time.monotonic() - began
+    control = CoarseControl(Schedule(tuple(range(len(threads)))), False, _PATIENCE_SECONDS)
+    life.begin(control)
+    # The place in the order whose turn it is.
+    turn = ctypes.c_int()
+    failures: list[BaseException] = []
+    dice = conditions.lag
+    if dice is not None:
+        world.before_lock = lambda guest: _lag(guest, dice)
+
+    def take_turn(guest: Guest, request: Request) -> None:
+        began = time.monotonic()
+        run.results.append(life.call(guest, request.action, request.input))
+        run.slowest_call_seconds = max(run.slowest_call_seconds, time.monotonic() - began)
+        run.has_started_threads |= bool(started)
+        if run.results[-1].is_stuck:
+            turn.value = len(order)
+            return
+        if turn.value == len(order) - 1:
+            world.before_lock = lambda guest: None
+            run.ending = life.end(guest)
+        elif dice is not None:
+            life.let_started_threads_run(guest, dice.choice([0.0, 2 * _LAG_SECONDS, conditions.lag_seconds]))
+        turn.value += 1
+
+    def take_turns(index: int) -> None:
+        control.enter(index)
+        try:
+            while (place := turn.value) < len(order):
+                if order[place].thread == threads[index]:
+                    take_turn(life.callers[index], order[place])
+                else:
+                    control.wait_while(turn, place, WAITING)
+        except BaseException as error:
+            failures.append(error)
+            turn.value = len(order)
+        finally:
+            control.leave()
+
+    _on_threads(take_turns, len(threads), conditions.spare_threads)
+    life.close()
+    if failures:
+        raise failures[0]
+    return run
+
+
+def _lag(guest: Guest, dice: random.Random) -> None:
+    if guest.world.control.current_thread() is not None and dice.random() < _LAG_CHANCE:
+        guest.sleep(_LAG_SECONDS)
+
+
+def _on_threads(work: Callable[[int], None], count: int, spare: int) -> None:
+    done = threading.Event()
+    spares = [threading.Thread(target=done.wait, daemon=True) for _ in range(spare)]
+    workers = [threading.Thread(target=work, args=(index,), daemon=True) for index in range(count)]
+    for thread in spares + workers:
+        thread.start()
+    for thread in workers:
+        thread.join()
+    done.set()
+    for thread in spares:
+        thread.join()

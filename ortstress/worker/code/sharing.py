@@ -1,0 +1,196 @@
+"""A survey: which objects each line touches, and so which places lie beside state that the threads share.
+
+A line's names and attributes are looked up as it begins, without running any of the user's code.
+"""
+
+import ast
+import functools
+import inspect
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from types import BuiltinFunctionType, FrameType, FunctionType, MemberDescriptorType, MethodType, ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ortstress.data.code import CONFLICT, PRIVATE, SHARED, Detour, Stop
+from ortstress.data.sites import Site
+from ortstress.data.trial import Schedule
+from ortstress.scheduler.python_sites import syntax_of
+from ortstress.worker.code.guests import Guest
+
+# An object's id, and one of its attributes. 0 stands for an object that is not known, and "" for its contents.
+Key = tuple[int, str]
+READ, USE, WRITE = range(3)
+_UNKNOWN = object()
+_IMMUTABLE = (type(None), int, float, complex, str, bytes, tuple, frozenset, range, type, property, ModuleType)
+_FUNCTIONS = (FunctionType, BuiltinFunctionType, MethodType, staticmethod, classmethod)
+# Objects are kept so that no id is reused. Past this many bytes of arrays, a few false neighbours cost less.
+_MAX_KEPT_BYTES = 1 << 28
+_MAX_STOPS = 300_000
+
+
+class _Path(NamedTuple):
+    """An expression such as `self.cache.items`."""
+
+    # It begins with "" if the first object is the result of a call or an index.
+    names: tuple[str, ...]
+    is_assigned: bool
+    # As in `path[i] = x` and `path += x`.
+    is_changed: bool
+
+
+@dataclass
+class _Passed:
+    site: Site
+    nth: int
+    step: int
+    touches: dict[Key, int]
+    # Whether CPython could switch threads just before it or just after it.
+    has_gil_switch: bool
+
+
+@dataclass
+class _Walk:
+    step: int = 0
+    passed: list[_Passed] = field(default_factory=list)
+    visits: Counter[tuple[int, Site]] = field(default_factory=Counter)
+    is_gil_offered: bool = True
+
+
+class Survey:
+    def __init__(self) -> None:
+        self._walks: dict[Guest, _Walk] = defaultdict(_Walk)
+        self._kept: dict[int, object] = {}
+        self._kept_bytes = 0
+
+    def begin_step(self, guest: Guest, step: int) -> None:
+        self._walks[guest].step = step
+
+    def offer_gil(self, guest: Guest) -> None:
+        walk = self._walks[guest]
+        walk.is_gil_offered = True
+        if walk.passed:
+            walk.passed[-1].has_gil_switch = True
+
+    def note_stop(self, guest: Guest, site: Site, touches: dict[Key, int] | None) -> None:
+        walk = self._walks[guest]
+        if guest.world.control.current_thread() is not None and len(walk.passed) < _MAX_STOPS:
+            nth = walk.visits[walk.step, site]
+            walk.passed.append(_Passed(site, nth, walk.step, touches or {}, walk.is_gil_offered))
+            walk.visits[walk.step, site], walk.is_gil_offered = nth + 1, False
+
+    def visit_line(self, frame: FrameType) -> dict[Key, int]:
+        touches: dict[Key, int] = {}
+        for path in _paths_by_line(frame.f_code.co_filename).get(frame.f_lineno, ()):
+            for key, how in self._follow(frame, path):
+                touches[key] = max(how, touches.get(key, READ))
+        return touches
+
+    def _follow(self, frame: FrameType, path: _Path) -> list[tuple[Key, int]]:
+        first, code = path.names[0], frame.f_code
+        keys: list[Key] = []
+        value = frame.f_locals.get(first, _UNKNOWN)
+        if first in code.co_freevars:
+            keys.append((0, first))
+        elif first and first not in (*code.co_varnames, *code.co_cellvars):
+            keys.append((id(frame.f_globals), first))
+            value = frame.f_globals.get(first, _UNKNOWN)
+        owner = _UNKNOWN
+        for name in path.names[1:]:
+            keys.append((self._id(value), name))
+            owner, value = value, _attribute(value, name)
+        found = [(key, READ) for key in keys]
+        if path.is_assigned and keys:
+            found[-1] = keys[-1], WRITE
+        # A method of a built-in type, such as `append`, may change its object.
+        if inspect.ismethoddescriptor(value) and not issubclass(type(value), _FUNCTIONS):
+            value = owner
+        elif len(path.names) == 1 and first in ("self", "cls") and not path.is_changed:
+            return found
+        if value is not _UNKNOWN and not issubclass(type(value), _IMMUTABLE + _FUNCTIONS):
+            is_view = type(value) is np.ndarray and value.base is not None
+            found.append(((self._id(value.base if is_view else value), ""), WRITE if path.is_changed else USE))
+        return found
+
+    def _id(self, value: Any) -> int:
+        if value is _UNKNOWN:
+            return 0
+        if id(value) not in self._kept and self._kept_bytes < _MAX_KEPT_BYTES:
+            self._kept[id(value)] = value
+            self._kept_bytes += value.nbytes if type(value) is np.ndarray else 0
+        return id(value)
+
+    def forget_objects(self) -> None:
+        self._kept.clear()
+
+    def stops(self) -> list[Stop]:
+        """Of a site's visits that rank alike, only the first two and the last."""
+        ranks, stops = self._ranks(), []
+        for guest, walk in self._walks.items():
+            alike: dict[tuple[int, Site, int], list[Stop]] = defaultdict(list)
+            before = PRIVATE
+            for passed in walk.passed if guest.index is not None else []:
+                own = min((ranks.get(key, PRIVATE) for key in passed.touches), default=PRIVATE)
+                stop = Stop(guest.index or 0, passed.step, passed.site, passed.nth, min(own, before))
+                alike[stop.step, stop.site, stop.rank][2:] = []
+                alike[stop.step, stop.site, stop.rank].append(stop)
+                before = own
+            stops += [stop for group in alike.values() for stop in group]
+        return stops
+
+    def _ranks(self) -> dict[Key, int]:
+        users: dict[Key, dict[Guest, int]] = defaultdict(dict)
+        for guest, walk in self._walks.items():
+            for touches in {id(passed.touches): passed.touches for passed in walk.passed}.values():
+                for key, how in touches.items():
+                    users[key][guest] = max(how, users[key].get(guest, READ))
+        ranks = {}
+        for key, hows in users.items():
+            if len(hows) > 1 and max(hows.values()) > READ:
+                ranks[key] = CONFLICT if WRITE in hows.values() else SHARED
+        return ranks
+
+    def detours(self, schedule: Schedule) -> list[Detour]:
+        detours = []
+        by_index = {guest.index: walk for guest, walk in self._walks.items()}
+        for number, preemption in enumerate(schedule.preemptions):
+            passed = [each for each in by_index.get(preemption.thread, _Walk()).passed if each.step == preemption.step]
+            places = [(each.site, each.nth) for each in passed]
+            wanted = preemption.at.site, preemption.at.nth
+            if wanted in places and not passed[at := places.index(wanted)].has_gil_switch:
+                sides = reversed(passed[:at]), passed[at:]
+                nearest = [next((each for each in side if each.has_gil_switch), None) for side in sides]
+                detours.append(Detour(number, [(each.site, each.nth) for each in nearest if each is not None]))
+        return detours
+
+
+def _attribute(owner: Any, name: str) -> Any:
+    if owner is _UNKNOWN:
+        return _UNKNOWN
+    value = inspect.getattr_static(owner, name, _UNKNOWN)
+    if type(value) is MemberDescriptorType:
+        try:
+            return value.__get__(owner)
+        except (AttributeError, TypeError):
+            return _UNKNOWN
+    return value
+
+
+@functools.cache
+def _paths_by_line(file: str) -> dict[int, set[_Path]]:
+    paths: dict[int, set[_Path]] = defaultdict(set)
+    for parent in ast.walk(syntax_of(file)):
+        for node in ast.iter_child_nodes(parent):
+            if isinstance(node, ast.Name | ast.Attribute) and not isinstance(parent, ast.Attribute):
+                is_indexed = isinstance(parent, ast.Subscript) and node is parent.value
+                is_changed = is_indexed and not isinstance(getattr(parent, "ctx", None), ast.Load)
+                is_changed |= isinstance(parent, ast.AugAssign) and node is parent.target
+                paths[node.lineno].add(_Path(_names_in(node), not isinstance(node.ctx, ast.Load), is_changed))
+    return paths
+
+
+def _names_in(node: ast.expr) -> tuple[str, ...]:
+    if isinstance(node, ast.Attribute):
+        return (*_names_in(node.value), node.attr)
+    return (node.id if isinstance(node, ast.Name) else "",)

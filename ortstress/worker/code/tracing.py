@@ -1,0 +1,122 @@
+"""Points in the user's code, through a trace function, so that the code runs as it was written.
+
+Each line is a point. Tracing instructions is several times slower, so it is done only in a survey, and in the
+functions where the schedule has a preemption within a line.
+"""
+
+import sys
+from collections import Counter
+from collections.abc import Callable
+from time import monotonic_ns
+from types import CodeType, FrameType
+from typing import Any
+
+from ortstress.data.sites import Site
+from ortstress.data.trial import Schedule
+from ortstress.scheduler.python_sites import Sites, sites_of
+from ortstress.worker.code.guests import Guest
+from ortstress.worker.code.sharing import Survey
+
+TraceFunction = Callable[[FrameType, str, Any], Any]
+# A `while` loop lets the others run after this many rounds, since it may be waiting for one of them.
+_ROUNDS_OF_A_WAITING_LOOP = 50
+_ROUNDS_OF_A_WORKING_LOOP = 100_000
+_YIELD_SECONDS = 1e-6
+# About 100 MB of them.
+_MAX_TRAIL = 1_000_000
+
+
+class Tracer:
+    """For one life of the state. Without a schedule it makes no points, and only keeps loops from spinning."""
+
+    def __init__(self, label_of: Callable[[str], str | None], schedule: Schedule | None, survey: Survey | None) -> None:
+        # When each line began, and in which thread.
+        self.trail: list[tuple[int, Guest, Site]] = []
+        self._label_of = label_of
+        self._makes_points = schedule is not None
+        self._scheduled = {preemption.at.site for preemption in schedule.preemptions} if schedule else set()
+        self._survey = survey
+        # By id: the code, so that the id stays its own, its sites, and whether to trace within lines.
+        self._functions: dict[int, tuple[CodeType, Sites | None, bool]] = {}
+
+    def start(self, guest: Guest, frame: FrameType | None = None) -> None:
+        on_call = self._trace_function(guest)
+        # Python 3.12 sends no instruction events unless some frame asked for them before tracing began.
+        sys._getframe().f_trace_opcodes = self._makes_points
+        sys.settrace(on_call)
+        while frame is not None:
+            if frame.f_code.co_name != "<module>":
+                frame.f_trace = on_call(frame, "call", None)
+            frame = frame.f_back
+
+    def _trace_function(self, guest: Guest) -> TraceFunction:
+        functions, rounds = self._functions, Counter[Site]()
+        # A thread that stood still inside an import would block the others on Python's own import lock.
+        imports = 0
+
+        def on_import(frame: FrameType, event: str, argument: object) -> Any:
+            nonlocal imports
+            imports -= event == "return"
+            return on_import
+
+        def on_call(frame: FrameType, event: str, argument: object) -> Any:
+            nonlocal imports
+            code = frame.f_code
+            if code.co_name == "<module>":
+                imports += 1
+                return on_import
+            _, sites, within_lines = functions.get(id(code)) or self._meet(code)
+            if sites is None or imports:
+                return None
+            frame.f_trace = on_event = self._frame_function(guest, sites, rounds)
+            frame.f_trace_opcodes = within_lines
+            if self._survey is not None:
+                self._survey.offer_gil(guest)
+            return on_event
+
+        return on_call
+
+    def _meet(self, code: CodeType) -> tuple[CodeType, Sites | None, bool]:
+        label = self._label_of(code.co_filename)
+        sites = None if label is None else sites_of(code, label)
+        if sites is None or not (self._makes_points or sites.loops):
+            self._functions[id(code)] = code, None, False
+        else:
+            within_lines = self._survey is not None or not self._scheduled.isdisjoint(sites.by_offset.values())
+            self._functions[id(code)] = code, sites, within_lines
+        return self._functions[id(code)]
+
+    def _frame_function(self, guest: Guest, sites: Sites, rounds: Counter[Site]) -> TraceFunction:
+        survey, trail, scheduled, makes_points = self._survey, self.trail, self._scheduled, self._makes_points
+        visit = None
+
+        def on_event(frame: FrameType, event: str, argument: object) -> Any:
+            nonlocal visit
+            if event == "line" and (site := sites.by_line.get(frame.f_lineno)) is not None:
+                if frame.f_lineno in sites.loops:
+                    _count_round(guest, rounds, site, sites.loops[frame.f_lineno])
+                if makes_points:
+                    guest.world.control.point(site)
+                    if len(trail) < _MAX_TRAIL:
+                        trail.append((monotonic_ns(), guest, site))
+                if survey is not None:
+                    visit = survey.visit_line(frame)
+                    survey.note_stop(guest, site, visit)
+            elif event == "opcode":
+                site = sites.by_offset.get(frame.f_lasti)
+                if site in scheduled:
+                    guest.world.control.point(site)
+                if survey is not None:
+                    if site is not None:
+                        survey.note_stop(guest, site, visit)
+                    if frame.f_lasti in sites.offers_gil:
+                        survey.offer_gil(guest)
+            return on_event
+
+        return on_event
+
+
+def _count_round(guest: Guest, rounds: Counter[Site], site: Site, only_waits: bool) -> None:
+    rounds[site] += 1
+    if rounds[site] % (_ROUNDS_OF_A_WAITING_LOOP if only_waits else _ROUNDS_OF_A_WORKING_LOOP) == 0:
+        guest.sleep(_YIELD_SECONDS)

@@ -1,0 +1,58 @@
+"""Cuts the lines that a failed trial ran down to those that a reader needs."""
+
+import itertools
+import linecache
+import re
+from collections.abc import Sequence
+
+from ortstress.data.sites import Site
+from ortstress.scheduler.python_sites import PLACES
+
+# When it began, and in which thread.
+Line = tuple[int, int, Site]
+# A stretch of one thread is shown whole up to this length.
+_WHOLE_TURN = 7
+# Of a longer one: its first and last lines, and those that mention what the others stopped beside.
+_FIRST, _LAST, _RELATED = 2, 3, 4
+_MAX_LINE = 90
+_ATTRIBUTE_OR_GLOBAL = re.compile(r"\.(\w+)\b(?!\()|\b([A-Z_]\w*)")
+
+
+def shown_lines(trail: Sequence[Line]) -> list[tuple[int, int, str]]:
+    turns = [list(turn) for _, turn in itertools.groupby(trail, key=lambda line: line[1])]
+    # Where a thread stopped, and went on later, is where the race is.
+    names = set()
+    for number, turn in enumerate(turns):
+        resumed = next((later for later in turns[number + 1 :] if later[0][1] == turn[0][1]), None)
+        for _, _, site in [*turn[-_LAST:], *resumed[:_FIRST]] if resumed else []:
+            names |= _names_in(site)
+    return [row for turn in turns for row in _rows_of(turn, names)]
+
+
+def _rows_of(turn: list[Line], names: set[str]) -> list[tuple[int, int, str]]:
+    kept = set(range(len(turn)))
+    if len(turn) > _WHOLE_TURN:
+        first_visits = {site: number for number, (_, _, site) in reversed(list(enumerate(turn)))}
+        related = sorted(number for site, number in first_visits.items() if names & _names_in(site))
+        # An assignment is the likelier culprit.
+        related.sort(key=lambda number: not re.match(r"\(?\w+[.\[][^(]*[^=!<>]=[^=]", _source(turn[number][2])))
+        kept = {*range(_FIRST), *related[:_RELATED], *range(len(turn) - _LAST, len(turn))}
+    rows, previous = [], -1
+    for number in sorted(kept):
+        when, thread, site = turn[number]
+        if number > previous + 1:
+            rows.append((turn[previous + 1][0], thread, f"… {number - previous - 1} more"))
+        text = _source(site)
+        shortened = text if len(text) <= _MAX_LINE else f"{text[:_MAX_LINE]}…"
+        rows.append((when, thread, f"{PLACES[site][0].rpartition('/')[2]}  {shortened}"))
+        previous = number
+    return rows
+
+
+def _source(site: Site) -> str:
+    _, file, line = PLACES[site]
+    return linecache.getline(file, line).strip()
+
+
+def _names_in(site: Site) -> set[str]:
+    return {attribute or name for attribute, name in _ATTRIBUTE_OR_GLOBAL.findall(_source(site))}
