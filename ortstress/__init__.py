@@ -8,12 +8,13 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 if TYPE_CHECKING:
     from ortstress.errors import OrtStressError
+    from ortstress.live.wrap import wrap
     from ortstress.profiling.config import ProfilingConfig
     from ortstress.profiling.drop_in import ProfiledSession
     from ortstress.testing import interleavings
 
 __version__ = "0.1.0"
-__all__ = ["OrtStressError", "ProfiledSession", "ProfilingConfig", "interleavings"]
+__all__ = ["OrtStressError", "ProfiledSession", "ProfilingConfig", "interleavings", "wrap"]
 
 # Imported on first use: workers and `--help` load this package too, and need none of them.
 _HOMES = {
@@ -21,6 +22,7 @@ _HOMES = {
     "ProfiledSession": "ortstress.profiling.drop_in",
     "ProfilingConfig": "ortstress.profiling.config",
     "interleavings": "ortstress.testing",
+    "wrap": "ortstress.live.wrap",
 }
 
 

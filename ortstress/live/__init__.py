@@ -1,1 +1,1 @@
-"""The structured log, and listeners that come and go while a run is under way."""
+"""The attach socket, over a small target interface. Only hub.py needs more than the standard library and numpy."""

@@ -1,78 +1,127 @@
 """The other end of the attach socket."""
 
 import json
+import select
+import shutil
 import socket
 import time
+from collections import deque
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Self
 
 from ortstress.errors import BadInput, CannotRun
+from ortstress.live.addresses import ADDRESS_FILE, socket_of
+from ortstress.live.target import Message
+from ortstress.live.visitor import SCRATCH_PREFIX
 
-Message = dict[str, Any]
+_RECEIVED_BYTES = 1 << 16
 
 
 class RunEnded(Exception):
-    pass
+    """The target has ended."""
+
+
+class Unreachable(CannotRun):
+    """Nothing listens at the address."""
 
 
 class Attachment:
-    def __init__(self, folder: Path, on_event: Callable[[Message], None]) -> None:
+    def __init__(self, target: Path | int, on_event: Callable[[Message], None]) -> None:
+        """`target` is a process id, or the output folder of a run."""
         self._on_event = on_event
-        self._socket = socket.socket(socket.AF_UNIX)
-        self._lines: list[bytes] = []
+        self._socket = _connect_to_process(target) if isinstance(target, int) else _connect_to_run(target)
+        self._lines: deque[bytes] = deque()
         self._partial = b""
-        try:
-            self._socket.connect(_address(folder))
-        except PermissionError as error:
-            self._socket.close()
-            raise CannotRun(f"the run in {folder} belongs to another user, and only its owner can attach.") from error
-        except (OSError, ValueError, KeyError, TypeError) as error:
-            self._socket.close()
-            if not folder.is_dir():
-                raise BadInput(f"{folder} is not a folder. Give the --out folder of a run under way.") from error
-            raise CannotRun(f"no run is under way in {folder}. Give the --out folder of one that is.") from error
+        self._scratch: Path | None = None
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
         self._socket.close()
+        # The target removes it too, unless it has ended.
+        if self._scratch is not None and self._scratch.name.startswith(SCRATCH_PREFIX):
+            shutil.rmtree(self._scratch, ignore_errors=True)
 
-    def ask(self, command: str, **fields: Any) -> Message:
-        """Events that arrive before the answer go to `on_event`."""
+    def fileno(self) -> int:
+        return self._socket.fileno()
+
+    def send(self, command: str, **fields: Any) -> None:
+        """If the target has ended, `reply` says so, after its last messages."""
         try:
             self._socket.sendall(json.dumps({"do": command, **fields}).encode() + b"\n")
-        except OSError as error:
-            raise RunEnded from error
-        while not (message := self._receive(None) or {}).pop("reply", False):
-            self._on_event(message)
-        if message["event"] == "refused":
-            raise CannotRun(message["message"])
-        return message
+        except ConnectionError:
+            return
 
-    def follow(self, seconds: float | None) -> None:
-        deadline = None if seconds is None else time.monotonic() + seconds
-        while deadline is None or time.monotonic() < deadline:
-            if message := self._receive(deadline):
+    def reply(self, seconds: float | None = None) -> Message:
+        """Events that arrive before the reply go to `on_event`. Raises TimeoutError after `seconds` of silence."""
+        while True:
+            message = self._receive(seconds)
+            if message is None:
+                raise TimeoutError
+            if not message.pop("reply", False):
                 self._on_event(message)
+            elif message["event"] == "refused":
+                raise CannotRun(message["message"])
+            else:
+                return message
 
-    def _receive(self, deadline: float | None) -> Message | None:
+    def ask(self, command: str, **fields: Any) -> Message:
+        self.send(command, **fields)
+        return self.reply()
+
+    def follow(self, seconds: float) -> None:
+        """With 0, takes only what has arrived."""
+        deadline = time.monotonic() + seconds
+        while message := self._receive(max(0.0, deadline - time.monotonic())):
+            self._on_event(message)
+            if not self._lines and time.monotonic() >= deadline:
+                return
+
+    def _receive(self, seconds: float | None) -> Message | None:
         while not self._lines:
-            self._socket.settimeout(None if deadline is None else max(0.001, deadline - time.monotonic()))
-            try:
-                chunk = self._socket.recv(1 << 16)
-            except TimeoutError:
+            if not select.select([self._socket], [], [], seconds)[0]:
                 return None
+            try:
+                chunk = self._socket.recv(_RECEIVED_BYTES)
             except ConnectionError:
                 chunk = b""
             if not chunk:
                 raise RunEnded
             *lines, self._partial = (self._partial + chunk).split(b"\n")
-            self._lines = lines[::-1]
-        message: Message = json.loads(self._lines.pop())
+            self._lines.extend(lines)
+        message: Message = json.loads(self._lines.popleft())
+        if "scratch" in message:
+            self._scratch = Path(message.pop("scratch"))
         return message
 
 
-def _address(folder: Path) -> str:
-    return str(json.loads((folder / "attach.json").read_bytes())["socket"])
+def _connect(path: str | Path) -> socket.socket:
+    connection = socket.socket(socket.AF_UNIX)
+    try:
+        connection.connect(str(path))
+    except OSError:
+        connection.close()
+        raise
+    return connection
+
+
+def _connect_to_process(pid: int) -> socket.socket:
+    try:
+        return _connect(socket_of(pid))
+    except OSError as error:
+        raise Unreachable(f"process {pid} cannot be reached: {error.strerror or error}.") from error
+
+
+def _connect_to_run(folder: Path) -> socket.socket:
+    try:
+        return _connect(json.loads((folder / ADDRESS_FILE).read_bytes())["socket"])
+    except PermissionError as error:
+        raise CannotRun(f"the run in {folder} belongs to another user, and only its owner can attach.") from error
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        if not folder.is_dir():
+            raise BadInput(
+                f"{folder} is neither a process id nor the --out folder of a run. `ortstress attach` lists both."
+            ) from error
+        raise Unreachable(f"no run is under way in {folder}. Give the --out folder of one that is.") from error

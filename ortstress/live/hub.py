@@ -1,51 +1,42 @@
 """One structlog stream, fanned out to sinks that each have their own level and keywords."""
 
 import re
-from collections.abc import Callable, Iterator, MutableMapping
-from dataclasses import dataclass, field
+import threading
+from collections.abc import Iterator, MutableMapping
 from typing import Any, NoReturn
 
 import msgspec
 import structlog
 
 from ortstress.data.plan import LOG_LEVELS
+from ortstress.live.sink import INFO as INFO
+from ortstress.live.sink import Sink
 
-KEYWORDS = ("session", "run", "profiling", "logs")
-VERBOSE, INFO, WARNING, ERROR, FATAL = range(len(LOG_LEVELS))
 _ORT_LINE = re.compile(r"\[([VIWEF]):[^:\]]*:(.*?), (\S+:\d+ [^\]]*)\] (.*?)(?:\x1b\[m)?$", re.MULTILINE)
-
-
-@dataclass(eq=False)
-class Sink:
-    # Takes one JSON line, and must not block.
-    write: Callable[[bytes], None]
-    level: int = INFO
-    keywords: frozenset[str] = field(default_factory=lambda: frozenset(KEYWORDS))
-    # Told of events that were never formatted, because there were too many.
-    skip: Callable[[int], None] = lambda count: None
-
-    def wants(self, level: int, keyword: str) -> bool:
-        return level >= self.level and keyword in self.keywords
 
 
 class Hub:
     def __init__(self) -> None:
         # Replaced, never changed, so that any thread may read it without a lock.
         self.sinks: tuple[Sink, ...] = ()
+        self._replacing = threading.Lock()
         processors: list[Any] = [structlog.processors.TimeStamper(fmt="iso"), self._deliver]
         self._logger = structlog.wrap_logger(structlog.ReturnLogger(), processors, structlog.BoundLogger).bind()
 
     def add(self, sink: Sink) -> None:
-        self.sinks = (*self.sinks, sink)
+        with self._replacing:
+            self.sinks = (*self.sinks, sink)
 
     def remove(self, sink: Sink) -> None:
-        self.sinks = tuple(each for each in self.sinks if each is not sink)
+        with self._replacing:
+            self.sinks = tuple(each for each in self.sinks if each is not sink)
 
     def wanting(self, level: int, keyword: str) -> list[Sink]:
         return [sink for sink in self.sinks if sink.wants(level, keyword)]
 
     def log(self, level: int, keyword: str, event: str, only: list[Sink] | None = None, **fields: Any) -> None:
-        if sinks := self.wanting(level, keyword) if only is None else only:
+        sinks = self.wanting(level, keyword) if only is None else only
+        if sinks:
             self._logger.msg(event, level=LOG_LEVELS[level], keyword=keyword, sinks=sinks, **fields)
 
     def _deliver(self, logger: object, method: str, event: MutableMapping[str, Any]) -> NoReturn:
@@ -61,3 +52,8 @@ def ort_lines(stderr: str) -> Iterator[tuple[int, dict[str, str]]]:
     for letter, logid, where, message in _ORT_LINE.findall(stderr):
         session, _, tag = logid.rpartition(":") if ":" in logid else (logid, "", "")
         yield "VIWEF".index(letter), {"session": session, "run_tag": tag, "where": where, "message": message}
+
+
+def log_ort_lines(hub: Hub, stderr: str) -> None:
+    for level, fields in ort_lines(stderr):
+        hub.log(level, "logs", "ort_log", None, **fields)

@@ -6,6 +6,7 @@ import glob
 import os
 import sys
 import threading
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -18,7 +19,7 @@ from ortstress.profiling.windows import Session
 try:
     # Not `onnxruntime.InferenceSession`, to which a program may have assigned ProfiledSession.
     from onnxruntime.capi._pybind_state import RunOptions
-    from onnxruntime.capi.onnxruntime_inference_collection import InferenceSession
+    from onnxruntime.capi.onnxruntime_inference_collection import InferenceSession as InferenceSession
 except ModuleNotFoundError:
 
     class InferenceSession:  # type: ignore[no-redef]
@@ -26,15 +27,15 @@ except ModuleNotFoundError:
             raise CannotRun("ProfiledSession needs ONNX Runtime: pip install onnxruntime")
 
 
-__all__ = ["InferenceSession", "Twin", "Twins", "borrowed", "hold_for", "return_free_memory"]
-
 # The first run of a session fills its arena and caches, and the second lays out its memory pattern.
 WARM_UP_RUNS = 2
 # One request is kept for as long as its session lives, to warm twins up with.
 _MAX_SAMPLE_BYTES = 64 << 20
 _DEFAULT_LEVEL, _WARNING, _ERROR, _FATAL = -1, 2, 3, 4
-_DATA_FOLDER_KEY = "session.model_external_initializers_file_folder_path"
-_SETTINGS = (
+# The CPU wheel has both, and many programs ask for every provider that there is.
+ON_CPU = frozenset({"CPUExecutionProvider", "AzureExecutionProvider"})
+DATA_FOLDER_KEY = "session.model_external_initializers_file_folder_path"
+SETTINGS = (
     "enable_cpu_mem_arena",
     "enable_mem_pattern",
     "enable_mem_reuse",
@@ -73,7 +74,7 @@ def hold_for(source: str | bytes, options: Any) -> HeldModel:
     folder = ""
     if options is not None:
         with contextlib.suppress(RuntimeError):  # how ORT says that a key is not set
-            folder = options.get_session_config_entry(_DATA_FOLDER_KEY)
+            folder = options.get_session_config_entry(DATA_FOLDER_KEY)
     return hold(source, folder)
 
 
@@ -85,6 +86,8 @@ def return_free_memory() -> None:
 
 class Twin(InferenceSession):  # type: ignore[misc]
     _warm_up_runs = 0
+    # How long the last of them took.
+    warm_run_ns = 0
 
     def _create_inference_session(self, *arguments: Any, **keywords: Any) -> None:
         # Older releases have no other way to stop the constructor from retrying on the CPU.
@@ -96,13 +99,15 @@ class Twin(InferenceSession):  # type: ignore[misc]
 
     @property
     def is_on_cpu(self) -> bool:
-        return list(self.get_providers()) == ["CPUExecutionProvider"]
+        return ON_CPU.issuperset(self.get_providers())
 
     def warm_up(self, feed: Feed) -> None:
         quiet = RunOptions()
         quiet.log_severity_level = _FATAL
         for _ in range(WARM_UP_RUNS):
+            began = time.monotonic_ns()
             self.run(None, feed, quiet)
+            self.warm_run_ns = time.monotonic_ns() - began
             self._warm_up_runs += 1
 
     def takes(self, binding: Any) -> bool:
@@ -137,18 +142,33 @@ class Twin(InferenceSession):  # type: ignore[misc]
 class Twins:
     """An opener of twins for one session. It holds no reference to that session."""
 
-    def __init__(self, session: Session, model: HeldModel, arguments: Mapping[str, Any], lender: Any = None) -> None:
-        """`lender` is the SessionOptions that the session was made with, if a twin may borrow them."""
+    def __init__(
+        self,
+        session: Session,
+        model: HeldModel,
+        arguments: Mapping[str, Any],
+        lender: Any = None,
+        repeat: Sequence[tuple[str, Sequence[Any]]] = (),
+    ) -> None:
+        """Twins get ORT's copy of the session's options, which lacks custom operators and added providers.
+
+        So give the calls that added those, to `repeat` on the copy; or else the original, as `lender`.
+        """
         self.model = model
-        # ORT's copy of the options as they were. It lacks custom operators, and providers that were added to them.
-        self.options = session._sess.session_options
+        self._options = session._sess.session_options
+        self.profiles_itself: bool = self._options.enable_profiling
         self.providers: Sequence[str] = list(session.get_providers())
         self.wants_sample = True
         self.sample: Feed | None = None
         # When the latest twin began to record.
         self.clock_ns = 0
-        self._arguments = arguments
+        self.arguments = arguments
         self._lender = lender
+        self._to_repeat = list(repeat)
+
+    @property
+    def is_on_cpu(self) -> bool:
+        return ON_CPU.issuperset(self.providers)
 
     def keep_sample(self, session: Session, feed: Mapping[str, Any]) -> None:
         self.wants_sample = False
@@ -173,16 +193,20 @@ class Twins:
         return twin
 
     def _load(self, prefix: str | None) -> Twin:
-        settings = {name: getattr(self.options, name) for name in _SETTINGS}
+        settings = {name: getattr(self._options, name) for name in SETTINGS}
         # The program has had the optimised model written, and the model's warnings printed, once already.
         settings |= {"enable_profiling": True, "profile_file_prefix": prefix, "optimized_model_filepath": ""}
         if settings["log_severity_level"] in (_DEFAULT_LEVEL, _WARNING):
             settings["log_severity_level"] = _ERROR
         for name, value in settings.items():
-            setattr(self.options, name, value)
+            setattr(self._options, name, value)
+        while self._to_repeat:
+            method, arguments = self._to_repeat[0]
+            getattr(self._options, method)(*arguments)
+            del self._to_repeat[0]
         with self.model.as_loaded() as source:
             try:
-                return self._load_with(source, self.options)
+                return self._load_with(source, self._options)
             except Exception:  # perhaps for want of what the copy lacks
                 if self._lender is None:
                     raise
@@ -191,7 +215,7 @@ class Twins:
 
     def _load_with(self, source: str | bytes, options: Any) -> Twin:
         try:
-            twin = Twin(source, options, **self._arguments)
+            twin = Twin(source, options, **self.arguments)
         except Exception:
             # ORT has created the trace's file by now.
             for path in glob.glob(f"{glob.escape(options.profile_file_prefix)}_*.json"):

@@ -1,0 +1,60 @@
+"""What `attach` prints for a person."""
+
+import json
+import shlex
+
+from ortstress.cli.slowest import print_slowest
+from ortstress.live.target import Message
+from ortstress.report.tables import make_console
+from ortstress.text import one_line, plural, printable
+
+# The rest is in --json.
+_SHOWN_NODES = 15
+
+
+def say(text: str) -> None:
+    print(one_line(text), flush=True)
+
+
+def print_state(sessions: list[Message]) -> None:
+    print(printable(json.dumps(sessions, indent=2, ensure_ascii=False)), flush=True)
+
+
+def print_event(message: Message) -> None:
+    fields = dict(message)
+    head = [fields.pop("timestamp", "")[11:23], fields.pop("level", ""), fields.pop("event")]
+    fields.pop("keyword", None)
+    say(" ".join([*filter(None, head), *(f"{key}={value}" for key, value in fields.items())]))
+
+
+def print_window(closed: Message) -> None:
+    fields = {key: value for key, value in closed.items() if not isinstance(value, dict | list) and key != "full"}
+    if closed["runs"]:
+        fields |= {f"{name}_ms": round(value, 3) for name, value in closed["latency_ms"].items()}
+    print_event(fields)
+    if closed.get("full"):
+        say("  It ended early, at its bound. --max-events raises that.")
+    if not closed["runs"]:
+        say("  No request came. --for keeps a window open for longer.")
+    for trace in closed.get("traces", ()):
+        parts = []
+        if "events" in trace:
+            parts += [plural(trace["runs"], "run"), plural(trace["events"], "event")]
+        if "complete" in trace:
+            parts.append("complete" if trace["complete"] else f"NOT complete: {'; '.join(trace['problems'])}")
+        if "path" in trace:
+            parts.append(f"saved as {trace['path']}")
+        say(f"  {trace['session']}: {', '.join(parts)}")
+
+
+def print_nodes(title: str, summary: Message) -> None:
+    if summary["operations"]:
+        print()
+        say(title)
+        print_slowest(make_console(), summary, _SHOWN_NODES)
+
+
+def print_recording(saved: Message) -> None:
+    counts = ", ".join(f"{plural(count, 'request')} of {name}" for name, count in saved["requests"].items())
+    say(f"Recorded {counts}, on ONNX Runtime {saved['ort']}. To stress them:")
+    say(f"  ortstress run {shlex.quote(saved['scenario'])}")
