@@ -23,9 +23,12 @@ _UNSTEADY_TRIES = 300
 
 
 def same_fault(case: OpenedCase, exactly: bool) -> Callable[[Symptom], bool]:
-    """Another build words its errors differently, and one corruption may end in any crash."""
+    """Another build has other words and addresses, and one corruption may end in any crash.
+
+    Release 0.1.0 stored no cause for a hang.
+    """
     kind, cause = case.record.finding.kind, case.record.cause
-    by_kind = kind in ("crash", "hang") or (not exactly and kind == "run_error")
+    by_kind = kind == "crash" or (kind == "hang" and not cause) or (not exactly and kind in ("run_error", "hang"))
     return lambda symptom: symptom.kind == kind and (by_kind or symptom.cause == cause)
 
 

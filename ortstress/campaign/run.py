@@ -13,6 +13,7 @@ from ortstress.engine.outcome import Outcome
 from ortstress.engine.prepare import Preparer, StoredInputs
 from ortstress.engine.results import Finding
 from ortstress.engine.runner import Observers, Runner
+from ortstress.engine.setup.faults import serial_outcomes
 from ortstress.engine.subject import Subject
 from ortstress.explain.findings import Entry
 from ortstress.explain.triage import Triage
@@ -62,6 +63,9 @@ class Run:
         subjects = self._set_up(runners)
         observers = {runner: self._new_observers(number) for number, runner in enumerate(runners)}
         try:
+            for subject in subjects:
+                for outcome in serial_outcomes(runners[0], subject):
+                    self.tally.count(outcome, "serial")
             self._search([subject for subject in subjects if subject.variant.scenario.load is None], observers)
             for subject in subjects:
                 if subject.variant.scenario.load is not None:

@@ -19,6 +19,8 @@ from ortstress.scenario.sources import read_variants
 from ortstress.scenario.variant import Variant
 
 FORMAT = 1
+# A schedule may also preempt threads that ORT starts. This is the scheduler's limit for all together.
+_MOST_THREADS = 512
 
 
 class CaseRecord(msgspec.Struct, kw_only=True):
@@ -129,6 +131,6 @@ def _mismatch(trial: Trial, subject: Subject) -> str:
     schedule = trial.schedule
     if schedule and sorted(schedule.order) != list(range(len(trial.threads))):
         return "its schedule does not name each thread once"
-    if schedule and not all(0 <= preemption.thread < len(trial.threads) for preemption in schedule.preemptions):
+    if schedule and not all(0 <= preemption.thread < _MOST_THREADS for preemption in schedule.preemptions):
         return "its schedule preempts a thread that it does not have"
     return ""

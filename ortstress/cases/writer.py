@@ -11,10 +11,11 @@ from pathlib import Path
 import msgspec
 
 from ortstress.cases.confinement import flags_needed
+from ortstress.cases.hit_rate import measure_repro
 from ortstress.cases.issue import render_issue
 from ortstress.cases.packing import Packer
 from ortstress.cases.record import CaseRecord
-from ortstress.cases.repro import measure_repro, render_repro, why_no_repro
+from ortstress.cases.repro import render_repro, why_no_repro
 from ortstress.data.contract import USER_CODE
 from ortstress.data.files import new_folder, replace_file
 from ortstress.engine.outcome import Outcome
@@ -86,8 +87,8 @@ class CaseWriter:
                 replace_file(folder / "traces" / name, content)
         finding.repro = why_no_repro(finding, outcome, hides)
         if not finding.repro:
-            replace_file(folder / "repro.py", render_repro(finding, cause, outcome, scenario).encode())
-            finding.repro = measure_repro(self._runtime.python, folder, repro_seconds)
+            replace_file(folder / "repro.py", render_repro(finding, outcome, scenario).encode())
+            finding.repro = measure_repro(self._runtime.python, folder, finding.kind, repro_seconds)
         # A case is read elsewhere, where this machine's paths and the other variants mean nothing.
         stored = msgspec.structs.replace(finding, case=None, command="", variants=[], stderr="")
         if self.private:

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from ortstress import __version__
-from ortstress.cli.commands import live, stress
+from ortstress.cli.commands import live, stress, survey
 from ortstress.cli.examples import EXAMPLES, OVERVIEW
 from ortstress.cli.help import PlainCommand
 
@@ -33,6 +33,6 @@ def _common(
     pass
 
 
-for command in (*stress.COMMANDS, *live.COMMANDS):
+for command in (*stress.COMMANDS, *survey.COMMANDS, *live.COMMANDS):
     summary = (command.__doc__ or "").strip().splitlines()[0]
     app.command(cls=PlainCommand, short_help=summary, epilog=EXAMPLES.get(command.__name__))(command)

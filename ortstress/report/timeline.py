@@ -16,7 +16,7 @@ _MAX_EVENTS = 5000
 
 @dataclass(frozen=True)
 class Span:
-    # "step", "failed", "preempted", "window" or "ort"
+    # "step", "failed", "started", "preempted", "window" or "ort"
     kind: str
     lane: str
     name: str
@@ -51,7 +51,12 @@ def timeline_of(outcome: Outcome, finding: Finding | None) -> Timeline:
     if not calls:
         return timeline
     origin, last = calls[0].begin, max(call.end for call in calls)
-    stretches = [*_steps(outcome, calls, finding), *_preemptions(outcome), *_windows(outcome, calls, origin, last)]
+    stretches = [
+        *_steps(outcome, calls, finding),
+        *_started_threads(outcome, last),
+        *_preemptions(outcome),
+        *_windows(outcome, calls, origin, last),
+    ]
     for kind, lane, name, begin, end in stretches:
         begin, end = max(begin, origin), min(end, last)
         if begin <= end:
@@ -85,6 +90,12 @@ def _steps(outcome: Outcome, calls: list[Call], finding: Finding | None) -> Iter
         yield "failed" if failed else "step", lane, step_text(call, len(trial.sessions) > 1), call.begin, call.end
 
 
+def _started_threads(outcome: Outcome, last: int) -> Iterator[_Stretch]:
+    """Such as those of ORT's pools, while the schedule had them in hand."""
+    for started in outcome.history.started:
+        yield "started", outcome.trial.thread_name(started.thread), "under control", started.begin, started.end or last
+
+
 def _preemptions(outcome: Outcome) -> Iterator[_Stretch]:
     trial = outcome.trial
     if trial.schedule is None:
@@ -96,7 +107,8 @@ def _preemptions(outcome: Outcome) -> Iterator[_Stretch]:
 
 def _windows(outcome: Outcome, calls: list[Call], origin: int, last: int) -> Iterator[_Stretch]:
     history = outcome.history
-    lanes = {call.tid: outcome.trial.thread_name(call.thread) for call in calls}
+    lanes = {started.tid: outcome.trial.thread_name(started.thread) for started in history.started}
+    lanes |= {call.tid: outcome.trial.thread_name(call.thread) for call in calls}
     for window in history.windows:
         begin = window.opening.end if window.opening else origin
         end = window.endings[0].end if window.endings else last

@@ -1,11 +1,15 @@
+import hashlib
 import json
 import os
 import shutil
 
 import pytest
 from selenium import webdriver
+from support.campaigns import run_here
 from support.lab import PROFILED, scenario, unavailable
 from support.models import one_node
+
+from ortstress.report.files import ReportFiles
 
 HOSTILE = "</td></table><script>document.title='owned'</script><img src=x onerror=alert(1)>\"'&\x1b[31m[/bold]"
 
@@ -57,3 +61,17 @@ def test_a_load_has_its_plots(browser, cli):
     result = cli("run", scenario(["run"], top={"load": {"duration": "1500ms"}}))
     browser.get((result.out / "report.html").as_uri())
     assert len(elements(browser, "figure polyline")) == 4 and elements(browser, "#verdict")[0].text == "PASS"
+
+
+def test_the_page_of_a_pass_is_a_record_with_its_gaps_and_no_clipped_label(browser, lab, tmp_path):
+    model = one_node(tmp_path / "signed.onnx", "Tanh", shape=[1 << 18])
+    data = scenario(["run"] * 20, ["run"] * 20, model=model, top={"search": {"strategy": "stress", "trials": 3}})
+    run_here(lab, data, listeners=[ReportFiles(tmp_path)])
+    browser.get((tmp_path / "report.html").as_uri())
+    text = elements(browser, "body")[0].text
+    digest = hashlib.sha256((tmp_path / "signed.onnx").read_bytes()).hexdigest()
+    assert all(part in text for part in ("signed.onnx", digest, "git-commit-id", "float32[262144]", "rtol 0.001"))
+    assert "PASS, with 1 gap" in text and "--strategy auto" in elements(browser, "#gaps li")[0].text
+    assert "1 of 1 output compared" in elements(browser, "#coverage")[0].text
+    labelled = [bar for bar in elements(browser, ".lane span") if bar.text]
+    assert labelled and all(bar.get_property("scrollWidth") <= bar.get_property("clientWidth") for bar in labelled)

@@ -4,15 +4,19 @@ import os
 import resource
 import signal
 import sys
-import venv
-from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
+from support.campaigns import limited
 from support.lab import PROFILED, finish, scenario, trials
 
-from ortstress.engine.runtime import choose_runtime
+from ortstress.campaign.events import Bus
+from ortstress.campaign.run import Run
+from ortstress.campaign.supervisor import Supervisor
+from ortstress.campaign.tally import Tally
+from ortstress.engine.runtime import Runtime
 from ortstress.errors import CannotRun
+from ortstress.scenario.sources import read_variants
 
 
 class Gate:
@@ -70,20 +74,10 @@ def test_a_worker_killed_from_outside_is_no_finding(gate, victim):
     assert "killed from outside" in result.text and result.report["trials"] == 12
 
 
-def limited(kind, size):
-    return lambda: resource.setrlimit(kind, (size, size))
-
-
 def test_a_full_disk_is_no_broken_profile(cli):
     data = scenario(["run"] * 2000, options=PROFILED)
     result = cli("run", data, "--strategy=stress", *trials(1), preexec_fn=limited(resource.RLIMIT_FSIZE, 1 << 20))
     assert (result.status, result.findings) == (3, []) and "Free some space" in result.text
-
-
-def test_a_report_that_cannot_be_written_is_a_clear_error(cli):
-    # Under the limit are a worker's journal and report.json. Over it is the timeline of 600 steps.
-    result = cli("run", scenario(["run"] * 600), *trials(1), preexec_fn=limited(resource.RLIMIT_FSIZE, 45_000))
-    assert result.status == 3 and "Check the space" in result.text and result.report["trials"] == 1
 
 
 def test_running_out_of_memory_is_no_finding(new_lab):
@@ -97,47 +91,17 @@ def test_running_out_of_memory_is_no_finding(new_lab):
         lab.run(subject)
 
 
-def test_an_unwritable_out_is_refused_before_any_work(cli):
-    (cli.folder / "file").write_text("mine")
-    result = cli("run", "race", "--out=file/below")
-    assert result.status == 2 and "Choose another folder" in result.text
+def test_the_supervisor_never_loads_ort(cli):
+    result = cli("run", scenario(["run"]), *trials(1), env={"PYTHONPROFILEIMPORTTIME": "1"})
+    assert result.status == 0 and "ortstress.campaign.run" in result.text and " onnxruntime\n" not in result.text
 
 
-def test_out_never_replaces_or_deletes_a_users_files(cli):
-    mine = [cli.folder / "here" / name for name in ("notes.txt", "cases/run_error-1/mine.txt", "report.json")]
-    for path in mine:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text("mine")
-    data = scenario(["run"], ["end_profiling"], options=PROFILED)
-    assert cli("run", data, "--out=here").status == 2 and mine[-1].read_text() == "mine"
-    mine.pop().unlink()
-    assert [cli("run", data, "--out=here", "--set=search.stop_at=run_error").status for _ in range(2)] == [1, 1]
-    assert [path.read_text() for path in mine] == ["mine", "mine"]
-    assert len(list((cli.folder / "here/cases").iterdir())) == 3
+def test_a_fault_of_our_own_is_inconclusive_and_names_its_place():
+    class Broken(Run):
+        def perform(self, runners):
+            raise KeyError("ours")
 
-
-@pytest.mark.releases
-def test_two_runs_at_once_build_one_environment(tmp_path, monkeypatch, release):
-    release("1.20.1")
-    monkeypatch.setenv("ORTSTRESS_CACHE", str(tmp_path))
-    told = []
-    with ThreadPoolExecutor(2) as pool:
-        pythons = set(pool.map(lambda _: choose_runtime("1.20.1", None, told.append).python, range(2)))
-    assert len(told) == len(pythons) == 1 and os.path.exists(pythons.pop())
-
-
-def test_no_network_is_a_clear_message(cli):
-    offline = {"ORTSTRESS_CACHE": str(cli.folder / "cache"), "UV_OFFLINE": "1", "UV_CACHE_DIR": str(cli.folder / "uv")}
-    result = cli("run", "race", "--ort=1.20.1", env=offline)
-    assert result.status == 3 and "out of reach" in result.text
-    assert not (cli.folder / "cache/ort-1.20.1").exists()
-
-
-def test_an_interpreter_without_ort_is_named_and_left_untouched(cli):
-    venv.create(cli.folder / "bare")
-    before = sorted((cli.folder / "bare").rglob("*"))
-    result = cli("run", "race", "--python=bare")
-    assert (
-        result.status == 3 and "cannot import what a worker needs" in result.text and sys.executable not in result.text
-    )
-    assert sorted((cli.folder / "bare").rglob("*")) == before
+    with Supervisor(Runtime(sys.executable)) as supervisor:
+        report = supervisor.supervise(Broken(read_variants("race"), Tally(Bus())))
+    assert report.exit_status == 3
+    assert "ortstress itself failed" in report.reason and "test_supervisor.py:" in report.reason
