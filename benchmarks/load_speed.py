@@ -1,8 +1,15 @@
-"""A load with its checks on, against a bare thread loop and against MLPerf LoadGen."""
+"""A load with its checks on, against a bare thread loop and against MLPerf LoadGen.
+
+    python benchmarks/load_speed.py [tiny] [conv] [minilm] [soak]
+
+The load runs as a user's command does, so its supervisor shares the cores with it.
+"""
 
 import contextlib
+import importlib.util
 import queue
 import statistics
+import sys
 import tempfile
 import threading
 import time
@@ -10,7 +17,8 @@ import time
 import numpy as np
 from common import bare_session, builtin, header, minilm, row, run, scenario, with_interval
 
-THREADS, ROUNDS = 2, 15
+THREADS = 2
+ROUNDS = 15
 
 
 def on_threads(work):
@@ -72,17 +80,28 @@ def compare(name, model, source, dims, feed, seconds, target):
     data = scenario(
         {"callers": {"threads": THREADS, "steps": ["run"]}}, model, session={"dims": dims}, load={"duration": seconds}
     )
+    has_loadgen = importlib.util.find_spec("mlperf_loadgen") is not None
     for _ in range(ROUNDS):
         bare.append(bare_rate(session, feed, seconds))
         ours.append(run(data)["loads"][0]["throughput"])
-        loadgen.append(loadgen_rate(session, feed, int(bare[-1] * seconds / 2)))
+        if has_loadgen:
+            loadgen.append(loadgen_rate(session, feed, int(bare[-1] * seconds / 2)))
     detail = f"{statistics.mean(ours):,.0f} runs/s on {THREADS} threads"
     row(f"Load on {name}, over a bare loop", with_interval(np.divide(ours, bare)), target, detail)
-    row(f"Load on {name}, over LoadGen", with_interval(np.divide(ours, loadgen)))
+    if has_loadgen:
+        row(f"Load on {name}, over LoadGen", with_interval(np.divide(ours, loadgen)))
 
 
-def load_speed():
+def tiny():
     compare("three nodes", "builtin:tiny", builtin("tiny"), {"batch": 1}, {"x": np.ones((1, 16), np.float32)}, 2, "0.8")
+
+
+def conv():
+    feed = {"x": np.random.default_rng(0).uniform(-1, 1, (1, 3, 12, 12)).astype(np.float32)}
+    compare("a small conv model", "builtin:conv", builtin("conv"), {"batch": 1}, feed, 2, "0.9")
+
+
+def on_minilm():
     tokens = {name: np.ones((1, 32), np.int64) for name in ("input_ids", "attention_mask", "token_type_ids")}
     compare("MiniLM", minilm(), minilm(), {"batch_size": 1, "sequence_length": 32}, tokens, 3, "0.97")
 
@@ -100,7 +119,14 @@ def soak():
     )
 
 
+def load_speed():
+    tiny()
+    conv()
+    on_minilm()
+
+
 if __name__ == "__main__":
+    parts = {"tiny": tiny, "conv": conv, "minilm": on_minilm, "soak": soak}
     header()
-    load_speed()
-    soak()
+    for name in sys.argv[1:] or parts:
+        parts[name]()

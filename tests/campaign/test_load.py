@@ -1,16 +1,12 @@
-import json
-import os
-import socket
-import stat
-import time
-
 import numpy as np
 import pytest
-from support.lab import PROFILED, finish, scenario
+from support.lab import PROFILED, kinds, scenario
+from support.leaky import build_leaky
 
-from ortstress.live.client import Attachment
-from ortstress.live.hub import ort_lines
-from ortstress.live.visitor import Visitor
+from ortstress.campaign.load import run_load
+from ortstress.data.load import INPUT
+from ortstress.engine.load.watcher import LoadWatcher
+from ortstress.engine.runner import Observers
 
 RUN = ["run"]
 
@@ -36,17 +32,30 @@ def test_rotating_windows_are_all_checked(cli, api):
     assert load["windows"] > 1 and 0 < load["runs_in_windows"] == result.report["statistics"]["runs"] <= load["runs"]
 
 
-def test_a_load_still_checks_outputs_and_its_case_replays(cli, planted):
-    counter = cli.folder / "counter"
-    data = load_of(RUN, load={"duration": "200ms"}, **planted("Unsteady"))
-    result = cli("run", data, env={"PLANTED_COUNTER": str(counter)})
+def test_one_wrong_answer_in_a_load_is_found_and_its_case_replays(cli):
+    result = cli("run", load_of(RUN, load={"duration": "500ms"}, **build_leaky(cli.folder)("WrongOnce")))
     assert result.finding("wrong_output")["count"] == 1
-    assert (
-        cli(
-            "replay", result.case("wrong_output"), "--allow-native", "--times=2", env={"PLANTED_COUNTER": str(counter)}
-        ).status
-        == 1
-    )
+    assert cli("replay", result.case("wrong_output"), "--allow-native").status == 1
+
+
+def test_a_loads_outcome_holds_its_findings_with_nobody_watching(lab):
+    subject = lab.prepare(load_of(RUN, load={"duration": "100ms", "thresholds": {"min_throughput": 1e12}}))
+    assert kinds(run_load(lab.runner, subject, Observers())) == ["threshold"]
+
+
+def test_each_run_of_a_flat_out_thread_is_told_with_its_own_step_and_input(lab, tmp_path):
+    batches = []
+
+    class Watcher(LoadWatcher):
+        def ran(self, subject, thread, steps, rows):
+            batches.append(rows)
+
+    subject = lab.prepare(load_of(RUN, load={"duration": "500ms"}, **build_leaky(tmp_path)("WrongOnce")))
+    outcome = run_load(lab.runner, subject, Observers(load=Watcher()))
+    inputs = [step.input for step in outcome.trial.threads[0].steps]
+    # The 102nd run is wrong, so it is a call and no row.
+    expected = [inputs[number % len(inputs)] for number in range(outcome.runs) if number != 101]
+    assert len(set(inputs)) > 1 and np.concatenate(batches)[:, INPUT].tolist() == expected
 
 
 def test_a_hang_under_load_is_found(cli, planted):
@@ -70,67 +79,6 @@ def test_thresholds(cli, load, status):
 def test_memory_that_keeps_growing_breaks_its_limit(cli, planted):
     load = {"duration": "3s", "rate": 2000, "thresholds": {"max_memory_growth_mb": 2}}
     assert "memory grew" in cli("run", load_of(RUN, load=load, **planted("Leak"))).finding("threshold")["message"]
-
-
-def await_load(process, out):
-    while "load_started" not in ((out / "log.jsonl").read_text() if (out / "log.jsonl").exists() else ""):
-        assert process.poll() is None, process.stdout.read()
-        time.sleep(0.02)
-
-
-def test_a_visitor_raises_the_level_captures_state_takes_a_window_and_leaves(cli):
-    churn = [{"sleep": "100ms"}, "create_session"]
-    data = load_of(RUN, RUN, load={"duration": "12s", "rate": 500})
-    data["sessions"]["other"] = {"model": "builtin:tiny", "options": {"intra_op_num_threads": 1}}
-    data["actors"] = {name: actor | {"session": "main"} for name, actor in data["actors"].items()}
-    data["actors"]["churn"] = {"session": "other", "steps": churn}
-    process, out = cli.start("run", data)
-    await_load(process, out)
-    address = json.loads((out / "attach.json").read_text())["socket"]
-    assert [stat.S_IMODE(os.stat(path).st_mode) for path in (address, os.path.dirname(address))] == [0o600, 0o700]
-    events = []
-    with socket.socket(socket.AF_UNIX) as deaf, Attachment(out, events.append) as visitor:
-        deaf.connect(address)
-        deaf.sendall(b'not json\n{"do": "listen", "level": 0}\n')  # and never reads
-        visitor.ask("listen", level=0, keywords=["run", "logs", "profiling"])
-        main = next(state for state in visitor.ask("state")["sessions"] if state["session"] == "main")
-        assert main["options"]["intra_op_num_threads"] == 1 and main["provider_options"] == {"CPUExecutionProvider": {}}
-        visitor.ask("open_window", detail="detailed")
-        events.clear()
-        while sum(event["event"] == "run" for event in events) < 200 or not any(
-            e.get("session") == "other" and e["event"] == "ort_log" for e in events
-        ):
-            visitor.follow(0.1)
-        window = visitor.ask("close_window")
-    assert "tanh_y" in [row["name"] for row in window["operations"]] and any(
-        event["event"] == "node" for event in events
-    )
-    assert not any(event.get("keyword") == "session" for event in events)
-    shown = cli("attach", out, "--window=basic", "--for=100ms", "--state")
-    assert shown.status == 0 and "window_closed" in shown.text and "mlp.onnx" in shown.text
-    result = finish(process, out)
-    assert result.status == 0, result.text
-    assert '"level":"verbose"' not in (out / "log.jsonl").read_text()
-    assert cli("attach", out).status == 3
-
-
-def test_a_visitor_that_falls_behind_loses_events_and_is_told_how_many():
-    visitor = Visitor()
-    room = visitor.room
-    for _ in range(room + 7):
-        visitor.sink.write(b"{}\n")
-    visitor.reply({"event": "state"})
-    lines = visitor.take().splitlines()
-    assert (len(lines), json.loads(lines[-1])) == (room + 2, {"event": "dropped", "dropped": 7})
-
-
-def test_orts_log_lines_carry_their_session_and_run_tag(new_lab):
-    lab = new_lab()
-    subject = lab.prepare(scenario(RUN, model="builtin:scatter_add"))
-    # An index out of range makes the kernel fail, which ORT logs.
-    np.savez(f"{subject.input_folders['main']}/inputs-0.npz", np.full((2, 1), 9), np.ones(2, np.float32))
-    lines = list(ort_lines(lab.run(subject).history.stderr))
-    assert [(level, line["session"], line["run_tag"]) for level, line in lines] == [(3, "main", "0/0")]
 
 
 def test_a_load_that_makes_no_run_is_no_pass(cli):

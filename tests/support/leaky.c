@@ -1,4 +1,4 @@
-// Custom operators that keep memory. Each copies one float. Built with -DFIXED, the leaks are mended.
+// Custom operators whose faults take many calls to show: most keep memory. Each copies one float. Built with -DFIXED, the leaks are mended.
 #include <signal.h>
 #include <stdint.h>
 #include <stdlib.h>
@@ -13,6 +13,7 @@ typedef struct Kernel {
   pid_t creator;
   void** kept;
   void* table;
+  float* output;
 } Kernel;
 
 static void drop(void* block) {
@@ -60,6 +61,10 @@ static void KilledInChild(Kernel* k) {
   if (getpid() != k->creator) raise(SIGKILL);
 }
 
+static void WrongOnce(Kernel* k) {
+  if (k->calls == 102) *k->output += 100;
+}
+
 // The little of ORT's C API that a custom operator needs, by index into its table.
 enum { CREATE_DOMAIN = 26, DOMAIN_ADD = 27, ADD_DOMAIN = 28, TENSOR_DATA = 51, GET_INPUT = 90, GET_OUTPUT = 91 };
 static void* (**api)();
@@ -97,6 +102,7 @@ static void compute(Kernel* k, void* context) {
   api[TENSOR_DATA](input, &x);
   api[TENSOR_DATA](output, &y);
   *y = *x;
+  k->output = y;
   k->calls++;
   k->body(k);
 }
@@ -106,8 +112,8 @@ static long zero(void) { return 0; }
 static long one(void) { return 1; }
 
 #define OP(body) {8, create, get_name, zero, one, one, one, one, compute, destroy, zero, zero, #body, body}
-static Op ops[] = {OP(LeaksLittle), OP(LeaksUntouched),   OP(LeaksPages), OP(KilledInChild),
-                   OP(GrowsList),   OP(LeaksWithSession), OP(FillsCache)};
+static Op ops[] = {OP(LeaksLittle),      OP(LeaksUntouched), OP(LeaksPages),    OP(GrowsList),
+                   OP(LeaksWithSession), OP(FillsCache),     OP(KilledInChild), OP(WrongOnce)};
 
 void* RegisterCustomOps(void* options, void* (**base)(uint32_t)) {
   static void* domain;

@@ -1,11 +1,11 @@
 import dataclasses
 import itertools
-import subprocess
 
 import pytest
 from onnx import helper
-from support.lab import PROFILED, ROOT, kinds, scenario, trials
-from support.models import one_node, save_model, tensor
+from support.lab import PROFILED, kinds, scenario, trials
+from support.leaky import build_leaky
+from support.models import save_model, tensor
 
 from ortstress.data.memory import NEW_SESSIONS, NEW_SHAPES, SAME_CALLS
 from ortstress.engine.memory import memory_use
@@ -20,17 +20,7 @@ UNHURRIED = "search.budget=10m"
 
 @pytest.fixture(scope="module")
 def leaky(tmp_path_factory):
-    """The session keys for a model with one operator of support/leaky.c."""
-    folder = tmp_path_factory.mktemp("leaky")
-    for name, flags in (("faulty", []), ("fixed", ["-DFIXED"])):
-        compiler = ["cc", "-std=gnu11", "-O1", "-fno-builtin", "-shared", "-fPIC", *flags]
-        subprocess.run([*compiler, ROOT / "tests/support/leaky.c", "-o", folder / f"{name}.so"], check=True)
-
-    def session(op, fixed=False):
-        model = one_node(folder / f"{op}.onnx", op, shape=[1], domain="planted")
-        return {"model": model, "custom_ops": [str(folder / f"{'fixed' if fixed else 'faulty'}.so")]}
-
-    return session
+    return build_leaky(tmp_path_factory.mktemp("leaky"))
 
 
 def many_tensors(folder, count):

@@ -11,8 +11,7 @@ import msgspec
 from ortstress.checks import Scope, check_all
 from ortstress.checks.evidence import Evidence, GaveUp, LoadFigures
 from ortstress.data.history import Call, History, Window
-from ortstress.data.load import Rows as Rows
-from ortstress.data.load import Tick
+from ortstress.data.load import Rows, Tick
 from ortstress.data.trial import Trial
 from ortstress.engine.load.backlog import Backlog
 from ortstress.engine.load.meter import Meter

@@ -19,7 +19,7 @@ from ortstress.data.plan import SessionPlan
 from ortstress.data.steps import Replay
 from ortstress.data.tensors import Array
 from ortstress.data.trial import Step
-from ortstress.profiling.session import ProfiledSession
+from ortstress.profiling.session import GuardedSession
 from ortstress.profiling.windows import Session
 from ortstress.worker.context import PlanContext
 from ortstress.worker.graphs import faults
@@ -92,7 +92,7 @@ class GraphSession:
                 graph.launch()
                 self._context.journal.enter(self._context.journal.phase)
 
-    def replay(self, thread: int, profiled: ProfiledSession, action: Replay, call: Call) -> list[Array] | None:
+    def replay(self, thread: int, profiled: GuardedSession, action: Replay, call: Call) -> list[Array] | None:
         """None after a fault of the device, in this lane or another. Then `call` has the error."""
         graph_id = self._graph_id(thread, action, call.input)
         call.uncaptured = graph_id < 0

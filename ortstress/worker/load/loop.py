@@ -22,14 +22,17 @@ from ortstress.worker.load.stepping import SteppingCaller
 from ortstress.worker.memory import forget_peak, peak_resident_bytes, resident_bytes, sample_memory
 from ortstress.worker.trial import RunningTrial, clock_was_set, wall_offset
 
-# Commands are read once a tick, so this is how long `attach` waits. Each tick costs the load about a millisecond.
-_TICK_SECONDS = 0.1
+# Each tick costs the load and its supervisor a millisecond or two.
+_TICK_SECONDS = 0.25
+# Commands are read once a tick. Once they come, a visitor or the next window is waiting for them.
+_COMMANDED_TICK_SECONDS = 0.1
 
 
 class _RunningLoad:
     def __init__(self, context: PlanContext, trial: Trial, channel: Channel) -> None:
         assert trial.load is not None
         self._channel = channel
+        self._rotates_windows = trial.rotates_windows
         self._duration = int(trial.load.seconds * 1e9)
         self._trial = RunningTrial(context, trial, FreeRunning())
         self._arrivals = None
@@ -65,11 +68,13 @@ class _RunningLoad:
             self._callers[actor.index].repeat(self._begin, self._begin + self._duration)
 
     async def _keep_ticking(self) -> None:
+        seconds = _COMMANDED_TICK_SECONDS if self._rotates_windows else _TICK_SECONDS
         while True:
-            await anyio.sleep(_TICK_SECONDS)
+            await anyio.sleep(seconds)
             if self._begin:
                 while message := self._channel.receive(timeout=0):
                     self._rotation.commands.put(json.loads(message[1]))
+                    seconds = _COMMANDED_TICK_SECONDS
                 self._channel.send("tick", self._tick())
 
     def finish(self) -> History:
