@@ -42,6 +42,8 @@ class Counts(Struct):
         result = self.of(label)
         result.trials += 1
         result.runs += outcome.runs
+        if outcome.load is None:  # which has counted them already
+            result.runs += sum(call.traits.calls_code for call in history.calls)
         result.overlapped_calls += outcome.overlapped
         result.cut_off_runs += outcome.cut_off
         result.traces += len(outcome.traces)

@@ -90,10 +90,12 @@ class Replay:
         return Catch(measured.rate, measured.outcome or found.outcome)
 
     def _repeat(self, hunter: Hunter, subject: Subject, trial: Trial) -> Catch:
+        # A new process for each try, unless it would have to load a large model or heavy imports again.
+        renew = bool(subject.plan.sessions) and not subject.is_large
         if self._times:
-            return hunter.repeat(subject, trial, self._times, float("inf"), renew=not subject.is_large)
+            return hunter.repeat(subject, trial, self._times, float("inf"), renew=renew)
         tries = _TRIES if trial.schedule else _UNSTEADY_TRIES
-        return hunter.repeat(subject, trial, 1 if trial.load else tries, self._seconds / 2, renew=not subject.is_large)
+        return hunter.repeat(subject, trial, 1 if trial.load else tries, self._seconds / 2, renew=renew)
 
     def _count(self, outcome: Outcome, is_quarry: Callable[[Symptom], bool]) -> None:
         self._other_kinds |= {symptom.kind: None for symptom in outcome.symptoms if not is_quarry(symptom)}

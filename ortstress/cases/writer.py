@@ -19,7 +19,7 @@ from ortstress.cases.repro import render_repro, why_no_repro
 from ortstress.data.contract import USER_CODE
 from ortstress.data.files import new_folder, replace_file
 from ortstress.engine.outcome import Outcome
-from ortstress.engine.results import Finding, Sighting
+from ortstress.engine.results import Finding, Interleaving, Sighting
 from ortstress.engine.runtime import Runtime, describe_machine
 from ortstress.explain.findings import describe
 from ortstress.scenario.sources import to_yaml
@@ -79,7 +79,8 @@ class CaseWriter:
         hides = self.private and not finding.disguised
         scenario = self._packers[hides].pack(subject, folder)
         replace_file(folder / "scenario.yaml", to_yaml(scenario).encode())
-        if outcome.history.stderr:
+        # A traceback quotes the code.
+        if outcome.history.stderr and not (self.private and subject.variant.scenario.code):
             replace_file(folder / "stacks.txt", outcome.history.stderr.encode())
         if outcome.files and not self.private:
             (folder / "traces").mkdir()
@@ -93,6 +94,8 @@ class CaseWriter:
         stored = msgspec.structs.replace(finding, case=None, command="", variants=[], stderr="")
         if self.private:
             stored.node = ""
+            if subject.variant.scenario.code is not None:
+                stored.interleaving = Interleaving()  # its rows quote the code
         record = CaseRecord(
             finding=stored,
             cause=cause,

@@ -33,6 +33,11 @@ _SWEEP = """
     ortstress sweep                 the operator corpus
     ortstress sweep models/ -j 4    every model in a folder
 """
+_ATTACH = """
+    ortstress attach                                    list what can be reached
+    ortstress attach PID --window detailed --out DIR    see which nodes are slow
+    ortstress attach PID --record 20                    save requests, with a scenario
+"""
 _COMPARE = "ortstress compare model.onnx --ort 1.20.1 --ort latest"
 
 OVERVIEW = _block("Examples", _FIRST_STEPS) + _BUNDLED + _EXIT_STATUS
@@ -43,7 +48,7 @@ EXAMPLES = {
     "bisect": _block("Example", _BISECT),
     "sweep": _block("Examples", _SWEEP),
     "compare": _block("Example", _COMPARE),
-    "attach": _block("Example", "ortstress attach reports/NAME --window detailed --for 5s"),
+    "attach": _block("Examples", _ATTACH),
     "trace": _block("Example", "ortstress trace before.json after.json.gz"),
     "wrap": _block("Example", "ortstress wrap -- python server.py"),
 }

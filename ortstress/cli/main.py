@@ -14,7 +14,8 @@ _TYPER_INTERRUPTED = 130
 
 def main() -> None:
     forgive_lost_readers()
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if signal.getsignal(signal.SIGTERM) != signal.SIG_IGN:
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         _run_command()
     except (Exception, KeyboardInterrupt) as error:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from ortstress.campaign.attached import AttachedRun
 from ortstress.campaign.events import Bus, Listener
 from ortstress.campaign.replay import Replay
 from ortstress.campaign.run import Run
@@ -19,12 +20,11 @@ from ortstress.cli.values import option_value
 from ortstress.data.files import write_new
 from ortstress.data.plan import LOG_LEVELS
 from ortstress.engine.runtime import choose_runtime
-from ortstress.live.diagnostics import Diagnostics
-from ortstress.live.hub import INFO, Hub
-from ortstress.live.log import EventLog
-from ortstress.live.server import AttachServer
+from ortstress.live.hub import Hub
+from ortstress.live.sink import INFO
 from ortstress.report.console import ConsoleListener
 from ortstress.report.files import ReportFiles
+from ortstress.report.log import EventLog
 from ortstress.report.output import open_output
 from ortstress.scenario.schema import LogLevel, Seconds
 from ortstress.scenario.sources import Setting, parse_setting, read_source, tree_as_yaml, variants_of
@@ -96,11 +96,10 @@ def run_scenario(request: RunRequest) -> int:
         if path.suffix.lower() in (".onnx", ".ort"):
             saved = write_new(out, "scenario", ".yaml", tree_as_yaml(tree, request.settings))
             tell(f"The scenario for this model is saved as {saved}: edit it, and run that.")
-        diagnostics = Diagnostics(hub, Tally(Bus()))
-        service = AttachServer(hub, diagnostics, out).serving if os.environ.get("ORTSTRESS_ATTACH") != "off" else None
-        tally = Tally(Bus([diagnostics, *listeners]), CaseWriter(out, runtime, request.private), request.policy)
-        with Supervisor(runtime, out, service) as supervisor:
-            return supervisor.supervise(Run(variants, tally, request.jobs, diagnostics, remote)).exit_status
+        attached = AttachedRun(hub, out)
+        tally = Tally(Bus([attached, *listeners]), CaseWriter(out, runtime, request.private), request.policy)
+        with Supervisor(runtime, out, attached.serving) as supervisor:
+            return supervisor.supervise(Run(variants, tally, request.jobs, attached, remote)).exit_status
 
 
 def replay_case(

@@ -6,8 +6,7 @@ import os
 import time
 from pathlib import Path
 
-from ortstress.data.files import new_folder as new_folder
-from ortstress.data.files import replace_file as replace_file
+from ortstress.data.files import new_folder
 from ortstress.errors import BadInput
 from ortstress.text import file_name
 

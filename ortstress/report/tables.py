@@ -5,7 +5,6 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from ortstress.cases.columns import columns_of as columns_of
 from ortstress.text import one_line
 
 

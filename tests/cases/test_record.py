@@ -1,13 +1,17 @@
 import shutil
+import sys
 
 import numpy as np
 import pytest
 from support.campaigns import stored_case
-from support.lab import scenario, trials
+from support.lab import kinds, scenario
 
 from ortstress.cases.confinement import Allowed
 from ortstress.cases.record import open_case
+from ortstress.cases.writer import CaseWriter
 from ortstress.engine.prepare import Preparer
+from ortstress.engine.results import Finding
+from ortstress.engine.runtime import Runtime
 from ortstress.errors import BadInput
 
 
@@ -33,11 +37,17 @@ def test_a_damaged_case_is_bad_input(lab, tmp_path, damage, message):
         open_case(case, Allowed()).prepare(Preparer(lab.runner, print))
 
 
-def test_a_cases_native_library_loads_only_when_allowed_and_private_leaves_the_model_out(cli, planted):
-    found = cli("run", scenario(["run"], **planted("KeepsLock")), "--strategy=explore", "--private", *trials(3))
-    case = found.case("lock_order")
+def test_a_private_case_says_where_to_put_the_model_and_then_replays(lab, planted, tmp_path):
+    session = planted("KeepsLock")
+    outcome = lab.hunt(lab.prepare(scenario(["run"], **session)), "lock_order")
+    finding = Finding("lock_order", "made up")
+    CaseWriter(tmp_path, Runtime(sys.executable), private=True).save(finding, outcome.symptoms[0].cause, outcome)
+    case = tmp_path / finding.case
     assert not [path for path in case.rglob("*") if path.suffix in (".onnx", ".npz", ".npy")]
-    assert "--allow-native" in cli("replay", case).text
-    assert "copy the model to" in cli("replay", case, "--allow-native").text
-    shutil.copy(planted("KeepsLock")["model"], case / "session-0/model.onnx")
-    assert cli("replay", case, "--allow-native", "--times=1").status == 1
+    with pytest.raises(BadInput, match="--allow-native"):
+        open_case(case, Allowed())
+    with pytest.raises(BadInput, match="copy the model to"):
+        open_case(case, Allowed(native=True))
+    shutil.copy(session["model"], case / "session-0/model.onnx")
+    opened = open_case(case, Allowed(native=True))
+    assert kinds(lab.runner.run(opened.prepare(Preparer(lab.runner, print)), opened.record.trial)) == ["lock_order"]

@@ -1,1 +1,0 @@
-from ortstress.cases.templating import render as render
