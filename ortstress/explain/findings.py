@@ -39,3 +39,5 @@ def describe(finding: Finding, outcome: Outcome, symptom: Symptom) -> None:
     finding.contract, finding.contract_reason = classify(subject.plan, trial, *symptom.key)
     finding.interleaving = interleaving_of(outcome, symptom)
     finding.stderr = outcome.history.stderr[:_MAX_STDERR_CHARACTERS]
+    if outcome.history.code is not None:
+        finding.stderr += outcome.history.code.tracebacks

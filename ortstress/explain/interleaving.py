@@ -1,46 +1,71 @@
 """Lays a trial out with one column per thread."""
 
+from collections.abc import Callable, Sequence
+
 from ortstress.checks.evidence import Symptom
 from ortstress.data.history import Call, Death
-from ortstress.data.sites import STEP_ENTRY, describe_site
+from ortstress.data.sites import Site, describe_site
 from ortstress.data.steps import TRAITS
-from ortstress.data.trial import Step
+from ortstress.data.trial import Position, Step
 from ortstress.engine.outcome import Outcome
 from ortstress.engine.results import FAILS, Interleaving
+from ortstress.explain.code import call_text, source_rows
 
-_MAX_ROWS = 14
+# A thread, and a line of text in its column.
+Row = tuple[int, str]
+# The lines that say where a site is.
+Words = Callable[[Site], Sequence[str]]
+
+# What fits a screen beside the rest of a finding.
+_MAX_ROWS = 18
+_ROWS_AFTER_FAILURE = 2
 
 
 def step_text(step: Step | Call, with_session: bool) -> str:
-    settings = [name if value is True else f"{name}={value}" for name, value in getattr(step, "settings", {}).items()]
-    details = [step.session] * (with_session and not TRAITS[step.kind].is_idle) + settings
+    if isinstance(step, Step) and step.action.calls_code:
+        return call_text(step)
+    details = [name if value is True else f"{name}={value}" for name, value in getattr(step, "settings", {}).items()]
+    if with_session and not TRAITS[step.kind].is_idle:
+        details.insert(0, step.session)
     return f"{step.kind}({', '.join(details)})" if details else step.kind
 
 
-def interleaving_of(outcome: Outcome, symptom: Symptom) -> Interleaving:
-    death = outcome.history.death
-    rows = _rows_of_plan(outcome, death) if death else _rows_of_history(outcome, symptom)
-    if len(rows) > _MAX_ROWS:
-        failing = next((number for number, (_, text) in enumerate(rows) if FAILS in text), 0)
-        start = max(0, min(failing - _MAX_ROWS + 3, len(rows) - _MAX_ROWS))
-        before, after, rows = rows[:start], rows[start + _MAX_ROWS :], rows[start : start + _MAX_ROWS]
-        rows = [(rows[0][0], f"… {len(before)} earlier")] * bool(before) + rows
-        rows += [(rows[-1][0], f"… {len(after)} more")] * bool(after)
+def interleaving_of(outcome: Outcome, symptom: Symptom, words: Words = lambda site: ()) -> Interleaving:
+    rows = source_rows(outcome, symptom)
+    if not rows and outcome.history.death:
+        rows = _around_failure(_rows_of_plan(outcome, outcome.history.death, words))
+    elif not rows:
+        rows = _around_failure(_rows_of_history(outcome, symptom, words))
     shown = sorted({thread for thread, _ in rows})
     names = [outcome.trial.thread_name(thread) for thread in shown]
     return Interleaving(names, [(shown.index(thread), text) for thread, text in rows])
 
 
-def _rows_of_history(outcome: Outcome, symptom: Symptom) -> list[tuple[int, str]]:
+def _around_failure(rows: list[Row]) -> list[Row]:
+    failing = next((number for number, (_, text) in enumerate(rows) if FAILS in text), 0)
+    start = max(0, min(failing + 1 + _ROWS_AFTER_FAILURE, len(rows)) - _MAX_ROWS)
+    kept = rows[start : start + _MAX_ROWS]
+    if later := len(rows) - start - len(kept):
+        kept.append((kept[-1][0], f"… {later} more"))
+    if start:
+        kept.insert(0, (kept[0][0], f"… {start} earlier"))
+    return kept
+
+
+def _preempted(where: str, words: Sequence[str]) -> list[str]:
+    return [f"  preempted at {where}", *(f"    {line}" for line in words)]
+
+
+def _rows_of_history(outcome: Outcome, symptom: Symptom, words: Words) -> list[Row]:
     trial, history = outcome.trial, outcome.history
     timed = []
     for switch in history.switches:
         assert trial.schedule is not None
         preemption = trial.schedule.preemptions[switch.preemption]
-        if preemption.at.site != STEP_ENTRY:
-            timed.append((switch.begin, preemption.thread, f"  preempted at {switch.where}"))
+        if preemption.at != Position():
+            timed += [(switch.begin, preemption.thread, text) for text in _preempted(switch.where, words(switch.site))]
     calls = [call for call in history.calls if call.thread >= 0]
-    moments = sorted([call.begin for call in calls] + [time for time, _, _ in timed])
+    moments = [call.begin for call in calls] + [time for time, _, _ in timed]
     for call in calls:
         steps = trial.threads[call.thread].steps if call.thread < len(trial.threads) else ()
         text = step_text(steps[call.step] if steps else call, len(trial.sessions) > 1)
@@ -50,7 +75,7 @@ def _rows_of_history(outcome: Outcome, symptom: Symptom) -> list[tuple[int, str]
             timed += [(call.begin, call.thread, text), (call.end, call.thread, f"  returns{ending}")]
         else:
             timed.append((call.begin, call.thread, text + ending))
-    return [(thread, text) for _, thread, text in sorted(timed)]
+    return [(thread, text) for _, thread, text in sorted(timed, key=lambda row: row[0])]
 
 
 def _result(call: Call) -> str:
@@ -61,29 +86,39 @@ def _result(call: Call) -> str:
     return " → trace" if call.trace else " → no effect"
 
 
-def _rows_of_plan(outcome: Outcome, death: Death) -> list[tuple[int, str]]:
+def _rows_of_plan(outcome: Outcome, death: Death, words: Words) -> list[Row]:
     """A dead process leaves no times, only how far each thread got. The schedule gives the order."""
-    trial, modules = outcome.trial, outcome.subject.build.modules
+    trial = outcome.trial
+    turns = {index: _turns_of(outcome, index, death, words) for index in range(len(trial.threads))}
+    order = [index for index in trial.schedule.order if index in turns] if trial.schedule else list(turns)
+    rows = []
+    for turn in range(max(map(len, turns.values()))):
+        for index in order:
+            if turn < len(turns[index]):
+                rows += [(index, text) for text in turns[index][turn]]
+    return rows
+
+
+def _turns_of(outcome: Outcome, index: int, death: Death, words: Words) -> list[list[str]]:
+    """One thread's lines, split wherever it gave way to another."""
+    trial, steps = outcome.trial, outcome.trial.threads[index].steps
+    done, is_inside = death.progress[index]
     preemptions = trial.schedule.preemptions if trial.schedule else ()
-    turns: dict[int, list[list[str]]] = {}
-    for index, (thread, (done, inside)) in enumerate(zip(trial.threads, death.progress, strict=True)):
-        turns[index] = [[]]
-        for number in range(max(0, done - _MAX_ROWS), done + inside) if thread.steps else ():
-            stops = [p.at for p in preemptions if (p.thread, p.step) == (index, number)]
-            turns[index] += [[] for at in stops if at.site == STEP_ENTRY]
-            turns[index][-1].append(step_text(thread.steps[number % len(thread.steps)], len(trial.sessions) > 1))
-            for at in filter(lambda at: at.site != STEP_ENTRY, stops):
-                further = f" + {at.instructions} instructions" * bool(at.instructions)
-                turns[index][-1].append(f"  preempted at {describe_site(at.address or at.site, modules)}{further}")
-                turns[index].append([])
-        if inside:
-            turns[index][-1].append(f"  {FAILS} in flight at the {death.kind}")
-    order = trial.schedule.order if trial.schedule else list(turns)
-    longest = max(map(len, turns.values()))
-    return [
-        (index, text)
-        for turn in range(longest)
-        for index in order
-        for part in turns[index][turn : turn + 1]
-        for text in part
-    ]
+    turns: list[list[str]] = [[]]
+    if not steps:
+        return turns
+    for number in range(max(0, done - _MAX_ROWS), done + is_inside):
+        stops = [each.at for each in preemptions if (each.thread, each.step) == (index, number)]
+        turns += [[] for at in stops if at == Position()]
+        turns[-1].append(step_text(steps[number % len(steps)], len(trial.sessions) > 1))
+        for at in stops:
+            if at != Position():
+                site = at.address or at.site
+                where = describe_site(site, outcome.subject.build.modules)
+                if at.instructions:
+                    where += f" + {at.instructions} instructions"
+                turns[-1] += _preempted(where, words(site))
+                turns.append([])
+    if is_inside:
+        turns[-1].append(f"  {FAILS} in flight at the {death.kind}")
+    return turns

@@ -1,6 +1,7 @@
 """Turns the trial that first showed a fault into the best one to hand over."""
 
 import math
+import re
 from collections.abc import Callable
 
 from ortstress.checks.evidence import Symptom
@@ -10,8 +11,10 @@ from ortstress.engine.outcome import Outcome
 from ortstress.engine.results import Rate, Sighting
 from ortstress.engine.runner import Runner
 from ortstress.explain.ablations import find_needs
+from ortstress.explain.code import code_notes
 from ortstress.explain.findings import Entry, describe
 from ortstress.explain.memory_options import explain_memory_options
+from ortstress.explain.places import Places
 from ortstress.explain.reduction.disguise import KEPT
 from ortstress.explain.reduction.reducer import Reducer, Reduction, can_reduce
 from ortstress.explain.refining import Refiner, share_of
@@ -56,6 +59,7 @@ class Triage:
             finding.notes.append("ORT's own pool threads ran free, so the schedule alone does not fix the outcome.")
         if outcome.history.lapses:
             finding.notes.append("A thread blocked in something that the scheduler does not model, and was let go.")
+        finding.notes += code_notes(self._hunter, outcome)
         return outcome
 
     def elsewhere(self) -> list[tuple[Sighting, Outcome]]:
@@ -78,7 +82,9 @@ class Triage:
         return symptom
 
     def _describe(self, outcome: Outcome) -> None:
-        describe(self._finding, outcome, self._symptom_in(outcome))
+        symptom = self._symptom_in(outcome)
+        describe(self._finding, outcome, symptom)
+        Places(self._hunter.runner, outcome).fill_in(self._finding, symptom)
 
     def _on_smaller_model(self, catch: Catch) -> Catch:
         """Also names the node, where what is left of the model shows it."""
@@ -96,7 +102,9 @@ class Triage:
         if is_builtin or catch.outcome is None:
             left = reducer.whole()
         else:
-            left = reducer.reduce({finding.node, finding.op_type} - {""})
+            # A kernel's class is mostly named after its operator.
+            frames = " ".join(frame for stack in finding.stacks for frame in stack.frames)
+            left = reducer.reduce({finding.node, finding.op_type, *re.findall(r"\w+", frames)} - {""})
         if len(left.nodes) < left.original_count:
             smaller = self._confirmed(hunter, left.outcome, catch.rate)
             if smaller is None:
@@ -104,8 +112,8 @@ class Triage:
                 return catch
             catch = smaller
             finding.notes.append(_reduction_sentence(left))
-        if may_be_a_node and len(left.nodes) == 1 and not reducer.fails_with_any_model():
-            finding.node, finding.op_type = left.nodes[0].name or left.nodes[0].output[0], left.nodes[0].op_type
+        if may_be_a_node and (node := reducer.culprit()):
+            finding.node, finding.op_type = node.name or node.output[0], node.op_type
         if self._private and not is_builtin and catch.outcome:
             return self._disguised(hunter, reducer, catch)
         return catch

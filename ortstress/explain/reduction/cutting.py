@@ -116,6 +116,20 @@ class Cutter:
         )
 
 
+def bypassed(model: ModelProto, node: NodeProto) -> ModelProto:
+    """With each output of the node a copy of an input: one that another node made, if there is one."""
+    made = {name for each in model.graph.node for name in each.output}
+    source = next((name for name in node.input if name in made), next(iter(node.input), ""))
+    links = [helper.make_node("Identity", [source], [name]) for name in node.output if name]
+    graph = model.graph
+    nodes = [new for old in graph.node for new in (links if old.output == node.output else [old])]
+    outputs = [helper.make_empty_tensor_value_info(each.name) for each in graph.output]
+    changed = ModelProto()
+    changed.CopyFrom(model)
+    changed.graph.CopyFrom(helper.make_graph(nodes, graph.name, graph.input, outputs, graph.initializer))
+    return _with_output_types(changed)
+
+
 def _declared(name: str, arrays: Sequence[Array]) -> ValueInfoProto:
     """With each size that the samples agree on."""
     shape = None

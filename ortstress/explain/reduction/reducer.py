@@ -11,7 +11,7 @@ import onnx.parser
 from ortstress.data.tensors import Array
 from ortstress.engine.outcome import Outcome
 from ortstress.engine.subject import Subject
-from ortstress.explain.reduction.cutting import Cutter
+from ortstress.explain.reduction.cutting import Cutter, bypassed
 from ortstress.explain.reduction.disguise import CannotDisguise, Disguise
 from ortstress.explain.reduction.minimizing import Nodes, fewest
 from ortstress.explain.reduction.substitutes import Samples, Substitutes, samples_of
@@ -23,6 +23,8 @@ _SECONDS = 25.0
 # For one candidate. Its places differ from the original's, so the schedule is searched for again.
 _SEARCH_TRIALS = 80
 _SEARCH_SECONDS = 2.0
+# Of more nodes than this, it takes too long to ask each whether it is to blame.
+_MOST_SUSPECTS = 4
 # The graph itself is the owner's secret too, unless little of it is left.
 _MOST_DISGUISED_NODES = 8
 # protobuf cannot hold 2 GB, and several copies are in memory at once.
@@ -43,7 +45,7 @@ def can_reduce(subject: Subject, session: str) -> bool:
     model = subject.models.get(session)
     if model is None or subject.has_lanes or subject.variant.scenario.code:
         return False
-    return model.path.suffix.lower() != ".ort" and model.size < _LARGEST_MODEL_BYTES
+    return not model.is_ort_format and model.size < _LARGEST_MODEL_BYTES
 
 
 class Reducer:
@@ -72,11 +74,16 @@ class Reducer:
         self._kept = fewest(self._all, self._guesses(suspects), self._fails, lambda: time.monotonic() > deadline)
         return self._reduction(self._kept, is_minimal=len(self._kept) == 1 or time.monotonic() <= deadline)
 
-    def fails_with_any_model(self) -> bool:
-        """If the fault shows in a trivial model too, the nodes that were kept are not to blame."""
-        dice = np.random.default_rng(0)
-        samples = [[dice.random(64, np.float32)] for _ in self._samples]
-        return self._failure_in(onnx.parser.parse_model(_BYSTANDER), samples) is not None
+    def culprit(self) -> onnx.NodeProto | None:
+        """The one kept node that the fault needs for what it does, and not only for where it stands."""
+        if len(self._kept) > _MOST_SUSPECTS:
+            return None
+        suspects = list(self._kept) if len(self._kept) == 1 else [n for n in self._kept if not self._is_mere_link(n)]
+        if len(suspects) != 1:
+            return None
+        samples = [[np.random.default_rng(seed).random(64, np.float32)] for seed in range(len(self._samples))]
+        fails_with_any_model = self._failure_in(onnx.parser.parse_model(_BYSTANDER), samples)
+        return None if fails_with_any_model else self._cutter.nodes[suspects[0]]
 
     def disguised(self) -> Outcome | str:
         """A trial that fails on a stand-in for the kept nodes, or why there is none."""
@@ -93,6 +100,13 @@ class Reducer:
         except CannotDisguise as reason:
             return str(reason)
         return found or "the fault did not show with random weights and inputs"
+
+    def _is_mere_link(self, index: int) -> bool:
+        """Whether the fault stays when an Identity takes the node's place."""
+        node, cut = self._cutter.nodes[index], self._cut(self._kept)
+        if node.op_type == "Identity":
+            return True
+        return cut is not None and self._failure_in(bypassed(cut[0], node), cut[1]) is not None
 
     def _reduction(self, kept: Nodes, is_minimal: bool) -> Reduction:
         return Reduction(self._failing[kept], [self._cutter.nodes[each] for each in kept], len(self._all), is_minimal)
@@ -121,10 +135,12 @@ class Reducer:
                 return None
             answers = References(computing.plan.sessions[self._substitutes.session]).expected
             # A sequence or a map comes back as several tensors, and cannot be fed as one.
-            if any(len(tensors) != 1 for outputs in answers for tensors in outputs):
+            if not all(answers) or any(len(tensors) != 1 for outputs in answers for tensors in outputs):
                 return None
             for seen, outputs in zip(self._seen, answers, strict=True):
                 seen.update((name, tensors[0]) for name, tensors in zip(unseen, outputs, strict=True))
+        if not all(isinstance(seen[name], np.ndarray) for seen in self._seen for name in self._cutter.entering(kept)):
+            return None
         return self._cutter.cut(kept, self._seen)
 
     def _failure_in(self, model: onnx.ModelProto, samples: Samples, scenario_name: str = "") -> Outcome | None:

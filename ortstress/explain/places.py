@@ -1,0 +1,130 @@
+"""Says where a failure happened in words: its native stacks, its function, and its node if an error names one."""
+
+import dataclasses
+import itertools
+import os
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ortstress.checks.evidence import Symptom
+from ortstress.data.history import Death, Frame
+from ortstress.data.sites import Site, is_native, module_of, offset_of
+from ortstress.engine.outcome import Outcome
+from ortstress.engine.results import Finding, NamedStack
+from ortstress.engine.runner import Runner
+from ortstress.engine.subject import Subject
+from ortstress.explain.interleaving import interleaving_of
+from ortstress.explain.names import Place, locate
+from ortstress.explain.names.spelling import shortened
+
+# Enough to get from inside a kernel to the executor. stacks.txt has the rest.
+_MOST_FRAMES = 10
+_MOST_STACKS = 4
+# Further out, a name is that of the executor or the pool, whatever the fault.
+_NEAREST_CALLERS = 4
+# Code that everything calls says nothing about whose fault it is.
+_UTILITIES = ("std::", "__gnu_cxx::", "__cxa", "absl::", "gsl::", "nsync::", "Eigen::", "operator ", "pybind11::")
+_FAILED_NODE = re.compile(r"while running (\S+) node\. Name:'(.*?)' Status Message")
+_FAILED_CHECK = re.compile(r"\.(?:cc|cpp|h):\d+ ([^\n]*?::[^\n]*?\((?:[^()\n]|\([^()\n]*\))*\))")
+
+
+class _Stack(NamedTuple):
+    title: str
+    places: list[Place]
+
+
+def _library_paths(runner: Runner, subject: Subject) -> list[str]:
+    """By module number. A library whose path is not known keeps its bare name, and gets no names."""
+    known = [*getattr(runner.worker_for(subject.plan.process), "libraries", ())]
+    if subject.inventory is not None:
+        known += subject.inventory.libraries
+    by_name = {os.path.basename(path): path for path in known}
+    return [by_name.get(module, module) for module in subject.build.modules]
+
+
+class Places:
+    """The named stacks of one failing trial."""
+
+    def __init__(self, runner: Runner, outcome: Outcome) -> None:
+        self._outcome = outcome
+        self._libraries = _library_paths(runner, outcome.subject)
+        self._modules = {os.path.basename(library).partition(".")[0] for library in self._libraries}
+        # For each site of a preemption: the lines that say where that is.
+        self._words: dict[Site, list[str]] = {}
+        death = outcome.history.death
+        self._stacks = list(self._at_death(death) if death else self._at_preemptions(runner))[:_MOST_STACKS]
+
+    def fill_in(self, finding: Finding, symptom: Symptom) -> None:
+        finding.stacks = [NamedStack(each.title, [str(place) for place in each.places]) for each in self._stacks]
+        finding.interleaving = interleaving_of(self._outcome, symptom, self._words_for)
+        calls = self._outcome.history.calls
+        error = next((call.error for call in calls if (call.thread, call.step) == (symptom.thread, symptom.step)), None)
+        if node := _FAILED_NODE.search(error or ""):
+            finding.op_type, finding.node = node[1], finding.node or node[2]
+        if check := _FAILED_CHECK.search(error or symptom.message):
+            finding.function, finding.function_is_guess = shortened(check[1]), False
+        elif nearest := next(filter(None, (self._nearest_name(stack.places) for stack in self._stacks)), None):
+            finding.function, finding.function_is_guess = nearest.function, nearest.is_guess
+
+    def _words_for(self, site: Site) -> list[str]:
+        if site in self._words:
+            return self._words[site]
+        return self._said([self._locate(site)]) if is_native(site) else []
+
+    def _said(self, places: list[Place]) -> list[str]:
+        innermost, nearest = places[0], self._nearest_name(places)
+        lines = []
+        if innermost.function:
+            lines.append(", ".join(filter(None, [f"in {innermost.name}", innermost.source])))
+        if nearest and nearest.offset != innermost.offset:
+            lines.append(f"under {nearest.name}")
+        return [*lines, innermost.landmark] if innermost.landmark else lines
+
+    def _nearest_name(self, places: list[Place]) -> Place | None:
+        """Past a frame with no name it is a guess, since that frame may be the one to blame."""
+        own = [place for place in places if place.module in self._modules and not place.function.startswith(_UTILITIES)]
+        for depth, place in enumerate(own[:_NEAREST_CALLERS]):
+            if place.function:
+                return dataclasses.replace(place, is_guess=place.is_guess or depth > 0)
+        return None
+
+    def _locate(self, site: Site, returned_to: bool = False) -> Place:
+        return locate(self._libraries[module_of(site) - 1], offset_of(site), returned_to)
+
+    def _at_preemptions(self, runner: Runner) -> Iterator[_Stack]:
+        trial = self._outcome.trial
+        if trial.schedule is None or not any(is_native(switch.site) for switch in self._outcome.history.switches):
+            return
+        # Unwinding is too slow for a search, so only a survey records stacks.
+        survey = runner.run(self._outcome.subject, dataclasses.replace(trial, survey=True))
+        for switch in survey.history.switches:
+            callers = switch.stack[1:] if switch.stack[:1] == [switch.site] else switch.stack
+            if is_native(switch.site):
+                places = [self._locate(switch.site), *(self._locate(site, returned_to=True) for site in callers)]
+                self._words[switch.site] = self._said(places)
+                thread = trial.thread_name(trial.schedule.preemptions[switch.preemption].thread)
+                yield _Stack(f"{thread}, where it was preempted", places[:_MOST_FRAMES])
+
+    def _at_death(self, death: Death) -> Iterator[_Stack]:
+        """The thread that crashed comes first, then those of the program. Idle pool threads come last."""
+        for stack in sorted(death.stacks, key=lambda each: (not each.has_crashed, each.thread is None)):
+            frames = self._without_ours(stack.frames)
+            is_idle = stack.thread is None and not stack.has_crashed and death.kind == "crash"
+            if frames and not is_idle:
+                name = "a thread of ORT's" if stack.thread is None else self._outcome.trial.thread_name(stack.thread)
+                title = f"{name}, which crashed" if stack.has_crashed else f"{name}, at the {death.kind}"
+                places = [locate(each.library, each.offset, each is not stack.frames[0]) for each in frames]
+                yield _Stack(title, places)
+
+    def _without_ours(self, frames: list[Frame]) -> list[Frame]:
+        """ORT's frames, and the one that they called last, such as abort's. None of the scheduler's or Python's."""
+        names = {os.path.basename(library) for library in self._libraries}
+
+        def is_foreign(frame: Frame) -> bool:
+            return os.path.basename(frame.library) not in names
+
+        inner = list(itertools.takewhile(is_foreign, frames))
+        own = list(itertools.filterfalse(is_foreign, frames))
+        called = [frame for frame in inner[-1:] if os.path.basename(frame.library).startswith(("libc.", "libstdc++."))]
+        return [*called, *own][:_MOST_FRAMES] if own else []
