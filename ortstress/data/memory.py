@@ -33,6 +33,10 @@ class Look:
     # Less growth for each call is no leak. This is one pointer in a list.
     least_bytes: float = 8.0
 
+    @property
+    def name(self) -> str:
+        return self.varies or "same calls"
+
 
 @dataclass(frozen=True)
 class MemorySample:

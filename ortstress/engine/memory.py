@@ -1,6 +1,6 @@
 """The report's row for a look at memory, or for a load."""
 
-from ortstress.data.memory import SAME_CALLS
+from ortstress.data.memory import Look
 from ortstress.engine.outcome import Outcome
 from ortstress.engine.results import MemoryUse
 
@@ -19,6 +19,9 @@ def memory_use(outcome: Outcome) -> MemoryUse | None:
     if outcome.load is not None:
         use.look, use.calls = "load", outcome.runs
     else:
-        use.look = "same calls" if look.varies == SAME_CALLS else look.varies
-        use.calls, use.kept_bytes_per_call = idle.calls, round(record.growth(look).bytes_per_call, 1)
+        use.look, use.calls = look.name, idle.calls
+        # Also growth that this look tolerates, but not noise.
+        growth = record.growth(Look())
+        if growth.is_steady or growth.is_clear:
+            use.kept_bytes_per_call = round(growth.bytes_per_call, 1)
     return use

@@ -32,14 +32,18 @@ _LEAST_BYTES_OF_UNASKED_SESSION = 1024
 
 
 def search_leaks(given: Assignment) -> Search:
-    subject = given.subject
-    if subject.has_lanes:
-        return
-    for trial in (*_same_calls(subject), *_new_shapes(subject), *_new_sessions(subject)):
+    for trial in looks_at(given.subject):
         outcome = yield trial
         # The later looks make the same calls, and would only find the same fault under another name.
         if outcome.symptoms and trial.look.varies == SAME_CALLS:
             return
+
+
+def looks_at(subject: Subject) -> list[Trial]:
+    """None at lanes, which capture again whenever their threads start."""
+    if subject.has_lanes:
+        return []
+    return [*_same_calls(subject), *_new_shapes(subject), *_new_sessions(subject)]
 
 
 def _look(subject: Subject, threads: list[Thread], look: Look) -> Trial:
