@@ -37,6 +37,8 @@ class Sites:
 
 # For each site of the user's code that this process has met: its name, its file and its line.
 PLACES: dict[Site, tuple[str, str, int]] = {}
+# Sites within a line, but not before a write. Most races that show there also show at the start of a line.
+MINOR: set[Site] = set()
 # Equal code objects may come from different files.
 _known: dict[tuple[str, CodeType], Sites] = {}
 
@@ -72,6 +74,8 @@ def _find_sites(code: CodeType, label: str) -> Sites:
             if (verb := _verb(name)) and previous != "PRECALL":
                 detail = f", before {verb} {_expression(code.co_filename, span)}"
                 sites.by_offset[instruction.offset] = site(span.lineno, detail.rstrip())
+                if verb != "writing":
+                    MINOR.add(sites.by_offset[instruction.offset])
         previous = name
     sites.loops = {line: waits for line, waits in _loops_of(code.co_filename).items() if line in sites.by_line}
     return sites

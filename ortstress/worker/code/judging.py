@@ -170,7 +170,7 @@ def _describe_blockage(blockage: Blockage) -> str:
         return f"{waits}{inside}, and nothing is left to wake it"
     if holder is guest:
         return f"{waits} for a lock that it holds itself"
-    return f"{waits} for a lock that {holder.name} {'never released' if holder.is_done else 'holds'}"
+    return f"{waits} for a lock that {holder.name} {'never released' if blockage.is_abandoned else 'holds'}"
 
 
 def gaps_of(oracle: Oracle) -> list[str]:

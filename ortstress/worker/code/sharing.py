@@ -16,7 +16,7 @@ import numpy as np
 from ortstress.data.code import CONFLICT, PRIVATE, SHARED, Detour, Stop
 from ortstress.data.sites import Site
 from ortstress.data.trial import Schedule
-from ortstress.scheduler.python_sites import syntax_of
+from ortstress.scheduler.python_sites import MINOR, syntax_of
 from ortstress.worker.code.guests import Guest
 
 # An object's id, and one of its attributes. 0 stands for an object that is not known, and "" for its contents.
@@ -132,7 +132,10 @@ class Survey:
             before = PRIVATE
             for passed in walk.passed if guest.index is not None else []:
                 own = min((ranks.get(key, PRIVATE) for key in passed.touches), default=PRIVATE)
-                stop = Stop(guest.index or 0, passed.step, passed.site, passed.nth, min(own, before))
+                rank = min(own, before)
+                if passed.site in MINOR:
+                    rank = min(rank + 1, PRIVATE)
+                stop = Stop(guest.index or 0, passed.step, passed.site, passed.nth, rank)
                 alike[stop.step, stop.site, stop.rank][2:] = []
                 alike[stop.step, stop.site, stop.rank].append(stop)
                 before = own
@@ -180,13 +183,15 @@ def _attribute(owner: Any, name: str) -> Any:
 @functools.cache
 def _paths_by_line(file: str) -> dict[int, set[_Path]]:
     paths: dict[int, set[_Path]] = defaultdict(set)
-    for parent in ast.walk(syntax_of(file)):
-        for node in ast.iter_child_nodes(parent):
-            if isinstance(node, ast.Name | ast.Attribute) and not isinstance(parent, ast.Attribute):
-                is_indexed = isinstance(parent, ast.Subscript) and node is parent.value
-                is_changed = is_indexed and not isinstance(getattr(parent, "ctx", None), ast.Load)
-                is_changed |= isinstance(parent, ast.AugAssign) and node is parent.target
-                paths[node.lineno].add(_Path(_names_in(node), not isinstance(node.ctx, ast.Load), is_changed))
+    nodes = list(ast.walk(syntax_of(file)))
+    changed: set[ast.expr] = {node.target for node in nodes if isinstance(node, ast.AugAssign)}
+    for node in nodes:
+        if isinstance(node, ast.Subscript) and (node in changed or not isinstance(node.ctx, ast.Load)):
+            changed.add(node.value)
+    inner = {node.value for node in nodes if isinstance(node, ast.Attribute)}
+    for node in nodes:
+        if isinstance(node, ast.Name | ast.Attribute) and node not in inner:
+            paths[node.lineno].add(_Path(_names_in(node), not isinstance(node.ctx, ast.Load), node in changed))
     return paths
 
 

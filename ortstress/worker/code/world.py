@@ -35,6 +35,8 @@ class Blockage:
     where: str
     inside: str
     holder: Guest | None
+    # The holder has made its last call, or its thread has ended.
+    is_abandoned: bool
 
 
 class World:
@@ -169,7 +171,7 @@ class World:
                 if inside == "Condition.wait":
                     holder = None  # it waits by taking a lock of its own twice
             frame = frame.f_back
-        return Blockage(guest, where, inside, holder)
+        return Blockage(guest, where, inside, holder, holder is not None and holder.is_done)
 
 
 def _is_waiting(guest: Guest) -> bool:
