@@ -1,0 +1,2 @@
+from ortstress.text import plural as plural
+from ortstress.text import printable as printable
