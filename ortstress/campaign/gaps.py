@@ -6,6 +6,7 @@ from ortstress.campaign.counts import Counts
 from ortstress.campaign.coverage import distinct_writes, records_by_model
 from ortstress.engine.results import Finding, Gap
 from ortstress.engine.subject import Subject
+from ortstress.search.strategies.leaks import looks_at
 from ortstress.text import plural
 
 
@@ -74,9 +75,13 @@ def _more_of(subject: Subject) -> str:
 def _from_memory(subject: Subject, counts: Counts) -> Iterator[Gap]:
     """A search that is asked for schedules only, or for a number of trials, is not asked about memory."""
     scenario = subject.variant.scenario
-    is_asked = scenario.load is None and scenario.search.strategy != "explore" and not scenario.search.trials
-    if is_asked and subject.makes_runs and not subject.has_lanes and subject.variant.label not in counts.memory:
-        yield Gap("memory_not_measured", f"Memory was not measured, so a leak would be missed. {_more_of(subject)}")
+    if scenario.load or scenario.search.trials or scenario.search.strategy not in ("auto", "stress"):
+        return
+    measured = counts.memory.get(subject.variant.label, {})
+    missing = dict.fromkeys(trial.look.name for trial in looks_at(subject) if trial.look.name not in measured)
+    if missing:
+        problem = f"Memory was not measured under {' or '.join(missing)}, so a leak there would be missed."
+        yield Gap("memory_not_measured", f"{problem} {_more_of(subject)}")
 
 
 def _from_checks(label: str, counts: Counts) -> Iterator[Gap]:
