@@ -44,6 +44,7 @@ class ModelInfo:
     is_ort_format: bool
     inputs: dict[str, TensorInfo]
     output_types: dict[str, int]
+    optional_outputs: tuple[str, ...]
     random_outputs: tuple[str, ...]
     # "If node 'name'", at any depth.
     control_flow: tuple[str, ...]
@@ -121,6 +122,7 @@ def _inspect(stamp: _Stamp, *external: _Stamp) -> ModelInfo:
         is_ort_format=is_ort_format(stamp.path),
         inputs=_inputs(graph),
         output_types={value.name: value.type.tensor_type.elem_type for value in graph.output},
+        optional_outputs=tuple(value.name for value in graph.output if value.type.HasField("optional_type")),
         random_outputs=random_outputs(model),
         control_flow=tuple(
             f"{node.op_type} node '{node.name or node.output[0]}'" for node in nodes if node.op_type in _CONTROL_FLOW

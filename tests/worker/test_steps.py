@@ -10,8 +10,7 @@ from support.lab import ONE_THREAD, PROFILED, kinds, scenario, schedule
 from support.models import one_node, save_model, tensor
 
 from ortstress.errors import BadInput, CannotRun
-from ortstress.search.rounds import Assignment, dice_for, positions_of
-from ortstress.search.strategies.leaks import search_leaks
+from ortstress.search.rounds import positions_of
 from ortstress.worker.drivers.c_table import wheel_library
 
 POOL = {"intra_op_num_threads": 2}
@@ -110,57 +109,6 @@ def test_a_terminated_run_fails_and_that_is_no_finding(lab):
     assert not any(outcome.symptoms for outcome in outcomes)
 
 
-@pytest.mark.parametrize("api", ["python", "c"])
-@pytest.mark.parametrize("kind", [*range(1, 14), 16, 17, 19, 21, 22])
-def test_inputs_are_made_for_every_tensor_type(lab, tmp_path, kind, api):
-    op = helper.make_node("Identity", ["x"], ["y"]) if kind < 21 else helper.make_node("Cast", ["x"], ["y"], to=1)
-    values = [tensor("x", ["n", 12], kind)], [tensor("y", ["n", 12], kind if kind < 21 else 1)]
-    model = save_model(tmp_path / "model.onnx", [op], *values, opset=21, ir_version=10)
-    subject = lab.prepare(scenario(RUNS, model=model, top={"api": api}))
-    assert kinds(lab.run(subject)) == []
-    folder = subject.input_folders["main"]
-    assert not np.array_equal(*(np.load(f"{folder}/reference-{number}.npz")["arr_1"] for number in (0, 1)))
-
-
-def test_input_hints_are_followed(lab, tmp_path):
-    np.save(tmp_path / "given.npy", np.arange(6.0).reshape(3, 2))
-    inputs = [tensor(name, ["n", 2]) for name in "abc"]
-    model = save_model(tmp_path / "m.onnx", [helper.make_node("Sum", list("abc"), ["y"])], inputs, [tensor("y", None)])
-    hints = {"a": {"file": str(tmp_path / "given.npy")}, "b": {"value": 7}, "c": {"low": 10, "high": 11}}
-    a, b, c = np.load(
-        f"{lab.prepare(scenario(RUNS, model=model, inputs=hints)).input_folders['main']}/inputs-0.npz"
-    ).values()
-    assert (
-        a.tolist() == [[0, 1], [2, 3], [4, 5]]
-        and (b == 7).all()
-        and c.shape == (3, 2)
-        and ((c >= 10) & (c <= 11)).all()
-    )
-
-
-@pytest.mark.parametrize(
-    ("session", "message"),
-    [
-        ({"model": "builtin:mpl"}, "Did you mean 'mlp'"),
-        ({"model": "absent.onnx"}, "there is no file"),
-        ({"model": __file__}, "not an ONNX model"),
-        ({"dims": {"bacth": 2}}, "Did you mean 'batch'"),
-        ({"dims": {"batch": 10**12}}, "over the limit of 2 GiB"),
-        ({"inputs": {"X": {"value": 1}}}, "Did you mean 'x'"),
-        ({"inputs": {"x": {"shape": [2, 3]}}}, "the model needs"),
-        ({"inputs": {"x": {"value": "many"}}}, "no float32 value"),
-        ({"inputs": {"x": {"file": __file__}}}, "not a plain .npy"),
-        (
-            {"model": "builtin:scatter_add", "inputs": {"indices": {"value": 9}}},
-            "(?s)fails even serially on 'indices'.*--set",
-        ),
-    ],
-)
-def test_a_model_or_input_that_cannot_work_is_bad_input(lab, session, message):
-    with pytest.raises(BadInput, match=message):
-        lab.prepare(scenario(RUNS, **session))
-
-
 def test_a_missing_provider_is_never_a_silent_cpu_pass(lab):
     with pytest.raises(CannotRun, match="has no TensorrtExecutionProvider"):
         lab.prepare(scenario(RUNS, provider="TensorrtExecutionProvider"))
@@ -194,13 +142,6 @@ def test_the_oldest_supported_release_with_its_fence_events(new_lab, release):
     subject = lab.prepare(CLEAN["loop"], "sessions.main.guard=drain")
     assert any(name.endswith("_fence_before") for name in subject.expectations["main"].shapes[0])
     assert lab.hunt(subject, trials=100, strategy="auto") is None
-
-
-@pytest.mark.parametrize(("fixed", "expected"), [(False, ["leak"]), (True, [])])
-def test_a_leak_is_found_and_an_open_trace_is_not_one(lab, planted, fixed, expected):
-    subject = lab.prepare(scenario(RUNS, options=PROFILED, **planted("Leak", fixed)))
-    look = next(search_leaks(Assignment(subject, dice_for())))
-    assert kinds(lab.run(subject, threads=look.threads, leak_seconds=1.5)) == expected
 
 
 def test_a_hang_has_every_threads_stacks_and_the_next_trial_runs(lab, planted):

@@ -71,7 +71,8 @@ class Asker:
                 worker.restart()
             observation = self._observe(worker, plan, request, patience)
             if observation.error:
-                rule_out_shortage([Symptom("run_error", "", observation.error)], "", worker.traces, worker.pid)
+                symptoms = [Symptom("run_error", "", observation.error)]
+                rule_out_shortage(symptoms, "", worker.traces, worker.pid, Plan(self._process, {plan.name: plan}))
             # A wrong answer may have damaged the process, and a profiled run changes a global pool for good.
             is_spoilt = self._process.global_pool or any(run.mismatch for run in observation.runs)
             if is_spoilt and not worker.is_fresh:

@@ -175,6 +175,9 @@ class Chooser:
         first, before = self._sets[0].recipe, len(self.attempts)
         styled = (dataclasses.replace(first, style=style) for style in OTHER_STYLES)
         missed = branches.missed_by(self.attempts)
+        if missed is None:  # nothing shows which of these help, so the likeliest are all kept
+            for recipe in itertools.islice(self._filled(first), LEAST_SETS):
+                self._add_first_new([recipe, *self._resized(recipe)])
         for recipe in itertools.islice(itertools.chain(self._filled(first), styled), _MOST_TRIES_FOR_BRANCHES):
             if not missed or self._has_died:
                 break

@@ -37,12 +37,19 @@ def require_types(variant: Variant, name: str, model: ModelInfo) -> None:
 
 
 def _beyond_python(action: Action, model: ModelInfo) -> str:
-    unbindable = [name for name, info in model.inputs.items() if info.element_type == STRING or not info.is_tensor]
+    objects = [name for name, info in model.inputs.items() if info.element_type == STRING or not info.is_tensor]
     raw = [name for name, kind in model.output_types.items() if kind in RAW_BITS]
-    if unbindable and isinstance(action, RunIoBinding):
-        return f"bind the input '{unbindable[0]}', which is no tensor of numbers,"
-    if raw and unbindable:
-        return f"take the input '{unbindable[0]}' and return '{raw[0]}', whose type numpy lacks,"
+    if raw and objects:
+        return f"take the input '{objects[0]}' and return '{raw[0]}', whose type numpy lacks,"
     if raw and action.is_async:
         return f"return the output '{raw[0]}', whose type numpy lacks,"
+    if not isinstance(action, RunIoBinding):
+        return ""
+    if unbindable := objects + [name for name, info in model.inputs.items() if info.is_optional]:
+        return f"bind the input '{unbindable[0]}', which is no plain tensor of numbers,"
+    # The binding crashes on an empty one, with no thread involved.
+    if model.optional_outputs:
+        return f"read the optional output '{model.optional_outputs[0]}'"
+    if 0 in model.output_types.values() and (raw or STRING in model.output_types.values()):
+        return "read both an output that is no tensor and one that holds strings or a type that numpy lacks"
     return ""

@@ -8,7 +8,7 @@ from typing import Any
 import onnxruntime as ort
 
 from ortstress.data.plan import CPU, CUDA, WEBGPU, ProcessPlan, SessionPlan
-from ortstress.data.tensors import RAW_BITS, Array, view_raw_bits
+from ortstress.data.tensors import RAW_BITS, STRING, Array, view_raw_bits
 from ortstress.errors import CannotRun
 from ortstress.profiling.windows import Session
 from ortstress.worker.drivers.base import OrtFailure
@@ -103,7 +103,8 @@ class PythonDriver:
             binding.bind_output(name)
 
     def bound_outputs(self, binding: Any, plan: SessionPlan) -> list[Any]:
-        if RAW_BITS.keys().isdisjoint(plan.output_types.values()):
+        # copy_outputs_to_cpu refuses the types that numpy lacks, and crashes on strings.
+        if {*RAW_BITS, STRING}.isdisjoint(plan.output_types.values()):
             return list(binding.copy_outputs_to_cpu())
         return _from_ort_values(binding.get_outputs(), plan)
 
