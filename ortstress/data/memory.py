@@ -19,6 +19,8 @@ _LIVE_NOISE = 64 << 10
 # Resident memory moves by whole pages, huge ones too, and with the heap's layout.
 _RESIDENT_NOISE = 4 << 20
 _LEAST_RESIDENT_BYTES = 256
+# One round that grows after a round at rest is followed up if it comes to this share of the noise.
+_SUSPICIOUS_SHARE = 1 / 4
 # So many rounds in a row must grow. One or two may be an arena's steps.
 _STEADY_ROUNDS = 3
 # A warm-up costs each call at most half as much as in the round before. A leak stays level.
@@ -62,7 +64,7 @@ class Growth:
 
     # For each call: in the round that grew least if it is steady, and otherwise in the last.
     bytes_per_call: float = 0.0
-    # The last round grew.
+    # The last round grew, and is worth following up.
     goes_on: bool = False
     # The last rounds all grew, and it is not dying down.
     is_steady: bool = False
@@ -100,4 +102,5 @@ def _growth(sizes: list[tuple[int, int]], least_bytes: float, noise: int) -> Gro
     is_steady = len(rates) == _STEADY_ROUNDS and min(rates) >= least_bytes and rates[-1] >= _LEVEL * min(rates[:-1])
     if is_steady:
         return Growth(min(rates), True, True, min(rates) * (sizes[-1][0] - sizes[0][0]) >= noise)
-    return Growth(rates[-1], True, False, sizes[-1][1] - sizes[-2][1] >= noise)
+    grown = sizes[-1][1] - sizes[-2][1]
+    return Growth(rates[-1], min(rates) >= least_bytes or grown >= _SUSPICIOUS_SHARE * noise, False, grown >= noise)

@@ -4,6 +4,9 @@ from ortstress.data.memory import Look
 from ortstress.engine.outcome import Outcome
 from ortstress.engine.results import MemoryUse
 
+# Over a whole look, the blocks that threads keep for themselves come to less than this.
+_LEAST_SHOWN_BYTES = 16 << 10
+
 
 def memory_use(outcome: Outcome) -> MemoryUse | None:
     """None for a trial that measured nothing."""
@@ -22,6 +25,6 @@ def memory_use(outcome: Outcome) -> MemoryUse | None:
         use.look, use.calls = look.name, idle.calls
         # Also growth that this look tolerates, but not noise.
         growth = record.growth(Look())
-        if growth.is_steady or growth.is_clear:
+        if growth.goes_on and growth.bytes_per_call * idle.calls >= _LEAST_SHOWN_BYTES:
             use.kept_bytes_per_call = round(growth.bytes_per_call, 1)
     return use
