@@ -13,7 +13,7 @@ from typing import Any, Literal
 from ortstress.cli import attach_output as output
 from ortstress.cli.attach_targets import find_targets
 from ortstress.cli.attach_windows import WindowTraces
-from ortstress.cli.recording import write_recording
+from ortstress.cli.streams import reader_is_gone
 from ortstress.cli.values import option_value
 from ortstress.data.plan import LOG_LEVELS
 from ortstress.errors import BadInput, CannotRun
@@ -23,6 +23,7 @@ from ortstress.live.target import DEFAULT_MAX_EVENTS, Message
 from ortstress.profiling.windows import EVENT_CAP
 from ortstress.report.output import open_output
 from ortstress.scenario.schema import LogLevel, Seconds
+from ortstress.text import plural
 
 _Keyword = Literal["session", "run", "profiling", "logs"]
 # Without --for.
@@ -116,8 +117,12 @@ class _Visit:
                 output.print_state(states)
         if request.record:
             self._ask("start_recording", count=request.record)
+            if not request.as_json:
+                output.say(f"Recording the next {plural(request.record, 'request')}. Ctrl-C keeps those so far.")
         was_interrupted = False
         if self._detail:
+            if self._detail == "detailed" and not request.as_json:
+                output.say("Loading a profiled twin of each session. The window opens when they are warm.")
             bound = request.max_events or DEFAULT_MAX_EVENTS
             self._ask("open_window", detail=self._detail, max_events=bound, keep_traces=out is not None)
             was_interrupted = self._follow(self._seconds or _WINDOW_SECONDS, self._are_windows_full)
@@ -170,7 +175,7 @@ class _Visit:
                     except RunEnded:
                         del self._pids[attachment]
                 left = None if deadline is None else deadline - time.monotonic()
-                if not self._pids or is_done() or (left is not None and left <= 0):
+                if not self._pids or is_done() or reader_is_gone.is_set() or (left is not None and left <= 0):
                     return False
                 select.select(self._pids, [], [], left)
         except KeyboardInterrupt:
@@ -228,6 +233,8 @@ class _Visit:
             output.print_nodes("All sessions", self._closed_windows[0])
 
     def _report_recording(self, count: int, out: Path | None) -> None:
+        from ortstress.cli.recording import write_recording  # slow to import
+
         if not self._recorded_sessions:
             raise CannotRun("no request was recorded. Try again while the program has traffic.")
         saved = write_recording(self._recorded_sessions, count, out or open_output(None, "recorded"))

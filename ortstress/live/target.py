@@ -5,8 +5,8 @@ from typing import Any, Protocol
 from ortstress.live.visitor import Visitor
 
 Message = dict[str, Any]
-# ORT holds about 2.4 kB for each event until its window ends, and then writes them all with the GIL held.
-DEFAULT_MAX_EVENTS = 100_000
+# ORT writes a window's events with the GIL held, at about 10 µs each. This is over a hundred runs of MiniLM.
+DEFAULT_MAX_EVENTS = 25_000
 # Of one trace, that a listener hears one by one. A summary covers them all.
 MAX_NODE_EVENTS = 5000
 

@@ -29,6 +29,8 @@ except ModuleNotFoundError:
 
 # The first run of a session fills its arena and caches, and the second lays out its memory pattern.
 WARM_UP_RUNS = 2
+# Beside a run this long, laying out the pattern is nothing, and a second run would only delay the window.
+_LONG_RUN_NS = 250_000_000
 # One request is kept for as long as its session lives, to warm twins up with.
 _MAX_SAMPLE_BYTES = 64 << 20
 _DEFAULT_LEVEL, _WARNING, _ERROR, _FATAL = -1, 2, 3, 4
@@ -85,7 +87,8 @@ def return_free_memory() -> None:
 
 
 class Twin(InferenceSession):  # type: ignore[misc]
-    _warm_up_runs = 0
+    # Of those that are still in its trace.
+    warm_up_runs = 0
     # How long the last of them took.
     warm_run_ns = 0
 
@@ -108,7 +111,9 @@ class Twin(InferenceSession):  # type: ignore[misc]
             began = time.monotonic_ns()
             self.run(None, feed, quiet)
             self.warm_run_ns = time.monotonic_ns() - began
-            self._warm_up_runs += 1
+            self.warm_up_runs += 1
+            if self.warm_run_ns > _LONG_RUN_NS:
+                break
 
     def takes(self, binding: Any) -> bool:
         """On the CPU a binding is only names and values. On a device it may belong to a stream or a captured graph."""
@@ -122,7 +127,7 @@ class Twin(InferenceSession):  # type: ignore[misc]
 
     def end_profiling(self, keep_warm_up: bool = False) -> str:
         path: str = super().end_profiling()
-        runs, self._warm_up_runs = self._warm_up_runs, 0
+        runs, self.warm_up_runs = self.warm_up_runs, 0
         if path and runs and not keep_warm_up:
             with contextlib.suppress(OSError):  # on a full disk, the trace as ORT wrote it is better than none
                 remove_warm_up(path, runs, has_device=not self.is_on_cpu)
@@ -134,7 +139,7 @@ class Twin(InferenceSession):  # type: ignore[misc]
 
     def __del__(self) -> None:
         # ORT would write the trace now anyway, with the warm-up in it.
-        if self._warm_up_runs:
+        if self.warm_up_runs:
             with contextlib.suppress(Exception):  # the interpreter may be half gone
                 self.end_profiling()
 

@@ -125,6 +125,6 @@ def test_a_listener_that_never_reads_and_talks_nonsense_stalls_nothing(program):
 
 
 def test_a_window_is_refused_where_there_is_no_memory_for_it(tmp_path):
-    room.require_room(1 << 20, 1000, tmp_path)
+    room.require_room(1 << 20, 0, 1000, tmp_path)
     with pytest.raises(CannotRun, match="MB of memory"):
-        room.require_room(1 << 50, 1000, tmp_path)
+        room.require_room(1 << 20, 1 << 50, 1000, tmp_path)

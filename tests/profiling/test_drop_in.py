@@ -143,7 +143,7 @@ def test_a_twin_is_warm_before_it_serves_and_its_trace_does_not_show_that(monkey
     for runs in (0, 3):
         seen.clear()
         session.start_profiling()
-        assert len(seen) == WARM_UP_RUNS
+        assert 0 < len(seen) <= WARM_UP_RUNS
         assert [added(session) for _ in range(runs)] == [2] * runs
         assert runs_in(session.end_profiling()) == runs
 

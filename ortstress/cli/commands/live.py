@@ -28,7 +28,7 @@ def attach(
     state: Annotated[bool, Option("--state", help="Print every live session's model and options.")] = False,
     window: Annotated[str | None, Option(metavar="basic|detailed", help="Profile per run, or per node.")] = None,
     max_events: Annotated[
-        int | None, Option(metavar="N", help="End a detailed window at about this many events. Default: 100000.")
+        int | None, Option(metavar="N", help="End a detailed window at about this many events. Default: 25000.")
     ] = None,
     record: Annotated[
         int | None, Option(metavar="N", help="Save the next N requests, with a scenario that runs them.")

@@ -15,9 +15,10 @@ _EVENT_BYTES_IN_MEMORY = 3000
 _EVENT_BYTES_ON_DISK = 2000
 
 
-def require_room(model_bytes: int, events: int, folder: Path) -> None:
+def require_room(model_bytes: int, run_bytes: int, events: int, folder: Path) -> None:
+    memory = _COPIES_WHILE_LOADING * model_bytes + run_bytes + events * _EVENT_BYTES_IN_MEMORY
     needs = (
-        ("memory", _free_memory(), _COPIES_WHILE_LOADING * model_bytes + events * _EVENT_BYTES_IN_MEMORY),
+        ("memory", _free_memory(), memory),
         (f"space in {folder.parent}", shutil.disk_usage(folder).free, model_bytes + events * _EVENT_BYTES_ON_DISK),
     )
     for what, free, needed in needs:
@@ -26,6 +27,13 @@ def require_room(model_bytes: int, events: int, folder: Path) -> None:
                 f"a window may take {needed / 1e6:,.0f} MB of {what}, and {free / 1e6:,.0f} MB is free. "
                 "A lower --max-events needs less"
             )
+
+
+def resident_bytes() -> int:
+    """0 where that is not known."""
+    with contextlib.suppress(OSError, LookupError):
+        return 1024 * _field(Path("/proc/self/status"), "RssAnon:")
+    return 0
 
 
 def _free_memory() -> float:
@@ -42,4 +50,4 @@ def _free_memory() -> float:
 
 
 def _field(path: Path, name: str) -> int:
-    return int(re.findall(rf"^{name} +(\d+)", path.read_text(), re.MULTILINE)[0])
+    return int(re.findall(rf"^{name}\s+(\d+)", path.read_text(errors="replace"), re.MULTILINE)[0])

@@ -12,6 +12,7 @@ import weakref
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, Protocol
 
+from ortstress.live.wrap.room import resident_bytes
 from ortstress.profiling.feeds import bound_feed
 from ortstress.profiling.guards import Drain, Release
 from ortstress.profiling.twins import Twin, Twins
@@ -51,6 +52,8 @@ class Watched:
         self.audience = audience
         # True until a run has succeeded.
         self.wants_sample = twins is not None
+        # How much the process grew during that run. A twin needs as much again for its own arena.
+        self.first_run_bytes = 0
         # What one request adds to a trace, once that has been measured.
         self.cost: Any = None
         # Admits a run to a twin, or to None, which stands for the session itself.
@@ -59,6 +62,7 @@ class Watched:
     def serve(
         self, session: Session, method: Callable[..., Any], feed: Any, arguments: Any, keywords: dict[str, Any]
     ) -> Any:
+        resident = resident_bytes() if self.wants_sample else 0
         began, is_traced, error = time.monotonic_ns(), False, ""
         twin, release = self._enter(feed)
         try:
@@ -75,6 +79,8 @@ class Watched:
         finally:
             del twin  # or this thread might be the one to destroy it
             self._leave(began, is_traced, error, release)
+        if resident:
+            self.first_run_bytes = max(0, resident_bytes() - resident)
         self._show(session, feed)
         return result
 

@@ -15,7 +15,7 @@ from ortstress.errors import CannotRun
 from ortstress.live.target import Message
 from ortstress.live.wrap.room import require_room
 from ortstress.live.wrap.watched import Run, Watched
-from ortstress.profiling.twins import WARM_UP_RUNS, Twin, return_free_memory
+from ortstress.profiling.twins import Twin, return_free_memory
 from ortstress.profiling.windows import Session, TwinWindow, unique_prefix
 
 # Held while a twin loads.
@@ -91,7 +91,7 @@ class DetailedWindow:
 
     def _load(self, watched: Watched) -> Twin:
         assert watched.twins is not None
-        require_room(watched.twins.model.size, self._max_events, self._folder)
+        require_room(watched.twins.model.size, watched.first_run_bytes, self._max_events, self._folder)
         with loading:
             return watched.twins(unique_prefix(str(self._folder / watched.name)))
 
@@ -104,15 +104,17 @@ class DetailedWindow:
             watched.cost = Cost()
             return
         twin = self._load(watched)
-        path = twin.end_profiling(keep_warm_up=True)
+        runs, path = twin.warm_up_runs, twin.end_profiling(keep_warm_up=True)
         lines, has_loop = 0, False
         with open(path, "rb") as file:
             for line in file:
                 lines += 1
                 has_loop |= b'"Loop"' in line or b'"Scan"' in line
         os.unlink(path)
-        events = (lines - _OTHER_LINES) // WARM_UP_RUNS
-        watched.cost = Cost(events, twin.warm_run_ns if has_loop else None) if events > 0 else Cost()
+        if runs:
+            watched.cost = Cost((lines - _OTHER_LINES) // runs, twin.warm_run_ns if has_loop else None)
+        else:
+            watched.cost = Cost()
 
     def has_room(self) -> bool:
         if self.full_at is None and sum(part.events for part in self._parts) < self._max_events:
