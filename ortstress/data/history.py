@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from ortstress.data.audit import Access
 from ortstress.data.code import CodeRecord
 from ortstress.data.memory import MemoryRecord
 from ortstress.data.sites import NO_SITE, Site
@@ -37,6 +38,7 @@ class Call:
     child_signal: int = 0
     # replay: when the graph was launched, after any wait for the device.
     launched: int = 0
+    on_twin: bool = False
     # The window that the guard let this run into, and when.
     window: int = -1
     admitted: int = 0
@@ -44,6 +46,8 @@ class Call:
     path: int = 0
     sites: list[Site] = field(default_factory=list)
     locks_held: list[Site] = field(default_factory=list)
+    # In an audit: the step's accesses to shared memory.
+    accesses: list[Access] = field(default_factory=list)
 
     @property
     def traits(self) -> type[Action]:
@@ -164,6 +168,8 @@ class History:
     # When the actors were let go. Trace events before it belong to set-up.
     begin: int = 0
     memory_record: MemoryRecord | None = None
+    # Why an audit could not see everything.
+    audit_problem: str = ""
     death: Death | None = None
     stderr: str = ""
     # What the user's code did, beyond its calls.

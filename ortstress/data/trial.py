@@ -5,6 +5,7 @@ import functools
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+from ortstress.data.audit import Audit, Target
 from ortstress.data.memory import Look
 from ortstress.data.sites import NO_SITE, STEP_ENTRY, Site
 from ortstress.data.steps import KIND_OF, STEPS, Action
@@ -21,6 +22,8 @@ class Step:
     settings: dict[str, Any] = field(default_factory=dict)
     # Long enough, before the step, for ORT's pool threads to stop spinning and sleep.
     pause_us: int = 0
+    # It uses a second session of the same model and options, to race what sessions share.
+    on_twin: bool = False
 
     @classmethod
     def of(cls, action: Action, session: str, input: int = 0) -> "Step":
@@ -108,6 +111,12 @@ class Trial:
     load: Load | None = None
     # Also report every point and single-stepped address that was passed.
     survey: bool = False
+    # Under control, it runs in a new process with sessions that have never run, and ORT's own threads are controlled.
+    from_template: bool = False
+    # Calls with the same input are given the very same arrays.
+    shares_inputs: bool = False
+    audit: Audit | None = None
+    target: Target | None = None
 
     @property
     def mode(self) -> Mode:
@@ -122,6 +131,15 @@ class Trial:
     @property
     def steps(self) -> list[Step]:
         return [step for thread in self.threads for step in thread.steps]
+
+    @property
+    def twins(self) -> list[str]:
+        """The sessions that are there twice."""
+        return list(dict.fromkeys(step.session for step in self.steps if step.on_twin))
+
+    @property
+    def is_forked(self) -> bool:
+        return self.from_template and self.mode is Mode.CONTROLLED
 
     def actions(self, kind: type[A]) -> list[A]:
         return [step.action for step in self.steps if isinstance(step.action, kind)]

@@ -11,22 +11,24 @@ from typing import Self
 
 import msgspec
 
-from ortstress.checks import check_all
+from ortstress.checks import Checked, check_all
 from ortstress.checks.evidence import Evidence
 from ortstress.checks.overlap import overlapping_calls
 from ortstress.data.history import History
-from ortstress.data.plan import CPU, Baseline, Build, Plan, ProcessPlan, SessionPlan
+from ortstress.data.journal import SPOILT_STATUS
+from ortstress.data.plan import CPU, Build, ProcessPlan
 from ortstress.data.trial import Trial
-from ortstress.engine.load.follower import LoadFollower, LoadWatcher
+from ortstress.engine.load.follower import LoadFollower
+from ortstress.engine.load.watcher import LoadWatcher
 from ortstress.engine.outcome import Outcome
 from ortstress.engine.postmortem import KilledFromOutside, examine, without_colour
 from ortstress.engine.resources import rule_out_shortage
 from ortstress.engine.subject import Subject
-from ortstress.engine.watchdog import SETTING_UP, Patience
+from ortstress.engine.watchdog import Patience
 from ortstress.engine.worker import Ended, Worker
 from ortstress.errors import CannotRun
 from ortstress.profiling.statistics import Statistics
-from ortstress.profiling.trace import Trace, read_trace
+from ortstress.profiling.trace import read_trace
 
 # A case should fit in an attachment.
 _MAX_KEPT_FILE_BYTES = 4 << 20
@@ -62,28 +64,10 @@ class Runner:
         self.stop = stop or threading.Event()
         self._before_batch = before_batch
         self._tell = tell
-        self._workers: dict[ProcessPlan, Worker] = {}
+        self._workers: dict[tuple[ProcessPlan, bool], Worker] = {}
 
     def build_of(self, process: ProcessPlan) -> Build:
         return self.worker_for(process).build
-
-    def baseline(self, process: ProcessPlan, session: SessionPlan, profiled: bool) -> tuple[Baseline, dict[str, Trace]]:
-        worker = self.worker_for(process)
-        try:
-            request = {"id": worker.register(Plan(process, {session.name: session})), "session": session.name}
-            worker.journal.reset(0)
-            answer = worker.ask("baseline", request | {"profiled": profiled}, SETTING_UP)
-            worker.take_stderr()
-            return msgspec.json.decode(answer, type=Baseline), {path: read_trace(path) for path in _trace_files(worker)}
-        except Ended as ended:
-            history = examine(worker, Trial((), ()), ended)
-            how = history.death.signal if history.death and history.death.signal else "a hang"
-            problem = f"session {session.name}: ORT fails with {how} on one thread, before any stress"
-            raise CannotRun(f"{problem}, so there is nothing to compare with.\n{history.stderr[-3000:]}") from None
-        except EOFError as error:
-            raise KilledFromOutside("with its parent") from error
-        finally:
-            _clear_traces(worker)
 
     def run(self, subject: Subject, trial: Trial, observers: Observers = _NOBODY) -> Outcome:
         return self.run_some(subject, [trial], observers)[0]
@@ -103,10 +87,10 @@ class Runner:
         return self._attempt(subject, batch, observers)
 
     def renew(self, subject: Subject) -> None:
-        """The next trial gets a new process."""
-        with contextlib.suppress(EOFError):  # the next trial finds that out, and deals with it
-            if not (worker := self.worker_for(subject.plan.process)).is_fresh:
-                worker.restart()
+        """The next trial gets a new process, and its template too."""
+        for is_template in (False, True):
+            if worker := self._workers.get((subject.plan.process.binaries, is_template)):
+                _renew(worker)
 
     def close(self) -> None:
         while self._workers:
@@ -118,28 +102,34 @@ class Runner:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def worker_for(self, process: ProcessPlan) -> Worker:
-        binaries = process.binaries
-        if binaries not in self._workers:
-            self._workers[binaries] = Worker(self.python, binaries, self.scratch, self.stop)
-        return self._workers[binaries]
+    def worker_for(self, process: ProcessPlan, is_template: bool = False) -> Worker:
+        key = process.binaries, is_template
+        if key not in self._workers:
+            self._workers[key] = Worker(self.python, process.binaries, self.scratch, self.stop, is_template)
+        return self._workers[key]
+
+    def worker_of(self, subject: Subject, trial: Trial) -> Worker:
+        return self.worker_for(subject.plan.process, _needs_template(subject, trial))
 
     def _attempt(self, subject: Subject, batch: Sequence[Trial], observers: Observers) -> list[Outcome]:
+        worker, outcomes = self.worker_of(subject, batch[0]), []
         if batch[0].fresh_process:
-            self.renew(subject)
-        worker, outcomes = self.worker_for(subject.plan.process), []
+            _renew(worker)
         try:
             for outcome in self._follow(worker, subject, batch, observers):
                 outcomes.append(outcome)
                 if outcome.symptoms:
-                    _rule_out_shortage(outcome, worker)
+                    rule_out_shortage(outcome.symptoms, outcome.history.stderr, worker.traces, worker.pid, subject.plan)
                 if _may_have_damaged_process(outcome):
                     if not worker.is_fresh:
                         worker.restart()
                     break  # what ran after it proves nothing, and runs again
             return outcomes
+        except CannotRun:
+            _renew(worker)  # it may be left with a dead device, or a load that still runs
+            raise
         except EOFError as error:
-            self._workers.pop(subject.plan.process.binaries).close()
+            self._workers.pop((subject.plan.process.binaries, _needs_template(subject, batch[0]))).close()
             raise KilledFromOutside("with its parent") from error
         finally:
             _clear_traces(worker)
@@ -162,6 +152,9 @@ class Runner:
             last = _decode_history(worker.ask("trials", request, _patience(subject, batch), follower))
             last.stderr, earlier = without_colour(worker.take_stderr()), worker.journal.take_shelved()
         except Ended as ended:
+            if ended.status == SPOILT_STATUS:
+                yield from self._follow(worker, subject, batch, observers)
+                return
             earlier = worker.journal.take_shelved()
             last = examine(worker, batch[len(earlier)], ended)
         if follower is not None:
@@ -178,7 +171,8 @@ class Runner:
 
     def _judge(self, subject: Subject, evidence: Evidence, statistics: Statistics | None) -> Outcome:
         trial, history, traces = evidence.trial, evidence.history, dict(evidence.traces)
-        checked = check_all(evidence)
+        # An audit's heap and settings are not the user's, so what goes wrong there shows nothing.
+        checked = Checked() if trial.audit else check_all(evidence)
         runs = sum(call.traits.runs for call in history.calls)
         if history.memory_record:
             runs = history.memory_record.runs
@@ -194,32 +188,40 @@ class Runner:
             gave_up=checked.gave_up,
         )
         for path, trace in traces.items():
-            if statistics is not None and not trace.problem:
+            if statistics is not None and not (trace.problem or trial.audit):
                 statistics.add_file(path)
             if checked.symptoms and os.path.getsize(path) <= _MAX_KEPT_FILE_BYTES:
                 outcome.files[os.path.basename(path)] = Path(path).read_bytes()
         return outcome
 
 
+def _needs_template(subject: Subject, trial: Trial) -> bool:
+    return trial.is_forked and subject.build.control == "instructions"
+
+
+def _renew(worker: Worker) -> None:
+    with contextlib.suppress(EOFError):  # the next trial finds that out, and deals with it
+        if not worker.is_fresh:
+            worker.restart()
+
+
 def _leading_batch(subject: Subject, trials: Sequence[Trial]) -> Sequence[Trial]:
     # Under a prefix of the scenario's own, the traces of two trials could collide.
     if trials[0].schedule is None or subject.names_its_traces:
         return trials[:1]
-    following = itertools.takewhile(lambda trial: trial.schedule and not trial.fresh_process, trials[1:])
-    return [trials[0], *following]
 
+    def may_follow(trial: Trial) -> bool:
+        return trial.schedule is not None and not trial.fresh_process and trial.is_forked == trials[0].is_forked
 
-def _rule_out_shortage(outcome: Outcome, worker: Worker) -> None:
-    try:
-        rule_out_shortage(outcome.symptoms, outcome.history.stderr, worker.traces, worker.pid, outcome.subject.plan)
-    except CannotRun:
-        worker.restart()
-        raise
+    return [trials[0], *itertools.takewhile(may_follow, trials[1:])]
 
 
 def _may_have_damaged_process(outcome: Outcome) -> bool:
     """A leak has filled it, at least, and a device's error outlasts the call. Later trials deserve a clean one."""
     plan = outcome.subject.plan
+    # A fork takes its damage with it. The user's own code is set up anew for each trial, and dear to import.
+    if _needs_template(outcome.subject, outcome.trial) or not plan.sessions:
+        return False
     if outcome.symptoms and (plan.uses_pool or any(session.provider != CPU for session in plan.sessions.values())):
         return True
     return any(symptom.kind in ("wrong_output", "lock_order", "leak") for symptom in outcome.symptoms)

@@ -43,7 +43,7 @@ class Watchdog:
             return False
         try:
             process = psutil.Process(self._pid)
-            family = [process, *process.children()]
+            family = [process, *process.children(recursive=True)]
             cpu = sum(sum(member.cpu_times()[:2]) for member in family)
             awake = any(map(_is_awake, family))
         except (psutil.Error, OSError):

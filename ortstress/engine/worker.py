@@ -11,7 +11,6 @@ import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import msgspec
 import psutil
@@ -21,9 +20,12 @@ from ortstress.data.journal import Journal
 from ortstress.data.plan import Build, Plan, ProcessPlan
 from ortstress.engine.watchdog import LOOK_SECONDS, Patience, Watchdog
 from ortstress.errors import BadInput, CannotRun
+from ortstress.worker.refusals import raise_refusal
 
 _LENT = ("anyio", "idna", "sniffio", "typing_extensions")
+# The end of a worker's stderr that one trial keeps: room for the stacks of a hundred threads.
 _MAX_STDERR_BYTES = 1 << 18
+# For a hung process to write its stacks, if it keeps writing.
 _STACK_WAIT_SECONDS = 3
 
 
@@ -40,7 +42,9 @@ class Ended(Exception):
 
 
 class Worker:
-    def __init__(self, python: str, binaries: ProcessPlan, scratch: Path, stop: threading.Event) -> None:
+    def __init__(
+        self, python: str, binaries: ProcessPlan, scratch: Path, stop: threading.Event, is_template: bool = False
+    ) -> None:
         self._stop = stop
         self.folder = Path(tempfile.mkdtemp(prefix="worker-", dir=scratch))
         self.traces = self.folder / "traces"
@@ -55,6 +59,7 @@ class Worker:
             "lend": _lent_packages(),
             "process": binaries,
             "folder": str(self.folder),
+            "is_template": is_template,
             "scratch": str(scratch),
         }
         boot = Path(__file__).parent.parent / "worker" / "boot.py"
@@ -77,6 +82,8 @@ class Worker:
         self._channel = Channel(self._zygote.stdout.fileno(), self._zygote.stdin.fileno())
         try:
             self.build = msgspec.json.decode(self._await("build"), type=Build)
+            # The path of each of the build's modules.
+            self.libraries = msgspec.json.decode(self._await("libraries"), type=list[str])
             self._await_ready()
         except BaseException as error:
             last_words = self.take_stderr().strip()[-600:] or "it exited without a word"
@@ -162,9 +169,7 @@ class Worker:
         if self._stop.is_set():
             raise Interrupted
         kind, body = self._channel.receive(LOOK_SECONDS) or ("", b"")
-        if kind == "refused":
-            refusal: dict[str, Any] = msgspec.json.decode(body)
-            raise (BadInput if refusal["status"] == BadInput.exit_status else CannotRun)(refusal["message"])
+        raise_refusal(kind, body)
         return kind, body
 
     def _await(self, wanted: str) -> bytes:
@@ -179,7 +184,7 @@ class Worker:
     def _dump_stacks(self) -> None:
         with contextlib.suppress(psutil.Error):
             worker = psutil.Process(self.pid)
-            for process in [worker, *worker.children()]:
+            for process in [worker, *worker.children(recursive=True)]:
                 process.send_signal(signal.SIGUSR1)
                 size, deadline = -1, time.monotonic() + _STACK_WAIT_SECONDS
                 while size != (size := os.fstat(self._stderr).st_size) and time.monotonic() < deadline:

@@ -4,7 +4,7 @@ import contextlib
 import ctypes
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from ctypes import c_int, c_int64, c_void_p
 from pathlib import Path
 from typing import Any
@@ -88,13 +88,18 @@ class NativeControl:
         return _Event(self)
 
     @contextlib.contextmanager
-    def setting_up(self) -> Iterator[None]:
-        """Makes the calling thread an actor meanwhile, so that the native threads which it starts are adopted."""
+    def setting_up(self, held_thread_groups: Sequence[int], tears_down: bool) -> Iterator[None]:
+        """Makes the calling thread an actor meanwhile, so that the native threads which it starts are adopted.
+
+        With `tears_down`, it becomes one again in `report`, and those threads never run free.
+        """
         self._core.sched_begin_set_up()
         try:
+            for group in held_thread_groups:
+                self._core.sched_start_held_threads(group)
             yield
         finally:
-            self._core.sched_end_set_up()
+            self._core.sched_end_set_up(tears_down)
 
     def point(self, site: Site) -> None:
         self._core.sched_point(site)
@@ -150,6 +155,7 @@ class NativeControl:
             for taken in (CoreAcquisition * MAX_ACQUISITIONS).in_dll(self._core, "sched_acquisitions")[:count]:
                 held = taken.held[: taken.count]
                 history.acquisitions.append(Acquisition(taken.thread, taken.lock, held, taken.site))
+        self._core.sched_begin_teardown()
 
     def _record(self, thread: int) -> StepRecord:
         record: StepRecord = self._core.sched_record(thread).contents

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from ortstress.data.audit import Locking, Memory
 from ortstress.data.sites import Site
 
 
@@ -14,10 +15,9 @@ class SharedWrite:
     where: str
     # The kind of step that made it.
     step: str
-    # "heap", "global" or "input".
-    memory: str
-    # "none", "reader", "differing", "exclusive" or "atomic": the weakest protection that it was seen under.
-    locking: str
+    memory: Memory
+    # The weakest protection that it was seen under.
+    locking: Locking
     node: str = ""
     op_type: str = ""
     # Whether a rival has run while a thread stood before it, and while one stood after it.
@@ -32,7 +32,7 @@ class SharedWrite:
 class Explored:
     boundaries_seen: int = 0
     boundaries_resolved: int = 0
-    # By variant and site.
+    # By `where`.
     writes: dict[str, SharedWrite] = field(default_factory=dict)
     # Variants whose audit has begun, and those whose audit has seen every situation.
     audits_begun: set[str] = field(default_factory=set)

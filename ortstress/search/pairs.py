@@ -41,7 +41,7 @@ def pairs_of(program: Trial) -> list[Pair]:
     """Each distinct duel once. Unlike steps on one session come first, and short duels before long."""
     holders: dict[tuple[str, ...], list[tuple[int, Thread]]] = {}
     for index, thread in enumerate(program.threads):
-        for situation in _situations(thread):
+        for situation in situations_of(thread):
             holders.setdefault(_signatures(situation), []).append((index, situation))
     pairs = []
     for victims, rivals in itertools.product(list(holders.values())[:_MAX_SITUATIONS], repeat=2):
@@ -56,7 +56,7 @@ def _signatures(thread: Thread) -> tuple[str, ...]:
     return tuple(step.signature for step in thread.steps)
 
 
-def _situations(thread: Thread) -> Iterator[Thread]:
+def situations_of(thread: Thread) -> Iterator[Thread]:
     """Each step, after one of each kind of step that the thread has done on that session."""
     before: dict[str, dict[str, Step]] = {}
     seen = set()

@@ -1,20 +1,20 @@
 """Shares the budget between variants and strategies.
 
-A searcher is one endless, seeded stream of trials. What a searcher tries depends only on its own earlier
+A searcher is one seeded stream of trials. What a searcher tries depends only on its own earlier
 outcomes, so the trials do not depend on how many workers take turns with the searchers.
 """
 
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
 
 from ortstress.data.history import Death
 from ortstress.data.trial import Trial
 from ortstress.engine.outcome import Outcome
 from ortstress.engine.subject import Subject
 from ortstress.search.explored import Explored
-from ortstress.search.rounds import Assignment, Search, dice_for
+from ortstress.search.rounds import Assignment, Round, Search, dice_for
 from ortstress.search.strategies import CHOICES, STRATEGIES
 
 # Costs are in ordinary trials. They are reckoned, not timed, so that one worker takes searchers in a repeatable order.
@@ -32,63 +32,99 @@ _LARGE_SESSION = 60
 _PER_SECOND = 300
 # A step's part of an ordinary trial.
 _STEP = 1 / 20
+# A fork of a template, and its first touch of each page.
+_FORK = 2
+# What a strategy that goes first is charged for its trials, until its search ends.
+_FAVOUR = 0.1
+# Of a fixed number of trials, the most that such a strategy takes before the rest are shared out.
+_MOST_FOR_FIRST = 0.8
+# With many variants, what is overdue must not take all the rest of the budget either.
+_LATEST_DUE = 0.7
 # As Runner.run_some.
 RunSome = Callable[[Subject, Sequence[Trial]], list[Outcome]]
 
 
-@dataclass(eq=False)
 class Searcher:
-    subject: Subject
-    weight: float
-    # Rounds to play in order, by strategy name. The last is endless.
-    rounds: Iterator[tuple[str, Search]]
-    explored: Explored
-    quota: float = float("inf")
-    trials: int = 0
-    spent: float = 0.0
-    taken: bool = False
-    strategy: str = ""
-    _round: Search | None = field(default=None, repr=False)
-    _outcome: Outcome | None = field(default=None, repr=False)
-    _waiting: deque[Trial] = field(default_factory=deque, repr=False)
+    def __init__(self, subject: Subject, earlier: Sequence[Subject], strategy: str, part: int, copy: int) -> None:
+        self.subject = subject
+        self.explored = Explored()
+        self.weight = STRATEGIES[strategy].weight
+        self.quota = float("inf")
+        self.trials = 0
+        self.spent = 0.0
+        # Whether a worker is taking a turn with it. The portfolio's lock guards this.
+        self.taken = False
+        self._first = strategy
+        self._is_copy = copy > 0
+        dice = dice_for(subject.variant.scenario.seed, subject.variant.label, strategy, part, copy)
+        self._assignment = Assignment(subject, dice, self.explored, part, STRATEGIES[strategy].parts, earlier)
+        self._waiting: deque[Trial] = deque()
+        self._begin(strategy)
 
-    def turn(self, run_some: RunSome) -> Iterator[Outcome]:
-        until = self.spent + _TURN
-        while self.spent < until and self.trials < self.quota:
-            batch, costs = self._next_batch(until)
-            for outcome, cost in zip(run_some(self.subject, batch), costs, strict=False):
+    def _begin(self, strategy: str | None) -> None:
+        while strategy is not None and self._is_copy and STRATEGIES[strategy].is_exhaustive:
+            strategy = STRATEGIES[strategy].then
+        self._outcome: Outcome | None = None
+        self._search: Search | Round | None = None
+        self.strategy = strategy or ""
+        if strategy is not None:
+            self._search = STRATEGIES[strategy].search(self._assignment)
+
+    @property
+    def has_work(self) -> bool:
+        return self._search is not None and self.trials < self.quota
+
+    @property
+    def first_trials(self) -> int:
+        """How many trials it makes before the others' turns begin."""
+        return STRATEGIES[self.strategy].goes_first if self.strategy == self._first else 0
+
+    @property
+    def place_in_line(self) -> tuple[bool, float]:
+        return self.trials >= self.first_trials, self.spent / self.weight
+
+    def is_overdue(self, seconds: float) -> bool:
+        gone = seconds / self.subject.variant.scenario.search.budget
+        return self.has_work and STRATEGIES[self.strategy].due <= gone < _LATEST_DUE
+
+    def turn(self, run_some: RunSome, must_end: Callable[[], bool]) -> Iterator[Outcome]:
+        left, strategy = float(_TURN), self.strategy
+        while left > 0 and self.strategy == strategy and (batch := self._next_batch(left)):
+            for outcome in run_some(self.subject, batch):
                 self._waiting.popleft()
                 self._outcome = outcome
                 self.trials += 1
-                self.spent += cost + _cost_of_death(outcome.history.death)
+                cost = _cost(self.subject, outcome.trial) + _cost_of_death(outcome.history.death)
+                left -= cost
+                self.spent += cost * _FAVOUR if self.first_trials else cost
                 yield outcome
+            if must_end():
+                return
 
-    def _next_batch(self, until: float) -> tuple[list[Trial], list[float]]:
-        while not self._waiting:
-            if self._round is None:
-                self.strategy, self._round = next(self.rounds)
+    def _next_batch(self, allowance: float) -> list[Trial]:
+        """Empty when its quota is reached, or when it has just come to the end of a strategy."""
+        if not self._waiting and self.has_work:
+            assert self._search is not None
             try:
-                given = next(self._round) if self._outcome is None else self._round.send(self._outcome)
+                given = next(self._search) if self._outcome is None else self._search.send(self._outcome)
                 self._waiting += given if isinstance(given, list) else [given]
             except StopIteration:
-                self._round = self._outcome = None
+                self._begin(STRATEGIES[self.strategy].then)
         batch: list[Trial] = []
-        costs, spent = [], self.spent
         for trial in self._waiting:
-            if spent >= until or self.trials + len(batch) >= self.quota:
+            if allowance <= 0 or self.trials + len(batch) >= self.quota:
                 break
             batch.append(trial)
-            costs.append(_cost(self.subject, trial))
-            spent += costs[-1]
-        return batch, costs
+            allowance -= _cost(self.subject, trial)
+        return batch
 
 
 def _cost(subject: Subject, trial: Trial) -> float:
     steps = trial.steps
     cost = 1 + _STEP * len(steps) + _NEW_PROCESS * trial.fresh_process + _PER_SECOND * trial.leak_seconds
-    cost += _PER_SECOND * sum(step.pause_us for step in steps) / 1e6
+    cost += _FORK * trial.is_forked + _PER_SECOND * sum(step.pause_us for step in steps) / 1e6
     if subject.is_large or subject.has_lanes:
-        is_kept = trial.reuse_sessions and not subject.has_lanes
+        is_kept = (trial.reuse_sessions or trial.is_forked) and not (subject.has_lanes or trial.audit)
         is_kept &= not any(subject.plan.sessions[name].profiles_from_start for name in trial.sessions)
         created = (not is_kept) + sum(step.action.changes_lifetime or step.action.opens_window for step in steps)
         cost += len(steps) + _LARGE_SESSION * created
@@ -101,16 +137,6 @@ def _cost_of_death(death: Death | None) -> float:
     return _HANG if death.kind == "hang" and not death.deadlock else _CRASH
 
 
-def _rounds(subject: Subject, first: str, part: int, copy: int, explored: Explored) -> Iterator[tuple[str, Search]]:
-    dice = dice_for(subject.variant.scenario.seed, subject.variant.label, first, part, copy)
-    name: str | None = first
-    while name is not None:
-        strategy = STRATEGIES[name]
-        if not (copy and strategy.is_exhaustive):
-            yield name, strategy.search(Assignment(subject, dice, explored, part % strategy.parts, strategy.parts))
-        name = strategy.then
-
-
 def make_searchers(
     subjects: Sequence[Subject], strategy: str | None, workers: int, trials: int | None
 ) -> list[Searcher]:
@@ -120,37 +146,44 @@ def make_searchers(
         # More searchers only for more workers than searchers, and never where the trials must stay the same.
         if copy and (trials or len(searchers) >= 2 * workers):
             break
-        by_subject = [
-            _searchers_of(subject, strategy or subject.variant.scenario.search.strategy, copy) for subject in subjects
-        ]
+        by_subject = [_searchers_of(subjects, number, strategy, copy) for number in range(len(subjects))]
         searchers += [own[rank] for rank in range(max(map(len, by_subject))) for own in by_subject if rank < len(own)]
     if len(subjects) == 1 and not subjects[0].is_large:
         for name, row in STRATEGIES.items():
             for searcher in [searcher for searcher in searchers if searcher.strategy == name][:1]:
                 searcher.spent = -row.head_start
     if trials:
-        total, given, due = sum(searcher.weight for searcher in searchers), 0, 0.0
-        for searcher in searchers:
-            due += trials * searcher.weight / total
-            searcher.quota = min(trials, int(due + 0.999)) - given
-            given += int(searcher.quota)
+        _share_out(searchers, trials)
     return searchers
 
 
-def _searchers_of(subject: Subject, strategy: str, copy: int) -> list[Searcher]:
-    searchers = []
-    for name in CHOICES[strategy]:
-        for part in range(STRATEGIES[name].parts):
-            explored = Explored()
-            rounds = _rounds(subject, name, part, copy, explored)
-            searchers.append(Searcher(subject, STRATEGIES[name].weight, rounds, explored, strategy=name))
-    return searchers
+def _searchers_of(subjects: Sequence[Subject], number: int, strategy: str | None, copy: int) -> list[Searcher]:
+    subject = subjects[number]
+    return [
+        Searcher(subject, subjects[:number], name, part, copy)
+        for name in CHOICES[strategy or subject.variant.scenario.search.strategy]
+        if STRATEGIES[name].applies(subject)
+        for part in range(STRATEGIES[name].parts)
+    ]
+
+
+def _share_out(searchers: Sequence[Searcher], trials: int) -> None:
+    """Those that go first get their first trials, as far as those can be spared. The rest go by weight."""
+    wanted = sum(searcher.first_trials for searcher in searchers)
+    spared = min(wanted, _MOST_FOR_FIRST * trials)
+    total, given, due = sum(searcher.weight for searcher in searchers), 0, 0.0
+    for searcher in searchers:
+        due += (trials - spared) * searcher.weight / total + spared * searcher.first_trials / max(1, wanted)
+        quota = min(trials, int(due + 0.999)) - given
+        searcher.quota = quota
+        given += quota
 
 
 class Portfolio:
     def __init__(self, searchers: Sequence[Searcher]) -> None:
         self.searchers = searchers
         self._lock = threading.Lock()
+        self._began = time.monotonic()
 
     @property
     def explored(self) -> Explored:
@@ -159,18 +192,22 @@ class Portfolio:
             total.add(searcher.explored)
         return total
 
+    def _overdue(self) -> list[Searcher]:
+        seconds = time.monotonic() - self._began
+        return [searcher for searcher in self.searchers if not searcher.taken and searcher.is_overdue(seconds)]
+
     def outcomes(self, run_some: RunSome) -> Iterator[tuple[str, Outcome]]:
         """For one worker, each with its strategy. Turns go to the free searcher that is furthest behind its share."""
         while True:
             with self._lock:
-                free = [
-                    searcher for searcher in self.searchers if not searcher.taken and searcher.trials < searcher.quota
-                ]
+                free = [searcher for searcher in self.searchers if searcher.has_work and not searcher.taken]
                 if not free:
                     return
-                searcher = min(free, key=lambda searcher: searcher.spent / searcher.weight)
+                searcher = min(self._overdue() or free, key=lambda searcher: searcher.place_in_line)
                 searcher.taken = True
             try:
-                yield from ((searcher.strategy, outcome) for outcome in searcher.turn(run_some))
+                yield from (
+                    (searcher.strategy, outcome) for outcome in searcher.turn(run_some, lambda: bool(self._overdue()))
+                )
             finally:
                 searcher.taken = False

@@ -36,6 +36,8 @@ class Assignment:
     # Its share of work that several searchers split: every `parts`-th piece, from `part`.
     part: int = 0
     parts: int = 1
+    # The variants before this one, whose searchers need not be repeated.
+    earlier: Sequence[Subject] = ()
 
 
 def dice_for(*seed: object) -> random.Random:

@@ -2,13 +2,14 @@
 
 import threading
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from ortstress.data.history import Call
 from ortstress.data.tensors import fresh_copy
 from ortstress.data.trial import Step, Thread
 from ortstress.scheduler.control import Control
+from ortstress.worker.code.running import RunningCode
 from ortstress.worker.context import PlanContext
 from ortstress.worker.drivers.base import is_from_ort, one_line
 from ortstress.worker.observer import current
@@ -18,6 +19,8 @@ from ortstress.worker.steps import code_of
 
 # For each thread, so that long threads on large outputs do not fill the machine.
 _MAX_HELD_BYTES = 1 << 27
+# By session and input: the arrays that all its calls are given. Empty if each call has its own.
+SharedFeeds = Mapping[tuple[str, int], dict[str, Any]]
 
 
 class Actor:
@@ -28,12 +31,16 @@ class Actor:
         context: PlanContext,
         sessions: Sessions,
         control: Control,
+        shared_feeds: SharedFeeds,
+        code: RunningCode | None,
     ) -> None:
         self.index = index
         self.thread = thread
         self.context = context
         self.sessions = sessions
         self.control = control
+        self.code = code
+        self._shared_feeds = shared_feeds
         self.calls: list[Call] = []
         # Long runs turn this off, to keep memory flat.
         self.holds_outputs = True
@@ -41,7 +48,7 @@ class Actor:
         self.run_log_level: int | None = None
         self.standing_options: Any = None
         # Asynchronous runs not yet waited for, and what must live until they end.
-        self.pending: list[threading.Event] = []
+        self.pending: list[Any] = []
         self.keepsakes: list[Any] = []
         self.tid = 0
         self._held: list[tuple[Call, References, Sequence[Any]]] = []
@@ -67,6 +74,7 @@ class Actor:
 
     def _perform(self, number: int, step: Step) -> Call:
         call = current.call = Call(self.index, number, step.kind, step.session, step.input, self.tid)
+        call.on_twin = step.on_twin
         if step.pause_us:
             time.sleep(step.pause_us / 1e6)
         perform, action, pending = code_of(step.kind).perform, step.action, len(self.pending)
@@ -84,12 +92,14 @@ class Actor:
         return call
 
     def instance_for(self, call: Call) -> Instance:
-        instance = self.sessions.get(call.session)
+        instance = self.sessions.get(call.session, call.on_twin)
         call.instance = instance.number
         return instance
 
     def feed_for(self, call: Call, references: References) -> dict[str, Any]:
-        """The inputs of one call. They are its own, and go with its last reference to them."""
+        """The inputs of one call. As a rule they are its own, and go with its last reference to them."""
+        if self._shared_feeds:
+            return dict(self._shared_feeds[call.session, call.input])
         return fresh_copy(references.feeds[call.input])
 
     def await_async(self) -> None:

@@ -10,6 +10,7 @@ import sys
 from ortstress.scheduler.binding import CoreUnavailable, open_core
 
 _PR_SET_PDEATHSIG = 1
+_libc = ctypes.CDLL(None)
 
 
 def write_stacks_on_death() -> None:
@@ -29,4 +30,4 @@ def survive_stack_overflow() -> None:
 
 def die_with_parent() -> None:
     if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        _libc.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)

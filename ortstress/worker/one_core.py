@@ -8,6 +8,7 @@ import ctypes
 import os
 import sys
 import time
+from collections.abc import Sequence
 
 from ortstress.data.plan import CPU, Plan
 from ortstress.data.trial import Trial
@@ -15,12 +16,34 @@ from ortstress.worker.threads import ActorThreads
 
 # Then the kernel chooses again, so a core that has become busy is left.
 _STAY_SECONDS = 0.1
+_libc = ctypes.CDLL(None)
 
 
 def suits_one_core(plan: Plan, trial: Trial) -> bool:
     """A thread that ORT, a provider or a custom operator starts would inherit the core, and keep it."""
     is_plain = all(session.provider == CPU and not session.custom_ops for session in plan.sessions.values())
-    return trial.schedule is not None and is_plain and not plan.uses_pool
+    return trial.schedule is not None and is_plain and not plan.uses_pool and plan.code is None
+
+
+def _may_choose_policy() -> bool:
+    """A scheduling policy that the user chose is left alone."""
+    return sys.platform == "linux" and os.sched_getscheduler(0) == os.SCHED_OTHER
+
+
+def _place(threads: Sequence[int], cores: set[int], policy: int) -> None:
+    with contextlib.suppress(OSError):  # a sandbox may refuse, which costs only speed
+        for thread in threads:
+            os.sched_setaffinity(thread, cores)
+    with contextlib.suppress(OSError):
+        for thread in threads:
+            os.sched_setscheduler(thread, policy, os.sched_param(0))
+
+
+def stay_on_this_core(threads: Sequence[int] = (0,)) -> None:
+    """The threads that these start stay there too."""
+    if _may_choose_policy():
+        # A woken batch thread waits for its waker to sleep, where another would only find the GIL taken.
+        _place(threads, {max(0, _libc.sched_getcpu())}, os.SCHED_BATCH)
 
 
 class OneCore:
@@ -28,29 +51,17 @@ class OneCore:
         self._threads = threads
         self._since: float | None = None
         self._cores: set[int] = set()
-        # A scheduling policy that the user chose is left alone.
-        self._is_usable = sys.platform == "linux" and os.sched_getscheduler(0) == os.SCHED_OTHER
-        self._libc = ctypes.CDLL(None)
 
     def enter(self) -> None:
-        if self._is_usable and self._since is None:
+        if self._since is None and _may_choose_policy():
             self._since, self._cores = time.monotonic(), os.sched_getaffinity(0)
-            # A woken batch thread waits for its waker to sleep, where another would only find the GIL taken.
-            self._place({max(0, self._libc.sched_getcpu())}, os.SCHED_BATCH)
+            stay_on_this_core([0, *self._threads.native_ids])
 
     def leave(self) -> None:
         if self._since is not None:
             self._since = None
-            self._place(self._cores, os.SCHED_OTHER)
+            _place([0, *self._threads.native_ids], self._cores, os.SCHED_OTHER)
 
     def leave_if_due(self) -> None:
         if self._since is not None and time.monotonic() - self._since > _STAY_SECONDS:
             self.leave()
-
-    def _place(self, cores: set[int], policy: int) -> None:
-        with contextlib.suppress(OSError):  # a sandbox may refuse, which costs only speed
-            for thread in (0, *self._threads.native_ids):
-                os.sched_setaffinity(thread, cores)
-        with contextlib.suppress(OSError):
-            for thread in (0, *self._threads.native_ids):
-                os.sched_setscheduler(thread, policy, os.sched_param(0))

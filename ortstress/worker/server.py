@@ -19,7 +19,7 @@ from ortstress.data.journal import Journal
 from ortstress.data.plan import Build, Plan, ProcessPlan, SessionPlan
 from ortstress.data.trial import Mode, Trial
 from ortstress.data.wire import revive
-from ortstress.errors import CannotRun, OrtStressError
+from ortstress.scheduler import libraries
 from ortstress.worker.baseline import measure_baseline
 from ortstress.worker.context import PlanContext
 from ortstress.worker.drivers import driver_for
@@ -29,7 +29,9 @@ from ortstress.worker.identity import control_and_describe
 from ortstress.worker.leak import run_leak_trial
 from ortstress.worker.load.loop import run_load
 from ortstress.worker.one_core import OneCore, suits_one_core
+from ortstress.worker.refusals import answer
 from ortstress.worker.steps import import_steps
+from ortstress.worker.template import Template
 from ortstress.worker.threads import ActorThreads
 from ortstress.worker.trial import run_trial
 
@@ -39,7 +41,9 @@ _TRIALS_PER_COLLECTION = 64
 _BATCH_SECONDS = 0.05
 
 
-def prepare_server(channel: Channel, process: ProcessPlan, folder: Path) -> Callable[[Channel], NoReturn]:
+def prepare_server(
+    channel: Channel, process: ProcessPlan, folder: Path, is_template: bool
+) -> Callable[[Channel], NoReturn]:
     """Does, before the fork, all that needs no threads. Returns what the forked worker runs."""
     driver = driver_for(process)
     write_stacks_on_death()
@@ -52,6 +56,7 @@ def prepare_server(channel: Channel, process: ProcessPlan, folder: Path) -> Call
     gc.collect()
     gc.freeze()
     channel.send("build", build)
+    channel.send("libraries", libraries.attached)
 
     def serve(own_channel: Channel) -> NoReturn:
         try:
@@ -59,7 +64,8 @@ def prepare_server(channel: Channel, process: ProcessPlan, folder: Path) -> Call
             # A collection inside a trial would run destructors at moments that no schedule names.
             gc.disable()
             own_channel.send("ready", os.getpid())
-            anyio.run(_Server(own_channel, driver, build, journal, folder).serve)
+            template = Template(folder) if is_template else None
+            anyio.run(_Server(own_channel, driver, build, journal, folder, template).serve)
         finally:
             os._exit(1)
 
@@ -67,7 +73,10 @@ def prepare_server(channel: Channel, process: ProcessPlan, folder: Path) -> Call
 
 
 class _Server:
-    def __init__(self, channel: Channel, driver: Driver, build: Build, journal: Journal, folder: Path) -> None:
+    def __init__(
+        self, channel: Channel, driver: Driver, build: Build, journal: Journal, folder: Path, template: Template | None
+    ) -> None:
+        self._template = template
         self._channel = channel
         self._driver = driver
         self._build = build
@@ -94,17 +103,8 @@ class _Server:
             tag, body = self._channel.receive() or ("", b"")
             if tag not in self._tags:
                 continue  # a late command for a load, or a request meant for a worker that was killed
-            try:
-                self._channel.send("done", await self._answer(self._tags[tag], json.loads(body)))
-            except Exception as error:
-                cause: BaseException = error
-                while isinstance(cause, BaseExceptionGroup):  # from a load's task group
-                    cause = cause.exceptions[0]
-                if isinstance(cause, OSError | MemoryError):
-                    cause = CannotRun(f"the worker ran out of resources in {self._folder}: {cause!r}")
-                if not isinstance(cause, OrtStressError):
-                    raise
-                self._channel.send("refused", {"message": str(cause), "status": cause.exit_status})
+            if not await answer(self._channel, self._answer(self._tags[tag], json.loads(body))):
+                return
 
     async def _answer(self, tag: str, request: dict[str, Any]) -> object:
         if tag == "trials":
@@ -120,15 +120,19 @@ class _Server:
             return None
         context = self._contexts[request["id"]]
         session: SessionPlan = context.plan.sessions[request["session"]]
-        return measure_baseline(context, session, request["profiled"])
+        return measure_baseline(context, session, request["request"])
 
     async def _run_batch(self, context: PlanContext, trials: list[Trial]) -> bytes:
         """Shelves each history, but for the last. It stops where the supervisor must look before more runs."""
         deadline, stderr_size = time.monotonic() + _BATCH_SECONDS, os.fstat(2).st_size
         for number, trial in enumerate(trials, 1):
-            history = await self._run(context, trial)
-            line = encode(history)
-            has_failed = any(call.error or call.mismatch or call.locks_held for call in history.calls)
+            if self._template is not None:
+                # Its process is gone, so a failure there says nothing against the next trial.
+                line, has_failed = await self._template.run(context, trial), False
+            else:
+                history = await self._run(context, trial)
+                line = encode(history)
+                has_failed = any(call.error or call.mismatch or call.locks_held for call in history.calls)
             is_full = number == len(trials) or time.monotonic() > deadline or not self._journal.has_room_for(line)
             if is_full or has_failed or os.fstat(2).st_size != stderr_size:
                 break

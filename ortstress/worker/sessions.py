@@ -13,7 +13,7 @@ from ortstress.data.steps import CLOSE
 from ortstress.data.tensors import fresh_copy
 from ortstress.data.trial import Trial
 from ortstress.profiling.guards import Primitives
-from ortstress.profiling.session import ProfiledSession
+from ortstress.profiling.session import GuardedSession
 from ortstress.profiling.windows import Session, Window
 from ortstress.worker.context import PlanContext
 from ortstress.worker.drivers.base import is_from_ort, one_line
@@ -27,7 +27,7 @@ class Instance:
 
     number: int
     plan: SessionPlan
-    profiled: ProfiledSession
+    profiled: GuardedSession
     # The ORT session behind the guard.
     bare: "weakref.ref[Session]"
     graph: GraphSession | None = None
@@ -47,15 +47,22 @@ class Sessions:
         self._may_start = trial.load is not None
         self.windows: list[history.Window] = []
         self.live: dict[str, Instance] = {}
+        self._twins = {name: self._open(name, is_twin=True) for name in trial.twins}
         churned = {step.session for step in steps if step.action.changes_lifetime}
         for name in trial.sessions:
-            self.create(name, reuse=trial.reuse_sessions and name not in churned)
+            self.create(name, reuse=trial.reuse_sessions and not trial.is_forked and name not in churned)
 
-    def get(self, name: str) -> Instance:
+    def get(self, name: str, twin: bool = False) -> Instance:
         """As in a server's cache, a dropped session is loaded again by the next step that needs it."""
+        if twin:
+            return self._twins[name]
         return self.live.get(name) or self.create(name)
 
     def create(self, name: str, reuse: bool = False) -> Instance:
+        instance = self.live[name] = self._open(name, reuse)
+        return instance
+
+    def _open(self, name: str, reuse: bool = False, is_twin: bool = False) -> Instance:
         context, plan = self._context, self._context.plan.sessions[name]
         number, window_numbers, opened = (
             next(self._instance_numbers),
@@ -68,6 +75,8 @@ class Sessions:
         def opener(prefix: str | None) -> Session:
             if graph is not None:
                 session = graph.open(prefix)
+            elif prefix is None and (name, is_twin) in context.ready_sessions:
+                session = context.ready_sessions.pop((name, is_twin))
             elif reuse and plan.large and prefix is None:
                 session = context.kept_session(plan)
             else:
@@ -80,11 +89,10 @@ class Sessions:
             return ObservedWindow(window, history.Window(next(window_numbers), number, name), opened)
 
         prefix = context.trace_prefix(plan.options.get("profile_file_prefix")) if plan.profiles_from_start else None
-        profiled = ProfiledSession._around(opener, prefix, plan.guard, self._sync, observe)
+        profiled = GuardedSession._around(opener, prefix, plan.guard, self._sync, observe)
         instance = Instance(number, plan, profiled, made[0], graph)
         if (self._may_start or name in self._starts) and prefix is None:
             self._prime_pool(instance)
-        self.live[name] = instance
         return instance
 
     def _prime_pool(self, instance: Instance) -> None:
@@ -96,8 +104,9 @@ class Sessions:
 
     def close(self) -> list[Call]:
         calls = []
-        for step, name in enumerate(list(self.live)):
-            instance = self.live.pop(name)
+        places = [(home, name) for home in (self.live, self._twins) for name in home]
+        for step, (home, name) in enumerate(places):
+            instance = home.pop(name)
             call = current.call = Call(TEARDOWN, step, CLOSE, name, instance=instance.number)
             call.begin = time.monotonic_ns()
             try:

@@ -3,6 +3,7 @@
 Going through the event loop for every trial would cost a fifth of a small trial's time.
 """
 
+import _thread
 import queue
 import threading
 from collections.abc import Callable, Sequence
@@ -34,9 +35,7 @@ class ActorThreads:
         def collect() -> list[BaseException | None]:
             return [self._done.get() for _ in parts]
 
-        for failure in await anyio.to_thread.run_sync(collect) if keep_loop_running else collect():
-            if failure is not None:
-                raise failure
+        _raise_first(await anyio.to_thread.run_sync(collect) if keep_loop_running else collect())
 
     async def _start_thread(self) -> None:
         inbox: queue.SimpleQueue[Part] = queue.SimpleQueue()
@@ -56,6 +55,27 @@ class ActorThreads:
         self._group.start_soon(keep)
         await started.wait()
         self._inboxes.append(inbox)
+
+
+class PlainThreads:
+    """For a process that runs one trial, where nothing is worth keeping."""
+
+    async def perform(self, parts: Sequence[Part], keep_loop_running: bool = False) -> None:
+        done: queue.SimpleQueue[BaseException | None] = queue.SimpleQueue()
+
+        def work(part: Part) -> None:
+            survive_stack_overflow()
+            done.put(_failure_of(part))
+
+        for part in parts:
+            _thread.start_new_thread(work, (part,))
+        _raise_first([done.get() for _ in parts])
+
+
+def _raise_first(failures: Sequence[BaseException | None]) -> None:
+    for failure in failures:
+        if failure is not None:
+            raise failure
 
 
 def _failure_of(part: Part) -> BaseException | None:

@@ -1,11 +1,13 @@
 """Runs one trial: sets the sessions up, lets every actor loop over its steps, and gathers the history."""
 
+import contextlib
 import functools
 import glob
 import select
 import threading
 import time
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from ortstress.data.history import History
 from ortstress.data.journal import CLOSING, RUNNING
@@ -16,6 +18,7 @@ from ortstress.scheduler.coarse import CoarseControl
 from ortstress.scheduler.control import Control, FreeRunning
 from ortstress.scheduler.native import NativeControl
 from ortstress.worker.actor import Actor
+from ortstress.worker.code.running import start_code
 from ortstress.worker.context import PlanContext
 from ortstress.worker.sessions import Sessions
 
@@ -31,9 +34,14 @@ class RunningTrial:
     def __init__(self, context: PlanContext, trial: Trial, control: Control) -> None:
         self.context = context
         self.history = History(wall_offset=wall_offset())
-        self.sessions = Sessions(context, trial, control)
+        self._control = control
+        self._code = start_code(context, trial, control)
+        with _setting_up(context, trial, control):
+            self.sessions = Sessions(context, trial, control)
+        self.shared_feeds = _shared_feeds(context, trial)
         self.actors = [
-            Actor(index, thread, context, self.sessions, control) for index, thread in enumerate(trial.threads)
+            Actor(index, thread, context, self.sessions, control, self.shared_feeds, self._code)
+            for index, thread in enumerate(trial.threads)
         ]
         self._graphs = [instance.graph for instance in self.sessions.live.values() if instance.graph]
         self._needs_barrier = bool(self._graphs) or not control.controlled
@@ -43,7 +51,9 @@ class RunningTrial:
         """One that is no thread of the program, and is told its steps as it goes."""
         index = len(self.actors)
         thread = Thread(self._trial.thread_name(index), ())
-        self.actors.append(Actor(index, thread, self.context, self.sessions, FreeRunning()))
+        self.actors.append(
+            Actor(index, thread, self.context, self.sessions, FreeRunning(), self.shared_feeds, self._code)
+        )
         return self.actors[-1]
 
     def _begin(self) -> None:
@@ -79,8 +89,11 @@ class RunningTrial:
     def finish(self) -> History:
         context, history = self.context, self.history
         context.journal.enter(CLOSING)
+        self._control.report(history)
         self._graphs.clear()
         history.calls = [call for actor in self.actors for call in actor.calls] + self.sessions.close()
+        if self._code is not None:
+            self._code.finish(history)
         context.driver.reap()
         # After the sessions are gone: an output must outlive the session that made it.
         for actor in self.actors:
@@ -97,6 +110,23 @@ class RunningTrial:
         return history
 
 
+def _setting_up(context: PlanContext, trial: Trial, control: Control) -> contextlib.AbstractContextManager[None]:
+    if trial.is_forked and isinstance(control, NativeControl):
+        # The threads of the user's code are let go with the program's, as in any trial of it.
+        return control.setting_up(context.held_thread_groups, tears_down=context.plan.code is None)
+    return contextlib.nullcontext()
+
+
+def _shared_feeds(context: PlanContext, trial: Trial) -> dict[tuple[str, int], dict[str, Any]]:
+    if not trial.shares_inputs:
+        return {}
+    used = {(step.session, step.input) for step in trial.steps if step.action.runs}
+    return {
+        (name, number): fresh_copy(context.references(context.plan.sessions[name]).feeds[number])
+        for name, number in used
+    }
+
+
 def wall_offset() -> int:
     """From the tightest of a few readings, since a thread may be descheduled between two clocks."""
     readings = [(time.monotonic_ns(), time.time_ns(), time.monotonic_ns()) for _ in range(3)]
@@ -109,20 +139,19 @@ def clock_was_set(offset_before: int, offset_after: int) -> bool:
 
 
 async def run_trial(context: PlanContext, trial: Trial) -> History:
-    if trial.schedule is not None and not trial.fresh_process and not context.warm:
+    if trial.schedule is not None and not (trial.fresh_process or trial.is_forked or context.warm):
         _warm_up(context)
-    control = _control(context, trial)
+    control = control_for(context, trial)
     running = RunningTrial(context, trial, control)
     if trial.serial:
         for actor in running.actors:
             await running.start_together(_perform_one_at_a_time, [actor])
     else:
         await running.start_together(_perform_after_delay)
-    control.report(running.history)
     return running.finish()
 
 
-def _control(context: PlanContext, trial: Trial) -> Control:
+def control_for(context: PlanContext, trial: Trial) -> Control:
     if trial.schedule is None:
         return FreeRunning()
     # Longer than this without a point is taken for a spin on something that a parked thread holds.
@@ -139,7 +168,7 @@ def _warm_up(context: PlanContext) -> None:
         # A large model's trials warm its kept session instead.
         if plan.graph is None and not (plan.large and not plan.profiles_from_start):
             session = context.driver.open(plan, context.trace_prefix())
-            session.run(None, fresh_copy(context.references(plan).feeds[0]), context.driver.run_options())
+            context.warm_up(session, context.references(plan).feeds[0], context.driver.run_options())
             session.end_profiling()
 
 
@@ -154,6 +183,7 @@ def _perform_after_delay(actor: Actor) -> None:
     actor.control.enter(actor.index)
     try:
         actor.calls += actor.take_steps()
+        actor.await_async()
     finally:
         actor.control.leave()
 

@@ -15,6 +15,7 @@ from ortstress.data.channel import Channel
 from ortstress.data.plan import ProcessPlan
 from ortstress.data.wire import revive
 from ortstress.errors import CannotRun, OrtStressError
+from ortstress.worker.refusals import refuse
 
 
 def main(settings: dict[str, Any]) -> None:
@@ -28,7 +29,7 @@ def main(settings: dict[str, Any]) -> None:
     try:
         serve = _warm_up(channel, revive(ProcessPlan, settings["process"]), settings)
     except OrtStressError as error:
-        channel.send("refused", {"message": str(error), "status": error.exit_status})
+        refuse(channel, error)
         return
     with contextlib.suppress(BrokenPipeError):
         while (status := _outlive(serve, incoming, outgoing)) is not None:
@@ -40,7 +41,7 @@ def _warm_up(channel: Channel, process: ProcessPlan, settings: dict[str, Any]) -
     try:
         from ortstress.worker.server import prepare_server
 
-        return prepare_server(channel, process, Path(settings["folder"]))
+        return prepare_server(channel, process, Path(settings["folder"]), settings["is_template"])
     except ImportError as error:
         raise CannotRun(f"{sys.executable} cannot import what a worker needs: {error}") from error
 

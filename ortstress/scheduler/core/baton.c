@@ -26,11 +26,12 @@ pthread_mutex_t baton_lock = PTHREAD_MUTEX_INITIALIZER;
 actor* volatile running;
 // Actors that have a place and have not arrived. The baton waits for them, or their order would be luck.
 static int absent;
-// The program's threads that have not left. The trial ends with the last.
+// The program's threads that have not left.
 static int unfinished;
-static bool is_setting_up;
-// The thread that began the trial.
+static enum { OVER, SETTING_UP, RACING, AWAITING_TEARDOWN, TEARING_DOWN } phase;
+// The thread that began the trial. If it has a place, it is an actor while it sets up and tears down.
 static pthread_t director;
+static actor* director_place;
 static int64_t last_priority, lapses, idle_spins;
 
 // What each actor sleeps on. Never reset, so a thread that is let go cannot miss its wake-up.
@@ -70,7 +71,8 @@ static void wake(actor* a) {
 }
 
 void pass_baton(void) {
-  if (running || absent > (is_setting_up ? program_threads : 0) || !unfinished) return;
+  if (running || phase == OVER || phase == AWAITING_TEARDOWN) return;
+  if (absent > (phase == SETTING_UP ? program_threads : 0)) return;
   if (!first_in_line()) resolve_stall();
   running = first_in_line();
   if (!running) return;
@@ -160,7 +162,7 @@ static void reset(int index, int64_t priority) {
 int reserve_actor(void) {
   int index = -1;
   pthread_mutex_lock(&baton_lock);
-  bool may_adopt = me() || (unfinished && pthread_equal(pthread_self(), director));
+  bool may_adopt = me() || (phase != OVER && pthread_equal(pthread_self(), director));
   if (may_adopt && actor_count < MAX_ACTORS) {
     index = actor_count;
     reset(index, ++last_priority);
@@ -181,12 +183,14 @@ void enter(int index, bool needs_gil) {
   self->step = index < program_threads ? -1 : 0;
   pthread_getcpuclockid(self->id, &self->cpu_clock);
   await((wait_reason){.needs_gil = needs_gil});
-  if (me()) self->record.began_ns = now(CLOCK_MONOTONIC);
+  if (!me()) return;
+  self->record.began_ns = now(CLOCK_MONOTONIC);
+  if (index >= program_threads) point(STEP_ENTRY, needs_gil ? IN_PYTHON : CALLS);
 }
 
 // With `baton_lock` held.
 static void end_trial(void) {
-  unfinished = 0;
+  phase = OVER;
   running = NULL;
   current_trial++;
   for (actor* a = actors; a < actors + actor_count; a++)
@@ -200,7 +204,10 @@ static void finish(actor* a) {
   a->record.ended_ns = now(CLOCK_MONOTONIC);
   idle_spins = 0;
   if (running == a) running = NULL;
-  if (a->index < program_threads && !--unfinished) end_trial();
+  if (a->index < program_threads && !--unfinished) {
+    phase = AWAITING_TEARDOWN;
+    if (!director_place) end_trial();
+  }
   pass_baton();
 }
 
@@ -235,7 +242,8 @@ EXPORT void sched_begin(int64_t count, const int64_t* order, preemption* list, i
   for (int place = 0; place < count; place++) reset(order[place], place);
   program_threads = actor_count = absent = unfinished = last_priority = count;
   lapses = idle_spins = 0;
-  is_setting_up = false;
+  phase = RACING;
+  director_place = NULL;
   use_preemptions(list, length);
   forget_stalls();
   forget_acquisitions();
@@ -245,21 +253,37 @@ EXPORT void sched_begin(int64_t count, const int64_t* order, preemption* list, i
 
 // The thread that creates the sessions is an actor meanwhile, so that the threads which it starts are adopted.
 EXPORT void sched_begin_set_up(void) {
-  is_setting_up = true;
+  phase = SETTING_UP;
   enter(reserve_actor(), true);
 }
 
-EXPORT void sched_end_set_up(void) {
+// With `tears_down`, the started threads stay under control after the program's have left, for good.
+EXPORT void sched_end_set_up(int64_t tears_down) {
   actor* self = me();
-  if (self && self->state != RUNNING) park(self);
+  if (self->state != RUNNING) park(self);
   pthread_mutex_lock(&baton_lock);
-  is_setting_up = false;
+  phase = RACING;
+  director_place = tears_down ? self : NULL;
   lapses = 0;
   forget_acquisitions();
   // The program's threads go first, whatever was started before them.
   for (int i = program_threads; i < actor_count; i++) go_to_the_back(&actors[i]);
   pthread_mutex_unlock(&baton_lock);
   leave();
+}
+
+EXPORT void sched_begin_teardown(void) {
+  if (!director_place) return;
+  pthread_mutex_lock(&baton_lock);
+  // A thread that is under way, as in a callback, may finish first. One that never ran need not start.
+  go_to_the_back(director_place);
+  for (int i = program_threads; i < actor_count; i++)
+    if (!actors[i].record.began_ns) go_to_the_back(&actors[i]);
+  director_place->state = ABSENT;
+  absent++;
+  phase = TEARING_DOWN;
+  pthread_mutex_unlock(&baton_lock);
+  enter(director_place->index, true);
 }
 
 // For a thread that was given a place and could not be started.

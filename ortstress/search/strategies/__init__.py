@@ -1,25 +1,29 @@
 """The strategy table. Each strategy is one file, with a generator that yields trials and is sent their outcomes."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from ortstress.search.rounds import Assignment, Search
+from ortstress.engine.subject import Subject
+from ortstress.search.rounds import Assignment, Round, Search
+from ortstress.search.strategies.audit import search_shared_writes
 from ortstress.search.strategies.boundary import search_all_boundaries
 from ortstress.search.strategies.generated import search_generated
 from ortstress.search.strategies.leaks import search_leaks
 from ortstress.search.strategies.pct import search_pct
 from ortstress.search.strategies.random_positions import search_random_positions
+from ortstress.search.strategies.shared_state import search_shared_state
 from ortstress.search.strategies.stress import search_stress
 
 
 @dataclass(frozen=True)
 class Strategy:
-    search: Callable[[Assignment], Search]
+    search: Callable[[Assignment], Search | Round]
     # Under `explore` if so, and under `stress` if not. `auto` has both.
     controlled: bool
     # The share of the budget that each of its searchers gets.
     weight: float
-    # A search that comes to an end hands its share to this strategy.
+    # A search that comes to an end hands its share to this strategy, or else to all the others.
     then: str | None = None
     # Its work is split between this many searchers, so that several workers can share it.
     parts: int = 1
@@ -27,9 +31,23 @@ class Strategy:
     is_exhaustive: bool = False
     # In ordinary trials: how long its first searcher runs before the others take their turns.
     head_start: int = 0
+    # Until its search ends, it makes this many trials before any other strategy, and most of those after them.
+    goes_first: int = 0
+    # Once this share of the budget is gone it goes before all others, so that slow trials cannot crowd it out.
+    due: float = math.inf
+    # Whether it has anything to do for a subject.
+    applies: Callable[[Subject], bool] = lambda subject: True
+
+
+def _has_code(subject: Subject) -> bool:
+    return subject.plan.code is not None
 
 
 STRATEGIES = {
+    "shared_state": Strategy(search_shared_state, controlled=True, weight=6.0, goes_first=60, applies=_has_code),
+    "audit": Strategy(
+        search_shared_writes, controlled=True, weight=1.5, then="random", is_exhaustive=True, goes_first=60
+    ),
     "stress": Strategy(search_stress, controlled=False, weight=3.0),
     "boundary": Strategy(
         search_all_boundaries, controlled=True, weight=1.5, then="random", parts=3, is_exhaustive=True, head_start=40
@@ -37,7 +55,7 @@ STRATEGIES = {
     "random": Strategy(search_random_positions, controlled=True, weight=1.5, then="pct"),
     "pct": Strategy(search_pct, controlled=True, weight=1.0),
     "hypothesis": Strategy(search_generated, controlled=True, weight=0.4),
-    "leak": Strategy(search_leaks, controlled=False, weight=2.0, then="stress", is_exhaustive=True),
+    "leak": Strategy(search_leaks, controlled=False, weight=2.0, then="stress", is_exhaustive=True, due=0.3),
 }
 # What a scenario's `search.strategy` stands for.
 CHOICES = {

@@ -40,6 +40,6 @@ def search_pct(given: Assignment) -> Search:
             schedule = Schedule(tuple(dice.sample(range(count), count)), tuple(preemptions))
             # Some races get one chance per process.
             is_last = number == _TRIALS_PER_SURVEY - 1
-            is_fresh = is_last and not subject.is_large
+            is_fresh = is_last and not (subject.is_large or program.from_template)
             batch.append(dataclasses.replace(program, schedule=schedule, fresh_process=is_fresh))
         yield batch

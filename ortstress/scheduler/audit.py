@@ -1,0 +1,97 @@
+"""The binding to the core's audit. Once it has begun, the process is good for nothing else."""
+
+import contextlib
+import ctypes
+import mmap
+from collections.abc import Iterator
+from ctypes import c_int64
+
+import numpy as np
+
+from ortstress.data.audit import Access, HeldLock, LockMode, Memory
+from ortstress.data.tensors import Array
+from ortstress.scheduler.binding import MAX_FRAMES, CoreUnavailable, integers, open_core
+from ortstress.scheduler.libraries import mappings
+
+# As in core/audit.h.
+_MAX_ACCESSES = 4096
+_MAX_LOCKS = 4
+_MEMORY: dict[int, Memory] = {1: "heap", 2: "global", 3: "input", 4: "shard"}
+# A suspected lock that was never let go is none.
+_MODES: dict[int, LockMode] = {1: "exclusive", 2: "reader", 3: "gil"}
+
+
+class _HeldLock(ctypes.Structure):
+    _fields_ = integers("address mode is_global")
+
+
+class _AccessRecord(ctypes.Structure):
+    _fields_ = (
+        *integers("site call is_in_call is_read is_atomic count memory address thread time_ns"),
+        *integers("points section last_points last_passes"),
+        ("locks", _HeldLock * _MAX_LOCKS),
+        ("stack", c_int64 * MAX_FRAMES),
+    )
+
+
+def begin_audit() -> None:
+    """From here on, controlled code allocates from the audit's heap. Call it before any session is created."""
+    core = open_core()
+    if core.audit_take_over_heap():
+        raise CoreUnavailable("the system refuses the address space that the audit needs: lift `ulimit -v`")
+    for begin, _, _, name in mappings():
+        if name == "[heap]":
+            core.audit_watch_main_heap(begin)
+            break
+
+
+def watched_copy(array: Array) -> Array:
+    """A caller's input, on pages of its own, which are watched from the next step on."""
+    if array.dtype.hasobject or not array.nbytes:
+        return array
+    copy = np.frombuffer(mmap.mmap(-1, array.nbytes, mmap.MAP_PRIVATE), array.dtype).reshape(array.shape)
+    copy[...] = array
+    open_core().audit_watch_input(copy.ctypes.data, copy.nbytes)
+    return copy
+
+
+@contextlib.contextmanager
+def watching(counts_gil: bool, shards: bool) -> Iterator[list[Access]]:
+    """Around one step, in its actor's thread. The list is filled afterwards.
+
+    Without `counts_gil`, writes that are made with the GIL held are left out.
+    """
+    core = open_core()
+    accesses: list[Access] = []
+    core.audit_begin_step(counts_gil, shards)
+    try:
+        yield accesses
+    finally:
+        core.audit_end_step()
+    count = c_int64.in_dll(core, "audit_access_count").value
+    accesses += map(_access, (_AccessRecord * _MAX_ACCESSES).in_dll(core, "audit_accesses")[:count])
+
+
+def has_overflowed() -> bool:
+    return bool(c_int64.in_dll(open_core(), "audit_overflowed").value)
+
+
+def _access(record: _AccessRecord) -> Access:
+    return Access(
+        site=record.site,
+        is_in_call=bool(record.is_in_call),
+        call=record.call,
+        is_read=bool(record.is_read),
+        is_atomic=bool(record.is_atomic),
+        count=record.count,
+        memory=_MEMORY[record.memory],
+        address=record.address,
+        thread=record.thread,
+        time=record.time_ns,
+        points=record.points,
+        section=record.section,
+        last_points=record.last_points,
+        last_passes=record.last_passes,
+        locks=[HeldLock(at.address, _MODES[at.mode], bool(at.is_global)) for at in record.locks if at.mode in _MODES],
+        stack=[site for site in record.stack if site],
+    )

@@ -1,0 +1,94 @@
+"""Runs an audit: each thread takes its one step in turn, while shared memory is watched.
+
+Each step has a thread of its own, so that what an earlier step left in thread-local storage does not look shared.
+"""
+
+import contextlib
+import dataclasses
+import itertools
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ortstress.data.audit import Audit
+from ortstress.data.history import History
+from ortstress.data.plan import Plan
+from ortstress.data.trial import Trial
+from ortstress.scheduler.audit import begin_audit, has_overflowed, watched_copy, watching
+from ortstress.scheduler.binding import CoreUnavailable
+from ortstress.worker.actor import Actor
+from ortstress.worker.context import PlanContext
+from ortstress.worker.trial import RunningTrial, control_for
+
+_KERNEL_SUFFIX = "_kernel_time"
+
+
+async def run_audit(context: PlanContext, trial: Trial) -> History:
+    audit = trial.audit
+    assert audit is not None
+    try:
+        begin_audit()
+    except CoreUnavailable as reason:
+        return History(audit_problem=str(reason))
+    context.plan = _for_audit(context.plan, audit)
+    control = control_for(context, trial)
+    running = RunningTrial(context, dataclasses.replace(trial, shares_inputs=True), control)
+    for feed in running.shared_feeds.values():
+        feed.update({name: watched_copy(value) for name, value in feed.items() if isinstance(value, np.ndarray)})
+    turns = [control.Event() for _ in range(len(trial.threads) + 1)]
+    turns[0].set()
+
+    def take_watched_step(actor: Actor) -> None:
+        (step,) = actor.thread.steps
+        control.enter(actor.index)
+        try:
+            turns[actor.index].wait()
+            # Around a Run, or in the user's Python, what is written with the GIL held is Python's own objects.
+            with watching(not (step.action.runs or step.action.calls_code), audit.shards) as accesses:
+                actor.calls += actor.take_steps(await_each=True)
+            actor.calls[-1].accesses = accesses
+        finally:
+            turns[actor.index + 1].set()
+            control.leave()
+
+    await running.start_together(take_watched_step)
+    history = running.finish()
+    if has_overflowed():
+        history.audit_problem = "a step writes shared memory from more instructions than can be listed"
+    if audit.names_nodes:
+        _name_nodes(history)
+    return history
+
+
+def _for_audit(plan: Plan, audit: Audit) -> Plan:
+    """An arena hands old memory out again, which would make every tensor look shared."""
+    options: dict[str, Any] = {"enable_cpu_mem_arena": False}
+    if audit.names_nodes:
+        options["enable_profiling"] = True
+    config = {"session.use_env_allocators": "0"} if plan.process.shared_allocator else {}
+    sessions = {
+        name: dataclasses.replace(session, options=session.options | options, config=session.config | config)
+        for name, session in plan.sessions.items()
+    }
+    return dataclasses.replace(plan, sessions=sessions)
+
+
+def _name_nodes(history: History) -> None:
+    """By time: the innermost kernel whose span holds the access."""
+    if history.wall_offset is None:
+        return
+    kernels = []
+    for window in history.windows:
+        origin = window.clock - history.wall_offset
+        with contextlib.suppress(OSError, ValueError):  # a trace that ORT broke names nothing
+            for event in json.loads(Path(window.path).read_bytes()):
+                if event["name"].endswith(_KERNEL_SUFFIX):
+                    # ORT truncates the start and the duration separately.
+                    begin, end = origin + 1000 * event["ts"], origin + 1000 * (event["ts"] + event["dur"] + 2)
+                    kernels.append((begin, end, event["name"].removesuffix(_KERNEL_SUFFIX), event["args"]["op_name"]))
+    for access in itertools.chain.from_iterable(call.accesses for call in history.calls):
+        around = [kernel for kernel in kernels if kernel[0] <= access.time <= kernel[1]]
+        if around:
+            _, _, access.node, access.op_type = max(around)

@@ -1,0 +1,38 @@
+"""How an error that is no finding travels from a worker to whoever asked it."""
+
+import json
+import tempfile
+import traceback
+from collections.abc import Awaitable
+
+from ortstress.data.channel import Channel
+from ortstress.errors import BadInput, CannotRun, OrtStressError
+
+
+async def answer(channel: Channel, work: Awaitable[object]) -> bool:
+    """Sends the result, or the refusal. Returns False after a failure of our own, which is on stderr then."""
+    try:
+        channel.send("done", await work)
+    except BrokenPipeError:
+        return False
+    except Exception as error:
+        cause: BaseException = error
+        while isinstance(cause, BaseExceptionGroup):  # from a load's task group
+            cause = cause.exceptions[0]
+        if isinstance(cause, OSError | MemoryError):
+            cause = CannotRun(f"the worker ran out of resources in {tempfile.gettempdir()}: {cause!r}")
+        if not isinstance(cause, OrtStressError):
+            traceback.print_exc()
+            return False
+        refuse(channel, cause)
+    return True
+
+
+def refuse(channel: Channel, error: OrtStressError) -> None:
+    channel.send("refused", {"message": str(error), "status": error.exit_status})
+
+
+def raise_refusal(tag: str, body: bytes) -> None:
+    if tag == "refused":
+        refusal = json.loads(body)
+        raise (BadInput if refusal["status"] == BadInput.exit_status else CannotRun)(refusal["message"])
