@@ -25,6 +25,10 @@ class CannotRun(OrtStressError):
     """The input is fine, but this machine or this ORT build cannot run it."""
 
 
+class Unavailable(CannotRun):
+    """It needs something that this machine or this ORT build lacks. A test of it is skipped."""
+
+
 def explain_failure(error: Exception) -> str:
     """Words for whatever stopped a command. None of it is ORT's fault."""
     if isinstance(error, OrtStressError):

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from ortstress.campaign.counts import Counts
 from ortstress.campaign.coverage import distinct_writes, records_by_model
+from ortstress.data.memory import NEW_SESSIONS, NEW_SHAPES
 from ortstress.engine.results import Finding, Gap
 from ortstress.engine.subject import Subject
 from ortstress.search.strategies.leaks import looks_at
@@ -18,7 +19,7 @@ def gaps_of(subjects: Sequence[Subject], counts: Counts, findings: Sequence[Find
         found = [*_from_setup(subject, subjects), *_from_search(subject, counts), *_from_checks(label, counts)]
         # A look at memory that ends in a finding measures nothing, and would do so again.
         if not any(seen.variant == label for finding in findings for seen in finding.variants):
-            found += _from_memory(subject, counts)
+            found += _from_memory(subject, subjects, counts)
         for gap in found:
             labels.setdefault(gap, {})[label] = None
     merged = [Gap(gap.kind, gap.message, tuple(filter(None, where))) for gap, where in labels.items()]
@@ -72,12 +73,16 @@ def _more_of(subject: Subject) -> str:
     return "Raise --budget, or add workers with -j."
 
 
-def _from_memory(subject: Subject, counts: Counts) -> Iterator[Gap]:
+def _from_memory(subject: Subject, subjects: Sequence[Subject], counts: Counts) -> Iterator[Gap]:
     """A search that is asked for schedules only, or for a number of trials, is not asked about memory."""
     scenario = subject.variant.scenario
     if scenario.load or scenario.search.trials or scenario.search.strategy not in ("auto", "stress"):
         return
-    measured = counts.memory.get(subject.variant.label, {})
+    measured = set(counts.memory.get(subject.variant.label, {}))
+    # These looks make their own calls, so they are alike in variants that differ only in their actors.
+    for other in subjects:
+        if other.plan.sessions == subject.plan.sessions and other.plan.process == subject.plan.process:
+            measured |= {NEW_SHAPES, NEW_SESSIONS}.intersection(counts.memory.get(other.variant.label, {}))
     missing = dict.fromkeys(trial.look.name for trial in looks_at(subject) if trial.look.name not in measured)
     if missing:
         problem = f"Memory was not measured under {' or '.join(missing)}, so a leak there would be missed."

@@ -22,7 +22,7 @@ from ortstress.engine.runner import Runner
 from ortstress.engine.runtime import Runtime
 from ortstress.engine.subject import Subject
 from ortstress.engine.worker import Interrupted
-from ortstress.errors import BadInput, explain_failure
+from ortstress.errors import BadInput, Unavailable, explain_failure
 
 # Runs beside each job, given the scratch folder.
 Service = Callable[[Path], AbstractAsyncContextManager[None]]
@@ -101,6 +101,7 @@ class Supervisor:
         finished = job.conclude(unfinished)
         report = finished.report
         report.interrupted = isinstance(failure, Interrupted)
+        report.unavailable = isinstance(failure, Unavailable)
         if unfinished and report.verdict == "fail":
             report.notes.append(f"Stopped early: {unfinished}")
         job.tally.bus.emit(finished)

@@ -171,8 +171,8 @@ class Tally:
         return report
 
 
-def _busyness(outcome: Outcome) -> tuple[bool, bool, bool, bool, int]:
+def _busyness(outcome: Outcome) -> tuple[bool, bool, bool, int, bool]:
     """Under a schedule calls overlap only because one stands still, so free threads make the truer picture."""
     is_free = outcome.trial.schedule is None
     has_runs = any(MODEL_RUN in trace.names for trace in outcome.traces.values())
-    return outcome.load is not None, outcome.overlapped > 0, is_free, has_runs, outcome.overlapped
+    return outcome.load is not None, outcome.overlapped > 0, is_free, outcome.overlapped, has_runs

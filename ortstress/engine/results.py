@@ -229,6 +229,8 @@ class Report(Struct, kw_only=True):
     search_seconds: float = 0.0
     overlapped_calls: int = 0
     interrupted: bool = False
+    # It needs something that this machine or this ORT build lacks.
+    unavailable: bool = False
     strict: bool = False
     fail_on_gaps: bool = False
     ort: Build | None = None

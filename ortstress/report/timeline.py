@@ -16,7 +16,7 @@ _MAX_EVENTS = 5000
 
 @dataclass(frozen=True)
 class Span:
-    # "step", "failed", "started", "preempted", "window" or "ort"
+    # "step", "idle", "failed", "started", "preempted", "window" or "ort"
     kind: str
     lane: str
     name: str
@@ -87,7 +87,8 @@ def _steps(outcome: Outcome, calls: list[Call], finding: Finding | None) -> Iter
         failed |= trial.load is None and (call.thread, call.step) in culprits
         name = trial.thread_name(call.thread)
         lane = f"{name} ({row + 1})" if row else name
-        yield "failed" if failed else "step", lane, step_text(call, len(trial.sessions) > 1), call.begin, call.end
+        kind = "idle" if call.traits.is_idle else "step"
+        yield "failed" if failed else kind, lane, step_text(call, len(trial.sessions) > 1), call.begin, call.end
 
 
 def _started_threads(outcome: Outcome, last: int) -> Iterator[_Stretch]:

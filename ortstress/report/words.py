@@ -4,6 +4,8 @@ from ortstress.data.memory import UNITS
 from ortstress.engine.results import Gap, Lead, LoadResult, MemoryUse, Report
 from ortstress.text import plural
 
+# A longer list would bury the sentence. report.json has them all.
+_NAMED_VARIANTS = 2
 _MEMORY_NAMES = {"heap": "the heap", "global": "a global", "input": "the caller's input"}
 
 
@@ -31,7 +33,8 @@ def coverage_rows(report: Report) -> list[tuple[str, str]]:
         ]
         if coverage.nodes:
             parts.append(f"{coverage.nodes_run:,} of {plural(coverage.nodes, 'node')} run")
-        parts.append("ORT's thread pool worked" if coverage.pool_used else "ORT's thread pool did no work")
+        if coverage.pool_used:
+            parts.append("ORT's thread pool used")
         rows.append(("Coverage", ", ".join(parts)))
     writes = coverage.shared_writes
     if writes.seen:
@@ -61,6 +64,8 @@ def memory_sentence(uses: list[MemoryUse]) -> str:
 def gap_sentence(gap: Gap, report: Report) -> str:
     if not gap.variants or len(gap.variants) == len(report.variants):
         return gap.message
+    if len(gap.variants) > _NAMED_VARIANTS:
+        return f"{gap.message} (In {len(gap.variants)} {'models' if report.models else 'variants'}.)"
     return f"{gap.message} (In {'; '.join(gap.variants)}.)"
 
 
