@@ -13,7 +13,7 @@ from ortstress.profiling.config import ProfilingConfig
 from ortstress.profiling.statistics import Statistics
 from ortstress.profiling.trace import MODEL_RUN, read_trace
 from ortstress.report.tables import add_row, make_console, plain_table
-from ortstress.report.text import plural, printable
+from ortstress.text import one_line, plural
 
 # The rest is in --json.
 _SHOWN_OPERATIONS = 25
@@ -87,4 +87,4 @@ def _show(summary: dict[str, Any]) -> None:
     if summary["findings"]:
         verdict = "FAIL"
     lines.append(f"{verdict}: {plural(summary['runs'], 'run')}, {plural(events, 'event')}")
-    print(printable("\n".join(lines)))
+    print("\n".join(map(one_line, lines)))

@@ -9,7 +9,6 @@ import msgspec
 import structlog
 
 from ortstress.data.plan import LOG_LEVELS
-from ortstress.live.sink import INFO as INFO
 from ortstress.live.sink import Sink
 
 _ORT_LINE = re.compile(r"\[([VIWEF]):[^:\]]*:(.*?), (\S+:\d+ [^\]]*)\] (.*?)(?:\x1b\[m)?$", re.MULTILINE)
