@@ -1,28 +1,32 @@
 """The `ortstress_runner` fixture, and scenario files as tests. Loaded by every pytest run, so it imports little."""
 
-import json
 import re
-import subprocess
-import sys
 from collections.abc import Generator, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from ortstress import racing
+
 if TYPE_CHECKING:
     from ortstress.testing import TrialRunner
 
 _SNIFFED_BYTES = 1 << 16
-_PASSED_ON = ("ort", "python", "budget")
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("ortstress")
     group.addoption("--ortstress-ort", metavar="VERSION", help="test this ORT release, from a cached environment")
     group.addoption("--ortstress-python", metavar="PATH", help="test the ORT of this interpreter")
-    group.addoption("--ortstress-budget", metavar="TIME", help="how long each scenario file searches")
+    group.addoption("--ortstress-budget", metavar="TIME", help="how long each scenario file and each race searches")
     group.addoption("--ortstress-out", metavar="DIR", default="reports", help="where reports and cases go")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    chosen = (config.getoption(f"ortstress_{name}") for name in ("ort", "python", "budget"))
+    racing.options.ort, racing.options.python, racing.options.budget = chosen
+    racing.options.out = config.invocation_params.dir / config.getoption("ortstress_out")
 
 
 def _new_output(config: pytest.Config, name: str) -> Path:
@@ -87,16 +91,11 @@ class ScenarioFile(pytest.File):
 
 class ScenarioItem(pytest.Item):
     def runtest(self) -> None:
-        out = _new_output(self.config, self.name)
-        chosen = {name: self.config.getoption(f"ortstress_{name}") for name in _PASSED_ON}
-        options = [f"--{name}={value}" for name, value in chosen.items() if value]
-        command = [sys.executable, "-P", "-m", "ortstress", "run", str(self.path), f"--out={out}", *options]
-        result = subprocess.run(command, capture_output=True, encoding="utf-8", errors="replace", check=False)
-        report = json.loads((out / "report.json").read_bytes()) if (out / "report.json").exists() else None
-        if result.returncode == 3 and report is not None and not report["trials"]:
+        done, report = racing.run_command(self.path, _new_output(self.config, self.name))
+        if done.returncode == 3 and report is not None and report.get("unavailable"):
             pytest.skip(report["reason"])
-        if result.returncode:
-            pytest.fail(result.stdout + result.stderr, pytrace=False)
+        if done.returncode:
+            pytest.fail(done.stdout + done.stderr, pytrace=False)
 
     def reportinfo(self) -> tuple[Path, int, str]:
         return self.path, 0, f"scenario {self.name}"

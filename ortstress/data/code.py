@@ -27,6 +27,11 @@ class CodePlan:
     reimports_packages: bool = True
 
 
+def call_text(function: str, argument: str) -> str:
+    """`race` names a lambda by its body, which reads as a call already."""
+    return f"{function}({argument})" if function.replace(".", "_").isidentifier() else function
+
+
 @dataclass
 class Inventory:
     """What serial runs showed of the code. A trial without threads asks for it."""

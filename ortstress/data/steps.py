@@ -196,6 +196,13 @@ class CallCode(Action):
         return max(1, len(self.args))
 
 
+@dataclass(frozen=True)
+class Exit(Action):
+    exits = touches_other_runs = True
+    uses_session = False
+    by: Literal["return", "sigterm"] = "return"
+
+
 STEPS: dict[str, type[Action]] = {
     "run": Run,
     "run_async": RunAsync,
@@ -212,6 +219,7 @@ STEPS: dict[str, type[Action]] = {
     "set_log_level": SetLogLevel,
     "capture_state": CaptureState,
     "call": CallCode,
+    "exit": Exit,
 }
 KIND_OF = {action: kind for kind, action in STEPS.items()}
 

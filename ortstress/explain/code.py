@@ -3,6 +3,7 @@
 import dataclasses
 
 from ortstress.checks.evidence import Symptom
+from ortstress.data import code
 from ortstress.data.sites import STEP_ENTRY
 from ortstress.data.steps import CallCode
 from ortstress.data.trial import Position, Step, Trial
@@ -19,7 +20,7 @@ def call_text(step: Step) -> str:
     action = step.action
     if not isinstance(action, CallCode):
         return step.kind
-    return f"{action.function}({action.args[step.input]!r})" if action.args else f"{action.function}()"
+    return code.call_text(action.function, repr(action.args[step.input]) if action.args else "")
 
 
 def source_rows(outcome: Outcome, symptom: Symptom) -> list[tuple[int, str]]:

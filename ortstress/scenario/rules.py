@@ -27,6 +27,8 @@ def check_rules(variant: Variant) -> None:
         variant.fail("logging.callback", "this is the Python API's log callback. Remove `api: c`.")
     if scenario.load and not scenario.load.duration:
         variant.fail("load.duration", "must be longer than zero.")
+    if scenario.load and any(action.exits for actor in scenario.actors.values() for action in actor.actions):
+        variant.fail("load", "an `exit` step would end the load at once. Remove one of the two.")
     if not scenario.search.budget:
         variant.fail("search.budget", "must be longer than zero.")
     for name, session in scenario.sessions.items():
@@ -60,7 +62,7 @@ def _check_actors(variant: Variant) -> None:
         if on_sessions and not scenario.sessions:
             kind = KIND_OF[type(on_sessions[0])]
             variant.fail(f"actors.{name}", f"`{kind}` needs a session. Add `sessions`, or do it in a `call`.")
-        if not actor.session and len(scenario.sessions) > 1 and (on_sessions or not scenario.code):
+        if not actor.session and len(scenario.sessions) > 1 and on_sessions:
             variant.fail(f"actors.{name}", f"say which `session` it uses: {', '.join(scenario.sessions)}.")
         for session in actor.session:
             if session not in scenario.sessions:

@@ -66,7 +66,7 @@ class Life:
         plan = self._loader.plan
         module = self._attempt("file" if plan.file else "module", "importing it", self._loader.load)
         if plan.setup is not None:
-            self._state = (self._attempt("setup", f"{plan.setup}()", _find(module, plan.setup, "setup")),)
+            self._state = (self._attempt("setup", plan.setup, _find(module, plan.setup, "setup")),)
         called = [step.action for thread in plan.program for step in thread.steps]
         for name in {action.function for action in called if isinstance(action, CallCode)}:
             self._functions[name] = self._bind(module, name, "call")
@@ -177,6 +177,8 @@ def _finished(value: Any) -> Any:
 
 
 def _lookup(owner: Any, dotted: str) -> Any:
+    if hasattr(owner, dotted):
+        return getattr(owner, dotted)  # `race` names a lambda by its body
     return functools.reduce(lambda found, name: getattr(found, name, None), dotted.split("."), owner)
 
 

@@ -167,7 +167,8 @@ class RunningCode:
         record = Judge(self._code.oracle, seen, history.calls, plan.check).judge()
         record.stops, record.detours = stops, detours
         if record.failures or any(call.mismatch for call in history.calls):
-            record.trail = shown_lines(trail) + _results_shown(self._observed)
+            titles = {str(call.request) for call in self._observed}
+            record.trail = shown_lines(trail, titles) + _results_shown(self._observed)
         return record
 
 

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
+from ortstress.data.code import call_text
 from ortstress.data.steps import CallCode
 from ortstress.data.trial import Schedule, Step
 from ortstress.scheduler.coarse import CoarseControl
@@ -42,7 +43,7 @@ class Request:
         return cls(thread, action.function, repr(action.args[step.input]) if action.args else "", action, step.input)
 
     def __str__(self) -> str:
-        return f"{self.function}({self.argument})"
+        return call_text(self.function, self.argument)
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,10 @@
 """Cuts the lines that a failed trial ran down to those that a reader needs."""
 
+import functools
 import itertools
 import linecache
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from ortstress.data.sites import Site
 from ortstress.scheduler.python_sites import PLACES
@@ -16,9 +17,14 @@ _WHOLE_TURN = 7
 _FIRST, _LAST, _RELATED = 2, 3, 4
 _MAX_LINE = 90
 _ATTRIBUTE_OR_GLOBAL = re.compile(r"\.(\w+)\b(?!\()|\b([A-Z_]\w*)")
+# To an attribute or an item. Such a line is the likelier culprit.
+_ASSIGNMENT = re.compile(r"\(?\w+[.\[][^(]*[^=!<>]=[^=]")
 
 
-def shown_lines(trail: Sequence[Line]) -> list[tuple[int, int, str]]:
+def shown_lines(trail: Sequence[Line], titles: Collection[str]) -> list[tuple[int, int, str]]:
+    """A lambda that is one of the `titles` of the calls is shown as that already."""
+    repeats = {site for _, _, site in trail if "lambda" in _source(site) and any(t in _source(site) for t in titles)}
+    trail = [line for line in trail if line[2] not in repeats]
     turns = [list(turn) for _, turn in itertools.groupby(trail, key=lambda line: line[1])]
     # Where a thread stopped, and went on later, is where the race is.
     names = set()
@@ -30,13 +36,14 @@ def shown_lines(trail: Sequence[Line]) -> list[tuple[int, int, str]]:
 
 
 def _rows_of(turn: list[Line], names: set[str]) -> list[tuple[int, int, str]]:
-    kept = set(range(len(turn)))
-    if len(turn) > _WHOLE_TURN:
-        first_visits = {site: number for number, (_, _, site) in reversed(list(enumerate(turn)))}
-        related = sorted(number for site, number in first_visits.items() if names & _names_in(site))
-        # An assignment is the likelier culprit.
-        related.sort(key=lambda number: not re.match(r"\(?\w+[.\[][^(]*[^=!<>]=[^=]", _source(turn[number][2])))
-        kept = {*range(_FIRST), *related[:_RELATED], *range(len(turn) - _LAST, len(turn))}
+    first_visits = {site: number for number, (_, _, site) in reversed(list(enumerate(turn)))}
+    # A loop is shown once.
+    firsts = sorted(first_visits.values())
+    kept = {*firsts, len(turn) - 1}
+    if len(kept) > _WHOLE_TURN:
+        related = [number for number in firsts if names & _names_in(turn[number][2])]
+        related.sort(key=lambda number: not _ASSIGNMENT.match(_source(turn[number][2])))
+        kept = {*firsts[:_FIRST], *related[:_RELATED], *range(len(turn) - _LAST, len(turn))}
     rows, previous = [], -1
     for number in sorted(kept):
         when, thread, site = turn[number]
@@ -49,6 +56,7 @@ def _rows_of(turn: list[Line], names: set[str]) -> list[tuple[int, int, str]]:
     return rows
 
 
+@functools.cache
 def _source(site: Site) -> str:
     _, file, line = PLACES[site]
     return linecache.getline(file, line).strip()
