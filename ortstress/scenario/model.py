@@ -1,8 +1,8 @@
 """What ortstress needs to know about a model, read with onnx and without ORT."""
 
+import dataclasses
 import functools
 import hashlib
-from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -79,11 +79,12 @@ class _Stamp:
 
 def inspect_model(path: Path) -> ModelInfo:
     stamp = _Stamp.of(path)
-    external = _external_files(stamp)
+    model = _inspect(stamp)
+    external = model.external_files
     for name in external:
         if Path(name).is_absolute() or ".." in Path(name).parts or not (path.parent / name).is_file():
             raise BadInput(f"{path} keeps its weights in '{name}', which is not beside it. Put that file there.")
-    return _inspect(stamp, *(_Stamp.of(path.parent / name) for name in external))
+    return dataclasses.replace(model, sha256=_hash_of(stamp, *(_Stamp.of(path.parent / name) for name in external)))
 
 
 def load_model(path: Path) -> ModelProto:
@@ -103,22 +104,20 @@ def nodes_of(model: ModelProto) -> list[NodeProto]:
     return list(all_nodes([*model.graph.node, *(node for function in model.functions for node in function.node)]))
 
 
-@functools.lru_cache(maxsize=64)
-def _external_files(stamp: _Stamp) -> tuple[str, ...]:
-    model = load_model(stamp.path)
-    nodes = nodes_of(model)
-    graphs = [model.graph, *(inner for node in nodes for inner in subgraphs(node))]
+def _external_files(graph: GraphProto, nodes: list[NodeProto]) -> tuple[str, ...]:
+    graphs = [graph, *(inner for node in nodes for inner in subgraphs(node))]
     tensors = [t for each in graphs for t in each.initializer] + [a.t for node in nodes for a in node.attribute]
     return tuple(sorted({entry.value for t in tensors for entry in t.external_data if entry.key == "location"}))
 
 
 @functools.lru_cache(maxsize=64)
-def _inspect(stamp: _Stamp, *external: _Stamp) -> ModelInfo:
+def _inspect(stamp: _Stamp) -> ModelInfo:
+    """All but the hash, which other files can change."""
     model = load_model(stamp.path)
     graph, nodes = model.graph, nodes_of(model)
     return ModelInfo(
         path=stamp.path,
-        sha256=_hash_of(each.path for each in (stamp, *external)),
+        sha256="",
         is_ort_format=is_ort_format(stamp.path),
         inputs=_inputs(graph),
         output_types={value.name: value.type.tensor_type.elem_type for value in graph.output},
@@ -130,14 +129,15 @@ def _inspect(stamp: _Stamp, *external: _Stamp) -> ModelInfo:
         node_names=frozenset(node.name for node in nodes),
         node_count=len(nodes),
         nodes_in_branches=sum(len(inner.node) for node in nodes for inner in subgraphs(node)),
-        external_files=_external_files(stamp),
+        external_files=_external_files(graph, nodes),
     )
 
 
-def _hash_of(paths: Iterable[Path]) -> str:
+@functools.lru_cache(maxsize=64)
+def _hash_of(*stamps: _Stamp) -> str:
     digest = hashlib.sha256()
-    for path in paths:
-        with path.open("rb") as file:
+    for stamp in stamps:
+        with stamp.path.open("rb") as file:
             hashlib.file_digest(file, lambda: digest)
     return digest.hexdigest()
 
