@@ -16,6 +16,9 @@ UNITS = {SAME_CALLS: "call", NEW_SHAPES: "new shape", NEW_SESSIONS: "new session
 _OBJECT_BYTES = 48
 # Threads keep freed blocks for themselves, and malloc counts those as live: some kilobytes come and go.
 _LIVE_NOISE = 64 << 10
+# Making a session uses blocks of every size, so those stores fill up over the first sessions.
+_EARLY_SESSIONS = 256
+_LIVE_NOISE_OF_EARLY_SESSIONS = 256 << 10
 # Resident memory moves by whole pages, huge ones too, and with the heap's layout.
 _RESIDENT_NOISE = 4 << 20
 _LEAST_RESIDENT_BYTES = 256
@@ -86,7 +89,9 @@ class MemoryRecord:
     def growth(self, look: Look) -> Growth:
         """By live bytes, unless only resident memory shows it."""
         recent = self.samples[-_STEADY_ROUNDS - 1 :]
-        live = _growth([(each.calls, each.live) for each in recent], look.least_bytes, _LIVE_NOISE)
+        is_early = look.varies == NEW_SESSIONS and recent[-1].calls < _EARLY_SESSIONS
+        noise = _LIVE_NOISE_OF_EARLY_SESSIONS if is_early else _LIVE_NOISE
+        live = _growth([(each.calls, each.live) for each in recent], look.least_bytes, noise)
         least = max(look.least_bytes, _LEAST_RESIDENT_BYTES)
         resident = _growth([(each.calls, each.resident) for each in recent], least, _RESIDENT_NOISE)
         return max(live, resident, key=lambda growth: (growth.is_leak, growth.goes_on))

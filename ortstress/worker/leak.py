@@ -25,6 +25,8 @@ _ENOUGH_CALLS = 4096
 _MOST_CALLS = 1 << 16
 # The same for sessions, which are far slower to make, and of which nothing caches thousands.
 _MOST_SESSIONS = 1 << 10
+# The first sessions always grow a little. That is followed for only this share of the time.
+_SHARE_FOR_FAINT_GROWTH = 0.25
 # A leak that takes this much in a round is plain, and must not fill the machine.
 _MOST_BYTES_IN_A_ROUND = 128 << 20
 # Time spent waiting for a core does not count, but stretches a look by no more than this.
@@ -128,10 +130,16 @@ def _wants_another_round(trial: Trial, record: MemoryRecord, seconds: float) -> 
     growth, calls = record.growth(trial.look), record.samples[-1].calls
     if growth.is_leak and growth.bytes_per_call * calls / 2 >= _MOST_BYTES_IN_A_ROUND:
         return False
-    if growth.goes_on or len(record.samples) < _LEAST_SAMPLES:
-        most = _MOST_SESSIONS if trial.look.varies == NEW_SESSIONS else _MOST_CALLS
-        return calls < most and 2 * seconds <= trial.leak_seconds + trial.look.confirm_seconds
-    return calls < _ENOUGH_CALLS and 2 * seconds <= trial.leak_seconds
+    most_calls, more_seconds = _MOST_CALLS, trial.look.confirm_seconds
+    if len(record.samples) < _LEAST_SAMPLES:
+        return 2 * seconds <= trial.leak_seconds + more_seconds
+    if not growth.goes_on:
+        most_calls, more_seconds = _ENOUGH_CALLS, 0
+    elif trial.look.varies == NEW_SESSIONS:
+        most_calls = _MOST_SESSIONS
+        if not growth.is_clear:
+            more_seconds *= _SHARE_FOR_FAINT_GROWTH
+    return calls < most_calls and 2 * seconds <= trial.leak_seconds + more_seconds
 
 
 async def run_leak_trial(context: PlanContext, trial: Trial) -> History:

@@ -15,7 +15,7 @@ from ortstress.data.load import Rows, Tick
 from ortstress.data.trial import Trial
 from ortstress.engine.load.backlog import Backlog
 from ortstress.engine.load.meter import Meter
-from ortstress.engine.load.watcher import LoadWatcher as LoadWatcher
+from ortstress.engine.load.watcher import LoadWatcher
 from ortstress.engine.outcome import Outcome
 from ortstress.engine.resources import rule_out_shortage
 from ortstress.engine.subject import Subject

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ortstress.data.plan import CUDA
-from ortstress.errors import CannotRun
+from ortstress.errors import Unavailable
 
 _INSTALL_CUDA = "Install ortstress with the extra cuda12 or cuda13 in place of cpu."
 _SOFTWARE_VULKAN = "With no GPU, install a software Vulkan driver and set VK_ICD_FILENAMES to it: see docs/gpu.md."
@@ -79,7 +79,7 @@ def _loads(library: str) -> bool:
 @functools.cache
 def require_cuda(ort: Any) -> None:
     if problems := cuda_problems(ort):
-        raise CannotRun("no usable CUDA GPU.\n  " + "\n  ".join(problems))
+        raise Unavailable("no usable CUDA GPU.\n  " + "\n  ".join(problems))
 
 
 @functools.cache
@@ -87,12 +87,12 @@ def webgpu_device(ort: Any) -> Any:
     try:
         import onnxruntime_ep_webgpu as plugin
     except ImportError as error:
-        raise CannotRun("no WebGPU provider. Install ortstress with the extra webgpu.") from error
+        raise Unavailable("no WebGPU provider. Install ortstress with the extra webgpu.") from error
     os.environ.setdefault("ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER", "1")
     ort.register_execution_provider_library("webgpu", plugin.get_library_path())
     devices = [device for device in ort.get_ep_devices() if device.ep_name == plugin.get_ep_name()]
     if not devices:
-        raise CannotRun(f"no WebGPU adapter. {_SOFTWARE_VULKAN}")
+        raise Unavailable(f"no WebGPU adapter. {_SOFTWARE_VULKAN}")
     _require_adapter(ort, devices[0])
     return devices[0]
 
@@ -110,4 +110,4 @@ def _require_adapter(ort: Any, device: Any) -> None:
         ort.InferenceSession(model, options, enable_fallback=0)
     except Exception as error:
         reason = " ".join(str(error).split()).rpartition(". ")[2][-200:]
-        raise CannotRun(f"no WebGPU adapter ({reason}). {_SOFTWARE_VULKAN}") from error
+        raise Unavailable(f"no WebGPU adapter ({reason}). {_SOFTWARE_VULKAN}") from error

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 
 from ortstress.data.plan import CUDA, SessionPlan
 from ortstress.data.tensors import Array
-from ortstress.errors import CannotRun
+from ortstress.errors import Unavailable
 from ortstress.profiling.windows import Session
 from ortstress.worker.graphs.availability import require_cuda
 
@@ -41,7 +41,7 @@ class CudaStream:
         try:
             import cupy
         except ImportError as error:
-            raise CannotRun(f"CuPy does not import ({error}). Install the extra cuda12 or cuda13.") from error
+            raise Unavailable(f"CuPy does not import ({error}). Install the extra cuda12 or cuda13.") from error
         self._cupy = cupy
         self._id = device_id
         with self._on_device():
