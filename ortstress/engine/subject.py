@@ -9,10 +9,13 @@ from dataclasses import dataclass
 from ortstress.checks.evidence import Expectation
 from ortstress.data.code import Inventory
 from ortstress.data.coverage import Setup
-from ortstress.data.plan import SERIAL_OPTIONS, Build, Plan
+from ortstress.data.plan import CPU, SERIAL_OPTIONS, Build, Plan
 from ortstress.data.trial import Step, Thread, Trial
 from ortstress.scenario.model import ModelInfo
 from ortstress.scenario.variant import Variant
+
+# A session of that many costs about as much as a fork.
+_NODES_WORTH_A_FORK = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +51,15 @@ class Subject:
         return any(session.large for session in self.plan.sessions.values())
 
     @functools.cached_property
+    def suits_template(self) -> bool:
+        """Whether a controlled trial is better forked: to control ORT's threads, or to save creating sessions."""
+        is_on_cpu = all(session.provider == CPU for session in self.plan.sessions.values())
+        if self.plan.code or self.build.control != "instructions" or not is_on_cpu:
+            return False
+        is_dear = self.is_large or any(model.node_count > _NODES_WORTH_A_FORK for model in self.models.values())
+        return self.plan.uses_pool or bool(self.plan.process.custom_ops) or is_dear
+
+    @functools.cached_property
     def names_its_traces(self) -> bool:
         return any("profile_file_prefix" in session.options for session in self.plan.sessions.values()) or any(
             step.action.chosen_prefix is not None for thread in self.threads for step in thread.steps
@@ -70,7 +82,8 @@ class Subject:
                     chosen = dice.randrange(count) if dice else (offset + number) % count
                     steps[number] = dataclasses.replace(step, input=chosen)
             threads.append(Thread(thread.name, tuple(steps)))
-        return Trial(self.only_sessions or tuple(self.plan.sessions), tuple(threads), reuse_sessions=self.is_large)
+        sessions = self.only_sessions or tuple(self.plan.sessions)
+        return Trial(sessions, tuple(threads), reuse_sessions=self.is_large, from_template=self.suits_template)
 
     @functools.cached_property
     def without_profiling(self) -> "Subject":

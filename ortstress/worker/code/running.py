@@ -103,7 +103,7 @@ class RunningCode:
 
     def _start_life(self, control: Control) -> Life:
         code, trial, is_endless = self._code, self._trial, self._expectations is not None
-        if not code.is_warm and not trial.fresh_process:
+        if not (code.is_warm or trial.fresh_process or trial.is_forked):
             code.warm_up()
         world = World(code.loader.label_of, Clock(control.controlled), keeps_real_time=is_endless)
         world.show_life = code.show_life
@@ -140,6 +140,8 @@ class RunningCode:
         life = self._life
         if life is None:
             history.code = CodeRecord(inventory=take_inventory(self._code.loader, self._code.oracle))
+        elif self._trial.audit is not None:
+            return
         elif self._expectations is not None:
             history.code = self._finish_load(life, self._expectations)
         else:
