@@ -19,6 +19,8 @@ class Counts(Struct):
     # A digest of each different way that a controlled trial took through the code.
     paths: set[int] = set()
     trials_with_lapses: int = 0
+    # The variants in which a schedule has had ORT's own threads in hand.
+    with_pool_control: set[str] = set()
     # By the variant's label, then by the check: the first time that it gave up.
     gave_up: dict[str, dict[str, GaveUp]] = {}
     # By the variant's label, then by what was varied: the latest measurement.
@@ -52,6 +54,8 @@ class Counts(Struct):
         if outcome.trial.schedule is not None:
             result.controlled_trials += 1
             self.paths.add(hash(tuple(call.path for call in history.calls)))
+            if outcome.trial.is_forked:
+                self.with_pool_control.add(label)
             if history.lapses:
                 self.trials_with_lapses += 1
         for each in outcome.gave_up:
@@ -66,6 +70,7 @@ class Counts(Struct):
         for strategy, trials in other.trials_by_strategy.items():
             self.trials_by_strategy[strategy] = self.trials_by_strategy.get(strategy, 0) + trials
         self.paths |= other.paths
+        self.with_pool_control |= other.with_pool_control
         self.trials_with_lapses += other.trials_with_lapses
         for label, by_check in other.gave_up.items():
             self.gave_up[label] = by_check | self.gave_up.get(label, {})

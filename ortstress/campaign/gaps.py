@@ -46,24 +46,26 @@ def _from_setup(subject: Subject, subjects: Sequence[Subject]) -> Iterator[Gap]:
 
 def _from_search(subject: Subject, counts: Counts) -> Iterator[Gap]:
     scenario, label, explored = subject.variant.scenario, subject.variant.label, counts.explored
-    if scenario.load is not None or not subject.is_concurrent:
+    pool_works = subject.plan.uses_pool and any(record.pool_used for record in subject.setup.sessions)
+    if scenario.load is not None or not (subject.is_concurrent or pool_works):
         return
     if not counts.of(label).controlled_trials:
         remedy = "Use --strategy auto." if scenario.search.strategy == "stress" else _more_of(subject)
         yield Gap("no_controlled_trial", f"No trial ran under a schedule, so a narrow race would be missed. {remedy}")
-    elif subject.build.control != "instructions":
-        yield Gap(
-            "coarse_control",
-            f"Threads were stopped only between steps, never inside ORT: {subject.build.control_note}. "
-            "`ortstress doctor` says what is missing here.",
-        )
-    elif explored.audit_problem:
-        yield Gap(
-            "audit_impossible",
-            f"Writes to shared memory could not be watched: {explored.audit_problem.rstrip('.')}. "
-            "The search went on without them. Run it where `ortstress doctor` finds nothing missing.",
-        )
-    elif label in explored.audits_begun - explored.audits_finished:
+        return
+    if subject.build.control != "instructions":
+        problem = f"Threads were stopped only between steps, never inside ORT: {subject.build.control_note}."
+        yield Gap("coarse_control", f"{problem} `ortstress doctor` says what is missing here.")
+        return
+    if pool_works and label not in counts.with_pool_control:
+        problem = "ORT's pool threads ran free, so a narrow race between them would be missed."
+        yield Gap("pool_not_controlled", f"{problem} Run the model alone, on the CPU provider, to have them scheduled.")
+    if label in explored.audits_finished:
+        return
+    if explored.audit_problem:
+        problem = f"Writes to shared memory could not be watched: {explored.audit_problem.rstrip('.')}."
+        yield Gap("audit_impossible", f"{problem} Run it on the CPU provider, on Linux for x86-64.")
+    else:
         yield Gap("audit_unfinished", f"The look for writes to shared memory did not finish. {_more_of(subject)}")
 
 

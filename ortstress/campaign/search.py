@@ -63,7 +63,7 @@ class Search:
 
     def _take_turns(self, portfolio: Portfolio, overtime: Overtime, runner: Runner, observers: Observers) -> None:
         def run_some(subject: Subject, trials: Sequence[Trial]) -> list[Outcome]:
-            with overtime.timing(trials, runner.worker_for(subject.plan.process).journal):
+            with overtime.timing(trials, runner.worker_of(subject, trials[0]).journal):
                 return runner.run_some(subject, trials, observers)
 
         try:

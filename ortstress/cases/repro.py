@@ -62,6 +62,9 @@ def render_repro(finding: Finding, outcome: Outcome, scenario: dict[str, Any]) -
     """`scenario` is the case's, with its paths."""
     trial, plan = outcome.trial, outcome.subject.plan
     used = {name: session for name, session in plan.sessions.items() if name in trial.sessions}
+    stored = {name: scenario["sessions"][name] for name in used}
+    for name in trial.twins:
+        used[_second(name)], stored[_second(name)] = used[name], stored[name]
     actions = [step.action for step in trial.steps]
     plain_runs = sorted({step.kind for step in trial.steps if step.action.runs and not step.action.is_async})
     threads = [[each for step in thread.steps for each in _plain(step)] for thread in trial.threads if thread.steps]
@@ -79,7 +82,7 @@ def render_repro(finding: Finding, outcome: Outcome, scenario: dict[str, Any]) -
         version=outcome.subject.build.version,
         process=plan.process,
         library=scenario.get("library"),
-        sessions={name: _described(session, scenario["sessions"][name]) for name, session in used.items()},
+        sessions={name: _described(session, stored[name]) for name, session in used.items()},
         threads=threads + more_callers,
         original=len(threads),
         code={kind: code_of(kind).REPRO[plan.process.api].strip() for kind in sorted(kinds)},
@@ -88,6 +91,7 @@ def render_repro(finding: Finding, outcome: Outcome, scenario: dict[str, Any]) -
         needs_options=any(action.run_config or action.touches_other_runs for action in actions),
         needs_gpu=any(session.provider != CPU for session in used.values()),
         is_race=is_race,
+        shares_inputs=trial.shares_inputs,
         profiles=outcome.subject.uses_profiler(trial),
         guarded=_guarded_kinds(trial, used),
         tolerances={name: _tolerances(session) for name, session in used.items()},
@@ -128,9 +132,13 @@ def _tolerances(session: SessionPlan) -> list[tuple[float | None, float | None] 
     ]
 
 
+def _second(name: str) -> str:
+    return f"{name}, a second time"
+
+
 def _plain(step: Step) -> list[_PlainStep]:
     settings = step.settings | ({"config": step.action.run_config} if step.action.run_config else {})
-    plain = [(step.kind, step.session, step.input, settings)]
+    plain = [(step.kind, _second(step.session) if step.on_twin else step.session, step.input, settings)]
     if step.pause_us:
         return _plain(Step.of(Sleep(Seconds(step.pause_us / 1e6)), step.session)) + plain
     return plain

@@ -92,14 +92,17 @@ class CaseWriter:
             finding.repro = measure_repro(self._runtime.python, folder, finding.kind, repro_seconds)
         # A case is read elsewhere, where this machine's paths and the other variants mean nothing.
         stored = msgspec.structs.replace(finding, case=None, command="", variants=[], stderr="")
+        trial = dataclasses.replace(outcome.trial, survey=False)
         if self.private:
             stored.node = ""
+            if trial.target is not None:
+                trial = dataclasses.replace(trial, target=dataclasses.replace(trial.target, node=""))
             if subject.variant.scenario.code is not None:
                 stored.interleaving = Interleaving()  # its rows quote the code
         record = CaseRecord(
             finding=stored,
             cause=cause,
-            trial=dataclasses.replace(outcome.trial, survey=False),
+            trial=trial,
             ort=subject.build,
             requested_ort=self._runtime.ort,
             variant=subject.variant.label,

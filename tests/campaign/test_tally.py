@@ -34,7 +34,7 @@ def subject_of(threads=(["run"], ["run"]), label="", record=RECORD, build=BUILD,
 
 def outcome_of(subject, controlled=True, **facts):
     schedule = Schedule(tuple(range(len(subject.threads)))) if controlled else None
-    trial = dataclasses.replace(subject.program(), schedule=schedule)
+    trial = dataclasses.replace(subject.program(), schedule=schedule, from_template=True)
     return Outcome(subject, trial, History(), **{"runs": 2, "overlapped": 2} | facts)
 
 
@@ -43,7 +43,7 @@ def tally_of(*outcomes, explored=None, policy=None, listeners=()):
     tally.begin(list(dict.fromkeys(outcome.subject for outcome in outcomes)))
     for outcome in outcomes:
         tally.count(outcome, "test")
-    tally.add_counts(Counts(explored=explored or Explored()))
+    tally.add_counts(Counts(explored=explored or Explored(audits_finished={"", "a", "b", "c"})))
     return tally
 
 
@@ -104,7 +104,7 @@ def test_one_variant_closes_the_gap_of_another():
     [
         (Explored(audits_begun={""}), "audit_unfinished"),
         (Explored(audit_problem="not here"), "audit_impossible"),
-        (Explored(writes={"a": write("a", "exclusive", raced=False)}), "shared_writes_not_raced"),
+        (Explored(audits_finished={""}, writes={"a": write("a", "exclusive", raced=False)}), "shared_writes_not_raced"),
     ],
 )
 def test_shared_writes_that_were_not_seen_or_not_raced_are_a_gap(explored, kind):
@@ -120,7 +120,9 @@ def test_a_timed_search_that_never_looked_at_memory_says_so():
 
 
 def test_an_unlocked_write_that_did_no_harm_is_a_lead_and_no_gap():
-    explored = Explored(writes={"a": write("lib+0x1", "none", True), "b": write("lib+0x2", "exclusive", True)})
+    explored = Explored(
+        audits_finished={""}, writes={"a": write("lib+0x1", "none", True), "b": write("lib+0x2", "exclusive", True)}
+    )
     report = tally_of(outcome_of(subject_of()), explored=explored).report()
     assert ([lead.where for lead in report.leads], report.gaps) == (["lib+0x1"], [])
     assert (report.coverage.shared_writes.seen, report.coverage.shared_writes.unlocked) == (2, 1)
@@ -143,3 +145,10 @@ def test_known_entries_that_matched_nothing_are_named():
     second, third = tally.unmatched_known()
     assert tally.report().verdict == "pass"
     assert second.startswith("known.1 (kind: hang) matched nothing") and third.startswith("known.2 is empty")
+
+
+def test_a_pool_that_worked_but_was_never_scheduled_is_a_gap():
+    free = outcome_of(subject_of(record=dataclasses.replace(RECORD, pool_used=True)))
+    free.trial = dataclasses.replace(free.trial, from_template=False)
+    forked = dataclasses.replace(free, trial=dataclasses.replace(free.trial, from_template=True))
+    assert (gap_kinds(free), gap_kinds(free, forked)) == (["pool_not_controlled"], [])
