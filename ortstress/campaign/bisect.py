@@ -1,6 +1,7 @@
 """`ortstress bisect`: the release in which a fault came or went."""
 
 import math
+import sys
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -18,6 +19,7 @@ from ortstress.errors import BadInput, CannotRun, OrtStressError
 from ortstress.scenario.variant import Variant
 from ortstress.search.hunt import Hunter, narrowed_to
 
+# A release that has failed this often has the fault, and its rate is known well enough for the confidence.
 _ENOUGH_HITS = 5
 
 
@@ -84,10 +86,11 @@ class Bisection:
                 catch = hunter.search([subject], "auto", self._seconds, _ENOUGH_HITS)
             else:
                 catch = hunter.repeat(
-                    target.prepare(preparer), target.record.trial, 1 << 30, self._seconds, _ENOUGH_HITS
+                    target.prepare(preparer), target.record.trial, sys.maxsize, self._seconds, _ENOUGH_HITS
                 )
         self._rates[version] = rate = catch.rate
-        self._tell(f"{version}: {f'{self._kind} in {rate}' if rate.hits else f'clean in {rate.tries}'} trials")
+        result = f"{self._kind} in {rate}" if rate.hits else f"clean in {rate.tries}"
+        self._tell(f"{version}: {result} trials")
         return rate.hits > 0
 
 

@@ -1,20 +1,20 @@
 """What a run covered, from its counts and from what set-up saw."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import msgspec
 
 from ortstress.campaign.counts import Counts
 from ortstress.data.coverage import SessionRecord
 from ortstress.data.plan import SessionPlan
-from ortstress.engine.results import Coverage, Finding, Lead, SharedWrites, VariantResult
+from ortstress.engine.results import Coverage, Lead, SharedWrites, VariantResult
 from ortstress.engine.subject import Subject
-from ortstress.search.explored import SharedWrite
+from ortstress.explain.findings import Entry
 
 
 def coverage_of(subjects: Sequence[Subject], counts: Counts) -> Coverage:
-    writes, models = distinct_writes(counts), list(records_by_model(subjects).values())
+    writes, models = counts.explored.writes.values(), list(records_by_model(subjects).values())
     return Coverage(
         trials_by_strategy=dict(counts.trials_by_strategy),
         distinct_paths=len(counts.paths),
@@ -74,20 +74,12 @@ def _fullest(records: Sequence[SessionRecord]) -> SessionRecord:
     return min(records, key=lambda record: record.nodes - record.nodes_run)
 
 
-def distinct_writes(counts: Counts) -> list[SharedWrite]:
-    return list(counts.explored.writes.values())
-
-
-def leads_of(counts: Counts, findings: Sequence[Finding]) -> list[Lead]:
-    """Unlocked writes, less those that a finding names."""
-    told = " ".join(
-        text
-        for finding in findings
-        for text in (finding.message, *finding.notes, *(row for _, row in finding.interleaving.rows))
-    )
-    leads: dict[tuple[str, str], Lead] = {}
-    for write in distinct_writes(counts):
-        if write.is_unlocked and write.where not in told:
-            lead = Lead(write.where, write.step, write.memory, write.node, write.op_type)
-            leads.setdefault((write.where, write.node), lead).raced |= write.raced
-    return list(leads.values())
+def leads_of(counts: Counts, entries: Iterable[Entry]) -> list[Lead]:
+    """Unlocked writes, less those whose race ended in a finding."""
+    targets = [outcome.trial.target for entry in entries for outcome in entry.samples.values()]
+    harmful = {target.site for target in targets if target is not None}
+    return [
+        Lead(write.where, write.step, write.memory, write.node, write.op_type, write.raced)
+        for write in counts.explored.writes.values()
+        if write.is_unlocked and write.site not in harmful
+    ]

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from ortstress.campaign.counts import Counts
-from ortstress.campaign.coverage import distinct_writes, records_by_model
+from ortstress.campaign.coverage import records_by_model
 from ortstress.data.memory import NEW_SESSIONS, NEW_SHAPES
 from ortstress.engine.results import Finding, Gap
 from ortstress.engine.subject import Subject
@@ -97,7 +97,7 @@ def _from_checks(label: str, counts: Counts) -> Iterator[Gap]:
 
 
 def _from_writes(subjects: Sequence[Subject], counts: Counts) -> Iterator[Gap]:
-    writes = distinct_writes(counts)
+    writes = counts.explored.writes.values()
     left = [write for write in writes if not write.raced]
     if left:
         unlocked = sum(write.is_unlocked for write in left)

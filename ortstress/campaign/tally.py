@@ -152,7 +152,7 @@ class Tally:
                 variants=[result_of(subject, counts) for subject in subjects],
                 coverage=coverage_of(subjects, counts),
                 gaps=[*gaps_of(subjects, counts, self._findings.all), *self._gaps],
-                leads=leads_of(counts, self._findings.all),
+                leads=leads_of(counts, self._findings.entries.values()),
                 memory=[use for by_look in counts.memory.values() for use in by_look.values()],
                 loads=list(self._loads),
                 streams=[*self._lanes.results(), *(row for load in self._loads for row in load.streams)],

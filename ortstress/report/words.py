@@ -73,7 +73,7 @@ def lead_sentence(lead: Lead) -> str:
     sentence = f"{lead.where} writes to {_MEMORY_NAMES.get(lead.memory, lead.memory)} during {lead.step}"
     if lead.node:
         sentence += f", in node {lead.node} ({lead.op_type})"
-    return f"{sentence}; {'it was raced, and did no harm' if lead.raced else 'it was not raced'}"
+    return f"{sentence}; {'it was raced, and no finding came of it' if lead.raced else 'it was not raced'}"
 
 
 def settings_of(session: str, report: Report) -> list[str]:

@@ -1,2 +1,0 @@
-from ortstress.text import plural as plural
-from ortstress.text import printable as printable
