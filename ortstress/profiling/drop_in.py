@@ -12,7 +12,15 @@ from ortstress.profiling.feeds import bound_feed
 from ortstress.profiling.guards import GUARDS
 from ortstress.profiling.held import HeldModel
 from ortstress.profiling.session import CLOSED, DEFAULT_PREFIX, GuardedSession
-from ortstress.profiling.twins import InferenceSession, Twin, Twins, borrowed, hold_for, return_free_memory
+from ortstress.profiling.twins import (
+    InferenceSession,
+    Twin,
+    Twins,
+    borrowed,
+    hold_for,
+    return_free_memory,
+    run_with_any_binding,
+)
 from ortstress.profiling.windows import Session, await_callbacks
 
 Providers = Sequence[Any] | None
@@ -152,6 +160,13 @@ class ProfiledSession(GuardedSession, InferenceSession):  # type: ignore[misc]
     ) -> None:
         self._call("run_with_ortvaluevector", run_options, feed_names, feeds, fetch_names, fetches, fetch_devices)
 
+    def io_binding(self) -> Any:
+        session = self._serving()
+        binding = session.io_binding()
+        # A binding points into its session, and only recent releases keep that alive.
+        binding._session = session._sess
+        return binding
+
     def run_with_iobinding(self, iobinding: Any, run_options: Any = None) -> None:
         session, release = self._enter()
         try:
@@ -159,7 +174,11 @@ class ProfiledSession(GuardedSession, InferenceSession):  # type: ignore[misc]
                 session = self._serving()
                 with self._counting:
                     self._untraced_runs += 1
-            session.run_with_iobinding(iobinding, run_options)
+            # It may have been made on a twin, or before `set_providers`.
+            if self._twins.is_on_cpu and getattr(iobinding, "_session", session._sess) is not session._sess:
+                run_with_any_binding(session, iobinding, run_options)
+            else:
+                session.run_with_iobinding(iobinding, run_options)
         finally:
             del session
             if release is not None:

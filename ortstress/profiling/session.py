@@ -187,6 +187,3 @@ class GuardedSession:
         if path and self._statistics is not None:
             self._statistics.add_file(path)
         return path
-
-
-ProfiledSession = GuardedSession

@@ -86,6 +86,11 @@ def return_free_memory() -> None:
         getattr(ctypes.CDLL(None), "malloc_trim", int)(0)
 
 
+def run_with_any_binding(session: Session, binding: Any, run_options: Any) -> None:
+    """On the CPU a binding is only names and values. On a device it may belong to a stream or a captured graph."""
+    session._sess.run_with_iobinding(binding._iobinding, run_options)
+
+
 class Twin(InferenceSession):  # type: ignore[misc]
     # Of those that are still in its trace.
     warm_up_runs = 0
@@ -116,12 +121,11 @@ class Twin(InferenceSession):  # type: ignore[misc]
                 break
 
     def takes(self, binding: Any) -> bool:
-        """On the CPU a binding is only names and values. On a device it may belong to a stream or a captured graph."""
         return self.is_on_cpu or getattr(binding, "_session", None) is self._sess
 
     def run_with_iobinding(self, iobinding: Any, run_options: Any = None) -> None:
         if self.is_on_cpu:
-            self._sess.run_with_iobinding(iobinding._iobinding, run_options)
+            run_with_any_binding(self, iobinding, run_options)
         else:
             super().run_with_iobinding(iobinding, run_options)
 

@@ -160,6 +160,20 @@ def test_a_binding_that_cannot_move_runs_untraced_and_is_counted(monkeypatch):
     assert (runs_in(session.end_profiling()), session.untraced_runs) == (0, 1)
 
 
+def test_a_binding_outlives_set_providers_and_the_window_it_was_made_in():
+    session = ProfiledSession(adds(2))
+    bindings = [session.io_binding()]
+    session.start_profiling()
+    with session.lease() as twin:
+        bindings.append(twin.io_binding())
+    session.set_providers(["CPUExecutionProvider"])
+    for binding in bindings:
+        binding.bind_cpu_input("x", FEED["x"])
+        binding.bind_output("y")
+        session.run_with_iobinding(binding)
+        assert binding.copy_outputs_to_cpu()[0][0] == 3
+
+
 def test_set_providers_ends_a_window_and_keeps_its_trace():
     session = ProfiledSession(adds(2))
     session.start_profiling()
