@@ -74,6 +74,8 @@ class SessionPlan:
     rtol: float | None = None
     atol: float | None = None
     large: bool = False
+    # Creating it costs far more than a trial, so trials that leave it as they found it share one.
+    dear: bool = False
     graph: GraphPlan | None = None
     ranges: tuple[DimRange, ...] = ()
 
@@ -96,7 +98,7 @@ class Plan:
 
     @property
     def uses_pool(self) -> bool:
-        """Whether ORT runs work on threads of its own, which the scheduler leaves free."""
+        """Whether ORT runs work on threads of its own."""
         if self.process.global_pool:
             return max(self.process.global_pool) != 1 or min(self.process.global_pool) == 0
         return any(
@@ -121,16 +123,3 @@ class Build:
     control_note: str = ""
     modules: tuple[str, ...] = ()
     features: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True)
-class Baseline:
-    """What serial runs of one session showed."""
-
-    run_seconds: float
-    creation_seconds: float
-    unsteady_outputs: tuple[str, ...]
-    # Each holds one run per input, in order. There are two, to tell which events are steady.
-    traces: tuple[str, ...] = ()
-    # Graph sessions: a trace that ends with one replay per input.
-    replay_trace: str = ""

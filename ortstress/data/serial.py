@@ -12,6 +12,8 @@ class SerialRequest:
     profiled: bool = False
     # Graph sessions: capture, and trace one replay per input.
     replays: bool = False
+    # Run in a fork of a session that has never run, which stays for the next such request.
+    forked: bool = False
 
 
 @dataclass(frozen=True)
@@ -36,3 +38,5 @@ class SerialAnswer:
     trace: str = ""
     # Why ORT would not create the session.
     refusal: str = ""
+    # Whether it was forked after all, so that nothing has run in the worker itself.
+    was_forked: bool = False

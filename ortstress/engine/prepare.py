@@ -1,5 +1,6 @@
 """Set-up: makes a variant ready to test. What variants share is measured once."""
 
+import contextlib
 import dataclasses
 import hashlib
 import tempfile
@@ -32,6 +33,8 @@ from ortstress.scenario.variant import Variant
 
 # These change neither a serial run's outputs nor the events that it records.
 _NOT_IN_REFERENCE = ("enable_profiling", "profile_file_prefix")
+# A session of more nodes than this takes far longer to create than to run.
+_MANY_NODES = 100
 _INPUT_ADVICE = (
     "Give real inputs with `samples` or --samples, or say what the model expects in `dims` or `inputs`, as in\n  "
     "--set sessions.{0}.inputs.{1}.file=sample.npy  (or .low and .high, .value, .choices, .shape)"
@@ -106,8 +109,10 @@ class Preparer:
     ) -> ReadySession:
         key = f"sessions.{plan.name}"
         require_types(variant, plan.name, model)
+        setup = self._setup_for(process.binaries, plan, model)
         try:
-            return self._setup_for(process.binaries, plan, model).make_ready(variant, process, plan, stored)
+            with contextlib.closing(setup):
+                return setup.make_ready(variant, process, plan, stored)
         except ModelRefused as error:
             variant.fail(f"{key}.model", f"ORT refuses it, with these options.\n  {error}")
         except InputsRefused as error:
@@ -169,6 +174,7 @@ def _session_plan(variant: Variant, name: str, model: ModelInfo) -> SessionPlan:
         rtol=session.tolerance.rtol,
         atol=session.tolerance.atol,
         large=model.size > LARGE_MODEL_BYTES,
+        dear=model.size > LARGE_MODEL_BYTES or model.node_count > _MANY_NODES,
         graph=_graph_plan(variant, name, model) if variant.has_lanes_on(name) else None,
         ranges=dim_ranges(session, model),
     )

@@ -1,9 +1,14 @@
 """Set-up's serial runs: a new session, on one thread, given inputs in a stated order."""
 
+import contextlib
 import dataclasses
+import os
+import pickle
+import signal
 import time
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn, cast
 
 from ortstress.data.journal import CLOSING, RUNNING
 from ortstress.data.plan import SessionPlan
@@ -13,6 +18,7 @@ from ortstress.data.wire import revive
 from ortstress.profiling.windows import Session
 from ortstress.worker.context import PlanContext
 from ortstress.worker.drivers.base import is_from_ort, one_line
+from ortstress.worker.dying import die_with_parent
 from ortstress.worker.graphs.lane import trace_of_replays
 from ortstress.worker.reference import References, save_answer
 
@@ -20,27 +26,101 @@ from ortstress.worker.reference import References, save_answer
 _MAX_HELD_BYTES = 1 << 28
 
 
+@dataclasses.dataclass(eq=False)
+class _Created:
+    # Equal for plans that give the same session.
+    key: str
+    session: Session
+    seconds: float
+
+
+# At most one session, which only forks of this process have run. It saves loading a large model for every input.
+_unrun: list[_Created] = []
+
+
 def measure_baseline(context: PlanContext, plan: SessionPlan, asked: dict[str, Any]) -> SerialAnswer:
     request = revive(SerialRequest, asked)
-    began = time.monotonic()
     try:
         if request.replays:
             return SerialAnswer(trace=trace_of_replays(context, plan))
-        session = context.driver.open(plan, context.trace_prefix() if request.profiled else None)
+        created = _create(context, plan, request)
     except Exception as error:
         if not _is_refusal(error):
             raise
         return SerialAnswer(refusal=one_line(error))
-    creation_seconds = time.monotonic() - began
-    runs = _Runs(context, plan, request.save_as)
+    if created in _unrun:
+        return _in_fork(lambda: _run_all(context, plan, request, created))
+    return _run_all(context, plan, request, created)
+
+
+def _create(context: PlanContext, plan: SessionPlan, request: SerialRequest) -> _Created:
+    key = repr(dataclasses.replace(plan, folder="", input_count=0, uncompared=(), unchecked=()))
+    if request.forked and _unrun and _unrun[0].key == key:
+        return _unrun[0]
+    _unrun.clear()
+    began, before = time.monotonic(), _threads_and_files()
+    session = context.driver.open(plan, context.trace_prefix() if request.profiled else None)
+    created = _Created(key, session, time.monotonic() - began)
+    # A fork would lose a thread that the session started, and share a file that it opened.
+    if request.forked and before and _threads_and_files() == before:
+        _unrun.append(created)
+    return created
+
+
+def _threads_and_files() -> list[int]:
+    """Empty where that cannot be known."""
+    return [len(os.listdir(folder)) for folder in ("/proc/self/task", "/proc/self/fd") if os.path.isdir(folder)]
+
+
+def _run_all(context: PlanContext, plan: SessionPlan, request: SerialRequest, created: _Created) -> SerialAnswer:
+    session, runs = created.session, _Runs(context, plan, request.save_as)
     context.journal.enter(RUNNING)
     for number in request.inputs:
         if not runs.succeeds(session, number):
             break
     context.journal.enter(CLOSING)
     trace = str(session.end_profiling()) if request.profiled else ""
-    del session
-    return SerialAnswer(creation_seconds, runs.judged_again(), trace)
+    # An output must outlive the session that made it.
+    del session, created.session
+    return SerialAnswer(created.seconds, runs.judged_again(), trace)
+
+
+def _in_fork(work: Callable[[], SerialAnswer]) -> SerialAnswer:
+    """If the fork dies, so does this process, in the same way."""
+    incoming, outgoing = os.pipe()
+    child = os.fork()
+    if child == 0:
+        try:
+            die_with_parent()
+            with open(outgoing, "wb") as pipe:
+                pickle.dump(_outcome_of(work), pipe)
+            os._exit(0)
+        finally:
+            os._exit(1)
+    os.close(outgoing)
+    with open(incoming, "rb") as pipe:
+        reply = pipe.read()
+    if status := os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]):
+        _die_as(status)
+    outcome = pickle.loads(reply)
+    if isinstance(outcome, Exception):
+        raise outcome
+    return dataclasses.replace(cast(SerialAnswer, outcome), was_forked=True)
+
+
+def _die_as(status: int) -> NoReturn:
+    if status < 0:
+        with contextlib.suppress(OSError):  # SIGKILL has no handler to remove
+            signal.signal(-status, signal.SIG_DFL)
+        signal.raise_signal(-status)
+    os._exit(status)
+
+
+def _outcome_of(work: Callable[[], SerialAnswer]) -> SerialAnswer | Exception:
+    try:
+        return work()
+    except Exception as error:
+        return error
 
 
 class _Runs:

@@ -9,7 +9,7 @@ import msgspec
 
 from ortstress.checks.evidence import Symptom
 from ortstress.data.history import History
-from ortstress.data.plan import Plan, ProcessPlan, SessionPlan
+from ortstress.data.plan import CPU, Plan, ProcessPlan, SessionPlan
 from ortstress.data.serial import SerialAnswer, SerialRequest, SerialRun
 from ortstress.data.trial import Thread, Trial
 from ortstress.engine.postmortem import KilledFromOutside, examine
@@ -60,16 +60,23 @@ class Asker:
         self._runner = runner
         self._process = process
         self.folder = folder
+        # A worker that holds a session, and has run it only in forks.
+        self._unspent_pid = 0
 
     def with_global_pool(self, pool: tuple[int, int] | None) -> "Asker":
+        if pool is None:
+            return self
         return Asker(self._runner, dataclasses.replace(self._process, global_pool=pool), self.folder)
 
     def ask(self, plan: SessionPlan, request: SerialRequest, patience: Patience, fresh: bool = False) -> Observation:
+        """With `fresh`, in a process in which nothing has run."""
         worker = self._runner.worker_for(self._process)
         try:
-            if fresh and not worker.is_fresh:
+            if fresh and not worker.is_fresh and worker.pid != self._unspent_pid:
                 worker.restart()
+            request = dataclasses.replace(request, forked=fresh and plan.dear and plan.provider == CPU)
             observation = self._observe(worker, plan, request, patience)
+            self._unspent_pid = worker.pid if observation.answer.was_forked else 0
             if observation.error:
                 symptoms = [Symptom("run_error", "", observation.error)]
                 rule_out_shortage(symptoms, "", worker.traces, worker.pid, Plan(self._process, {plan.name: plan}))
@@ -81,11 +88,17 @@ class Asker:
         except EOFError as error:
             raise KilledFromOutside("with its parent") from error
 
+    def finish(self) -> None:
+        """Call before the worker is used for anything else."""
+        pid, self._unspent_pid = self._unspent_pid, 0
+        if pid and (worker := self._runner.worker_for(self._process)).pid == pid:
+            worker.restart()
+
     def _observe(self, worker: Worker, plan: SessionPlan, request: SerialRequest, patience: Patience) -> Observation:
         try:
             message = {"id": worker.register(Plan(self._process, {plan.name: plan})), "session": plan.name}
             worker.journal.reset(1)
-            reply = worker.ask("baseline", message | {"profiled": request, "request": request}, patience)
+            reply = worker.ask("baseline", message | {"request": request}, patience)
             worker.take_stderr()
             answer = msgspec.json.decode(reply, type=SerialAnswer)
             if answer.trace and os.path.exists(answer.trace):

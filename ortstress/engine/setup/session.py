@@ -72,6 +72,10 @@ class SessionSetup:
         expectation = self._expectation(variant, plan, surveyed)
         return ReadySession(plan, surveyed.run_seconds, surveyed.creation_seconds, expectation, record, fault)
 
+    def close(self) -> None:
+        """Leaves the worker to others. What was measured is kept for the next variant."""
+        self._references.asker.finish()
+
     def _pool(self, process: ProcessPlan, plan: SessionPlan) -> Pool | None:
         if plan.provider != CPU or not Plan(process, {plan.name: plan}).uses_pool:
             return None

@@ -3,7 +3,7 @@
 from ortstress.data.plan import Build
 from ortstress.data.steps import KIND_OF, Action, RunIoBinding
 from ortstress.data.tensors import RAW_BITS, STRING
-from ortstress.errors import CannotRun
+from ortstress.errors import Unavailable
 from ortstress.scenario.model import ModelInfo
 from ortstress.scenario.variant import Variant
 
@@ -24,7 +24,7 @@ def require_features(variant: Variant, build: Build) -> None:
         wanted.append("log_callback")
     for feature in wanted:
         if feature is not None and feature not in build.features:
-            raise CannotRun(f"ORT {build.version} has no {feature.replace('_', ' ')}: that needs {_SINCE[feature]}.")
+            raise Unavailable(f"ORT {build.version} has no {feature.replace('_', ' ')}: that needs {_SINCE[feature]}.")
 
 
 def require_types(variant: Variant, name: str, model: ModelInfo) -> None:

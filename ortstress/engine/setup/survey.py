@@ -40,7 +40,7 @@ def survey(references: ReferenceMaker, plan: SessionPlan, attempts: Sequence[Att
     request = SerialRequest((0, *numbers, *reversed(numbers)))
     # As for a trial: first runs have shown what a run takes.
     patience = Patience(asleep_seconds=2 + 10 * first_seconds, cpu_seconds=6 + 50 * first_seconds)
-    observation = references.asker.ask(plan, request, patience)
+    observation = references.asker.ask(plan, request, patience, fresh=plan.dear)
     if not observation.is_clean:
         return Survey(plan, first_seconds, creation_seconds, observation)
     run_seconds = max(run.seconds for run in observation.runs[-plan.input_count :])

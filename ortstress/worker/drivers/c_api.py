@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from ortstress.data.plan import CPU, ProcessPlan, SessionPlan
-from ortstress.errors import CannotRun
+from ortstress.errors import Unavailable
 from ortstress.profiling.windows import await_exit_from_python
 from ortstress.worker.drivers.base import OrtFailure
 from ortstress.worker.drivers.c_table import Handle, Table, wheel_library
@@ -83,7 +83,7 @@ class CDriver:
                 argument = str(value).encode() if name == "logid" else int(_ENUMS.get(value, value))
                 table.call(_SETTERS[name], options, argument)
             elif name not in ("enable_profiling", "profile_file_prefix"):
-                raise CannotRun(f"the C API of ORT {self.version} cannot set {name}: leave it out")
+                raise Unavailable(f"the C API of ORT {self.version} cannot set {name}: leave it out")
         if prefix is not None:
             table.call("EnableProfiling", options, os.fsencode(prefix))
         if self._process.global_pool:

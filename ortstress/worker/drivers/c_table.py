@@ -7,7 +7,7 @@ from ctypes import CFUNCTYPE, POINTER, c_char_p, c_uint32, c_void_p
 from pathlib import Path
 from typing import Any
 
-from ortstress.errors import BadInput, CannotRun
+from ortstress.errors import BadInput, Unavailable
 from ortstress.worker.drivers.base import OrtFailure
 
 # Index in OrtApi, and number of arguments. The table only ever grows, and on the 64-bit
@@ -95,7 +95,7 @@ def wheel_library() -> str:
     capi = Path(spec.origin).parent / "capi"
     found = [*capi.glob("libonnxruntime.so*"), *capi.glob("libonnxruntime.*dylib")]
     if not found:
-        raise CannotRun("this ORT wheel has no libonnxruntime: api: c needs ORT 1.19 or later, or `library:`")
+        raise Unavailable("this ORT wheel has no libonnxruntime: api: c needs ORT 1.19 or later, or `library:`")
     return str(found[0])
 
 
@@ -110,7 +110,7 @@ class Table:
         self.version: str = CFUNCTYPE(c_char_p)(base[1])().decode()
         minor = int(self.version.split(".")[1])
         if minor < _OLDEST_MINOR:
-            raise CannotRun(f"{library} is ORT {self.version}; api: c needs 1.{_OLDEST_MINOR} or later")
+            raise Unavailable(f"{library} is ORT {self.version}; api: c needs 1.{_OLDEST_MINOR} or later")
         table = CFUNCTYPE(POINTER(c_void_p), c_uint32)(base[0])(minor)
         self.raw: dict[str, Callable[..., Any]] = {
             name: CFUNCTYPE(c_void_p, *[c_void_p] * count)(table[index])

@@ -9,7 +9,7 @@ import onnxruntime as ort
 
 from ortstress.data.plan import CPU, CUDA, WEBGPU, ProcessPlan, SessionPlan
 from ortstress.data.tensors import RAW_BITS, STRING, Array, view_raw_bits
-from ortstress.errors import CannotRun
+from ortstress.errors import CannotRun, Unavailable
 from ortstress.profiling.windows import Session
 from ortstress.worker.drivers.base import OrtFailure
 from ortstress.worker.graphs.availability import require_cuda, webgpu_device
@@ -60,7 +60,7 @@ class PythonDriver:
             options.add_provider_for_devices([webgpu_device(ort)], plan.provider_options)
             arguments = {}
         elif plan.provider not in self.providers:
-            raise CannotRun(f"this ORT build has no {plan.provider}. It has: {', '.join(self.providers)}.")
+            raise Unavailable(f"this ORT build has no {plan.provider}. It has: {', '.join(self.providers)}.")
         raw = not RAW_BITS.keys().isdisjoint([*plan.input_types.values(), *plan.output_types.values()])
         session = (_RawBitsSession if raw else _Session)(plan.model, options, **arguments)
         session.plan = plan
@@ -73,7 +73,7 @@ class PythonDriver:
         options.logid = plan.name
         for name, value in plan.options.items():
             if not hasattr(options, name) or (name in _ENUMS and not hasattr(_ENUMS[name], value)):
-                raise CannotRun(f"ORT {self.version} does not know the session option {name}: {value}")
+                raise Unavailable(f"ORT {self.version} does not know the session option {name}: {value}")
             setattr(options, name, getattr(_ENUMS[name], value) if name in _ENUMS else value)
         options.enable_profiling = prefix is not None
         options.profile_file_prefix = prefix or ""
@@ -147,7 +147,7 @@ def _ort_value(array: Array, kind: int) -> Any:
     if kind not in RAW_BITS:
         return ort.OrtValue.ortvalue_from_numpy(array)
     if not hasattr(ort.OrtValue, "ortvalue_from_numpy_with_onnx_type"):
-        raise CannotRun(f"ORT {ort.__version__} cannot take ONNX element type {kind} from Python: use api: c")
+        raise Unavailable(f"ORT {ort.__version__} cannot take ONNX element type {kind} from Python: use api: c")
     return ort.OrtValue.ortvalue_from_numpy_with_onnx_type(array, kind)
 
 

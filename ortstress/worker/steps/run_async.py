@@ -1,6 +1,5 @@
 """Submits a Run, which its thread waits for at its end."""
 
-import threading
 import time
 from typing import Any
 
@@ -46,7 +45,7 @@ def perform(actor: Actor, action: RunAsync, call: Call) -> None:
     references = actor.context.references(instance.plan)
     original = references.feeds[call.input]
     owned = {"inputs": actor.feed_for(call, references), "options": run_options(actor, action, call)}
-    finished = threading.Event()
+    finished = actor.control.Event()
     # Looking at the inputs afterwards keeps them alive, so only those that are kept anyway are looked at.
     kept = owned["inputs"] if "inputs" in action.keep else None
 

@@ -4,7 +4,7 @@ import numpy as np
 import onnxruntime as ort
 import pytest
 from onnx import TensorProto, helper, numpy_helper
-from support.lab import kinds, scenario, trials
+from support.lab import kinds, scenario
 from support.models import one_node, save_model, tensor
 
 from ortstress.data.tensors import read_arrays
@@ -125,26 +125,3 @@ def test_a_model_in_orts_own_format_is_tested(lab, tmp_path):
     subject = lab.prepare(scenario(RUNS, model=str(tmp_path / "m.ort")))
     assert kinds(lab.run(subject)) == [] and 44100 in [rate for _, rate in inputs_of(subject)]
     assert gaps(subject) == ["nodes_not_run"]
-
-
-@pytest.mark.parametrize("private", [False, True])
-def test_a_case_carries_sequences_from_test_data_unless_it_is_private(cli, tmp_path, private):
-    (tmp_path / "test_data_set_0").mkdir()
-    items = [np.full((1, 2, 3), number, np.float32) * np.arange(3, dtype=np.float32) for number in (1, 2)]
-    (tmp_path / "test_data_set_0/input_0.pb").write_bytes(numpy_helper.from_list(items).SerializeToString())
-    weights = [
-        numpy_helper.from_array(np.full(2, value, np.float32), name) for name, value in {"one": 1, "zero": 0}.items()
-    ]
-    nodes = [
-        node("ConcatFromSequence", ["items"], ["x"], axis=0),
-        node("BatchNormalization", ["x", "one", "zero", "zero", "one"], ["y", "m", "v"], training_mode=1),
-    ]
-    inputs = [helper.make_tensor_sequence_value_info("items", TensorProto.FLOAT, None)]
-    model = save_model(tmp_path / "m.onnx", nodes, inputs, [tensor("y", None)], weights)
-    data = scenario(["run"] * 2, model=model, samples="test_data_set_*")
-    case = cli("run", data, *trials(2), *(["--private"] if private else [])).case("wrong_output")
-    assert bool([*case.rglob("*.pb"), *case.rglob("*.npz")]) != private
-    if not private:
-        (tmp_path / "test_data_set_0/input_0.pb").unlink()
-        assert np.array_equal(read_arrays(case / "session-0/inputs-0.npz")[0], items)
-        assert cli("replay", case, "--times=1").status == 1

@@ -67,6 +67,14 @@ def test_a_reference_is_safe_from_a_static_that_all_sessions_share(lab, faulty):
     assert kind == "wrong_output" and "it is the answer to input 0, not to input 1" in message
 
 
+@pytest.mark.parametrize(("op", "kinds_found"), [("StaticCache", ["wrong_output"]), ("Crashes", ["crash"])])
+def test_a_large_model_that_is_loaded_once_hides_no_fault(lab, tmp_path, library, op, kinds_found):
+    values = [tensor("x", [1])], [tensor("y", [1])], [constant("unused", np.zeros(1 << 20))]
+    model = save_model(tmp_path / "m.onnx", [node(op, ["x"], ["y"], domain="planted")], *values)
+    subject = lab.prepare(scenario(["run"], model=model, custom_ops=[library]))
+    assert [kind for kind, _ in found(lab, subject)] == kinds_found
+
+
 @pytest.mark.parametrize("step", ["run", "run_iobinding", {"run_async": {"keep": ["inputs", "options"]}}])
 def test_a_run_that_writes_into_its_input_is_wrong(lab, faulty, step):
     subject = lab.prepare(scenario([step], options={"intra_op_num_threads": 2}, **faulty("WritesInput")))
