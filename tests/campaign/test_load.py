@@ -90,3 +90,36 @@ def test_a_loads_own_racing_windows_are_checked_under_drain(cli):
     windows = ["start_profiling", {"sleep": "5ms"}, "end_profiling", {"sleep": "5ms"}]
     result = cli("run", load_of(RUN, RUN, windows, windows, load={"duration": "1s"}, guard="drain"))
     assert result.status == 0 and result.report["loads"][0]["windows"] > 1, result.text
+
+
+SERVICE = """
+class Service:
+    calls = 0
+
+def predict(service, value):
+    service.calls += 1
+    return value + (service.calls == 300 and value > 0)
+
+def is_unworn(service):
+    assert service.calls < 300
+"""
+
+
+def load_of_code(folder, argument, load, **code):
+    (folder / "service.py").write_text(SERVICE)
+    actors = {"callers": {"steps": [{"call": {"function": "predict", "args": [argument]}}]}}
+    return {"code": {"file": str(folder / "service.py"), "setup": "Service", **code}, "actors": actors, "load": load}
+
+
+def test_a_load_paces_and_times_the_users_own_calls_with_no_session(lab, tmp_path):
+    subject = lab.prepare(load_of_code(tmp_path, 0, {"duration": "500ms", "rate": 100}))
+    outcome = run_load(lab.runner, subject, Observers())
+    assert kinds(outcome) == [] and 20 < outcome.runs + outcome.load.missed < 100 and outcome.load.latency_ms["p50"] > 0
+
+
+@pytest.mark.parametrize(
+    ("argument", "code", "kind"), [(1, {}, "wrong_output"), (0, {"check": "is_unworn"}, "assertion")]
+)
+def test_a_load_checks_the_users_answers_and_their_state(lab, tmp_path, argument, code, kind):
+    subject = lab.prepare(load_of_code(tmp_path, argument, {"duration": "500ms"}, **code))
+    assert kinds(run_load(lab.runner, subject, Observers())) == [kind]
