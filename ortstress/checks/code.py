@@ -12,7 +12,9 @@ def check_code(evidence: Evidence) -> Iterator[Symptom | GaveUp]:
     record = evidence.history.code
     if record is None:
         return
+    known = evidence.plan.code.known_gaps if evidence.plan.code else ()
     for failure in record.failures:
         yield Symptom(failure.kind, failure.cause, failure.message, failure.thread, failure.step)
     for gap in record.gaps:
-        yield GaveUp("code", gap)
+        if gap not in known:
+            yield GaveUp("code", gap)

@@ -22,9 +22,11 @@ class CodePlan:
     control: tuple[str, ...] = ()
     rtol: float | None = None
     atol: float | None = None
-    # These two come from the inventory.
+    # These come from the inventory.
     libraries: tuple[str, ...] = ()
     reimports_packages: bool = True
+    # The gaps that it has reported, which no trial need report again.
+    known_gaps: tuple[str, ...] = ()
 
 
 def call_text(function: str, argument: str) -> str:

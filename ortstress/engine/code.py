@@ -33,7 +33,10 @@ def with_code(runner: Runner, subject: Subject) -> Subject:
     for name in inventory.site_names:
         python_site(name)
     libraries = tuple(inventory.libraries) if subject.build.control == "instructions" else ()
-    plan = dataclasses.replace(plan, libraries=libraries, reimports_packages=inventory.reimports_packages)
+    gaps = tuple(message for _, message in inventory.gaps)
+    plan = dataclasses.replace(
+        plan, libraries=libraries, reimports_packages=inventory.reimports_packages, known_gaps=gaps
+    )
     subject = _using(subject, plan)
     modules = (*subject.build.modules, *map(os.path.basename, libraries))
     return dataclasses.replace(

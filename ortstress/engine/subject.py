@@ -14,9 +14,6 @@ from ortstress.data.trial import Step, Thread, Trial
 from ortstress.scenario.model import ModelInfo
 from ortstress.scenario.variant import Variant
 
-# A session of that many costs about as much as a fork.
-_NODES_WORTH_A_FORK = 100
-
 
 @dataclass(frozen=True, eq=False)
 class Subject:
@@ -52,12 +49,11 @@ class Subject:
 
     @functools.cached_property
     def suits_template(self) -> bool:
-        """Whether a controlled trial is better forked: to control ORT's threads, or to save creating sessions."""
+        """Whether a controlled trial is better forked, so that ORT's own threads are controlled too."""
         is_on_cpu = all(session.provider == CPU for session in self.plan.sessions.values())
         if self.plan.code or self.build.control != "instructions" or not is_on_cpu:
             return False
-        is_dear = self.is_large or any(model.node_count > _NODES_WORTH_A_FORK for model in self.models.values())
-        return self.plan.uses_pool or bool(self.plan.process.custom_ops) or is_dear
+        return self.plan.uses_pool
 
     @functools.cached_property
     def names_its_traces(self) -> bool:
@@ -83,7 +79,8 @@ class Subject:
                     steps[number] = dataclasses.replace(step, input=chosen)
             threads.append(Thread(thread.name, tuple(steps)))
         sessions = self.only_sessions or tuple(self.plan.sessions)
-        return Trial(sessions, tuple(threads), reuse_sessions=self.is_large, from_template=self.suits_template)
+        is_dear = any(session.dear for session in self.plan.sessions.values())
+        return Trial(sessions, tuple(threads), reuse_sessions=is_dear, from_template=self.suits_template)
 
     @functools.cached_property
     def without_profiling(self) -> "Subject":

@@ -95,7 +95,7 @@ class Guest:
         self.is_elsewhere = False
         # For a started thread: the control that it is to enter at its next wait, and the one that it has entered.
         self.invitation: Control | None = None
-        self._entered: Control | None = None
+        self.entered: Control | None = None
         self._doorbell: _queue.SimpleQueue[None] = _queue.SimpleQueue()
 
     def wake(self) -> None:
@@ -135,14 +135,14 @@ class Guest:
     def accept_invitation(self) -> None:
         if self.invitation is not None and self.index is not None:
             self.leave_control()
-            self._entered, self.invitation = self.invitation, None
-            self._entered.enter(self.index)
+            self.entered, self.invitation = self.invitation, None
+            self.entered.enter(self.index)
             self.world.trace(self, sys._getframe())
 
     def leave_control(self) -> None:
-        if self._entered is not None:
-            self._entered.leave()
-            self._entered = None
+        if self.entered is not None:
+            self.entered.leave()
+            self.entered = None
 
     def _park(self, wait: Wait) -> bool:
         control = self.world.control

@@ -13,7 +13,7 @@ from ortstress.data.history import Call
 from ortstress.worker.code.life import Ending
 from ortstress.worker.code.oracle import Observed, Oracle, Search
 from ortstress.worker.code.serial import Request
-from ortstress.worker.code.values import ROOT, Result, describe_difference
+from ortstress.worker.code.values import RAISING, ROOT, Result, describe_difference
 from ortstress.worker.code.world import Blockage
 
 # A slow set-up cuts the repeats of a serial order short.
@@ -150,6 +150,7 @@ def thread_failure(index: int | None, result: Result) -> Failure:
 def describe_mismatch(oracle: Oracle, request: Request, actual: Result, expected: Result) -> str:
     """The words before "differs from" are the finding's cause."""
     path = next(oracle.differences(request, actual, expected), ROOT)
+    path = ROOT if path == RAISING else path
     difference = describe_difference(actual.parts.get(path), expected.parts.get(path))
     where = "" if path == ROOT else f" at {path}"
     return f"the result of {request.function} differs from every serial order: {request} gives{where} {difference}"

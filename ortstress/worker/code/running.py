@@ -1,6 +1,7 @@
 """The user's code in one trial: what the worker calls at its start, for each `call` step, and at its end."""
 
 import contextlib
+import dataclasses
 import functools
 import gc
 import itertools
@@ -8,7 +9,7 @@ from collections import Counter
 from collections.abc import Sequence
 from time import monotonic_ns
 
-from ortstress.data.code import CodePlan, CodeRecord
+from ortstress.data.code import CodePlan, CodeRecord, Inventory
 from ortstress.data.history import Call, History
 from ortstress.data.trial import Mode, Thread, Trial
 from ortstress.scheduler.binding import CoreUnavailable
@@ -51,9 +52,17 @@ class LoadedCode:
 
     def warm_up(self) -> None:
         """Gets first imports and ORT's once-per-process work done, so that a position means the same in any worker."""
-        self.is_warm = True
         size = sum(len(thread.steps) for thread in self.plan.program)
         self.oracle.run(every_request(self.plan)[:size], Conditions())
+        self._keep_imports()
+
+    def take_inventory(self) -> Inventory:
+        inventory = take_inventory(self.loader, self.oracle)
+        self._keep_imports()
+        return inventory
+
+    def _keep_imports(self) -> None:
+        self.is_warm = True
         # Or else every later collection would walk all that was imported.
         gc.collect()
         gc.freeze()
@@ -70,7 +79,8 @@ class LoadedCode:
         return run_serially(self.loader, order, conditions)
 
 
-_loaded: dict[PlanContext, LoadedCode] = {}
+# By plan. What an inventory has learnt serves the trials that follow it.
+_loaded: dict[str, LoadedCode] = {}
 
 
 def start_code(context: PlanContext, trial: Trial, control: Control) -> "RunningCode | None":
@@ -78,10 +88,11 @@ def start_code(context: PlanContext, trial: Trial, control: Control) -> "Running
     plan = context.plan.code
     if plan is None or (trial.threads and not any(step.action.calls_code for step in trial.steps)):
         return None
-    if context not in _loaded:
-        _loaded[context] = LoadedCode(context, plan)
-    _loaded[context].loader.activate()
-    return RunningCode(_loaded[context], trial, control)
+    code = _loaded.get(key := repr(dataclasses.replace(plan, known_gaps=())))
+    if code is None:
+        code = _loaded[key] = LoadedCode(context, plan)
+    code.loader.activate()
+    return RunningCode(code, trial, control)
 
 
 class RunningCode:
@@ -139,7 +150,7 @@ class RunningCode:
     def finish(self, history: History) -> None:
         life = self._life
         if life is None:
-            history.code = CodeRecord(inventory=take_inventory(self._code.loader, self._code.oracle))
+            history.code = CodeRecord(inventory=self._code.take_inventory())
         elif self._trial.audit is not None:
             return
         elif self._expectations is not None:

@@ -16,6 +16,8 @@ from ortstress.worker.code.guests import Waitable
 from ortstress.worker.comparison import is_close, usual_tolerance
 
 ROOT = "result"
+# Stands apart, so that an exception counts even where the result is not compared.
+RAISING = "what it raises"
 # Deeper than this is rarely an answer, and often the whole service, reached through a reference.
 _MAX_DEPTH = 8
 _MAX_PARTS = 20_000
@@ -158,6 +160,10 @@ class Comparer:
 
     def differences(self, actual: Result, expected: Result, ignored: Collection[str] = ()) -> Iterator[str]:
         """The paths at which they differ. What lies below an ignored or a differing path is skipped."""
+        if actual.raised != expected.raised:
+            if RAISING not in ignored:
+                yield RAISING
+            return
         skipped = list(ignored)
         for path, wanted in expected.parts.items():
             if not self._agree(actual.parts.get(path), wanted) and not _is_within(path, skipped):

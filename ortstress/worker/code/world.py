@@ -176,7 +176,7 @@ class World:
 
 def _is_waiting(guest: Guest) -> bool:
     wait = guest.waiting
-    return wait is not None and wait.is_pending and not guest.is_dismissed
+    return wait is not None and wait.is_pending and not guest.is_dismissed and guest.entered is None
 
 
 def _another_thread_runs() -> bool:
