@@ -11,10 +11,11 @@ if TYPE_CHECKING:
     from ortstress.live.wrap import wrap
     from ortstress.profiling.config import ProfilingConfig
     from ortstress.profiling.drop_in import ProfiledSession
+    from ortstress.racing import race
     from ortstress.testing import interleavings
 
 __version__ = "0.1.0"
-__all__ = ["OrtStressError", "ProfiledSession", "ProfilingConfig", "interleavings", "wrap"]
+__all__ = ["OrtStressError", "ProfiledSession", "ProfilingConfig", "interleavings", "race", "wrap"]
 
 # Imported on first use: workers and `--help` load this package too, and need none of them.
 _HOMES = {
@@ -22,6 +23,7 @@ _HOMES = {
     "ProfiledSession": "ortstress.profiling.drop_in",
     "ProfilingConfig": "ortstress.profiling.config",
     "interleavings": "ortstress.testing",
+    "race": "ortstress.racing",
     "wrap": "ortstress.live.wrap",
 }
 
