@@ -34,8 +34,6 @@ def print_window(closed: Message) -> None:
     print_event(fields)
     if closed.get("full"):
         say("  It ended early, at its bound. --max-events raises that.")
-    if not closed["runs"]:
-        say("  No request came. --for keeps a window open for longer.")
     for trace in closed.get("traces", ()):
         parts = []
         if "events" in trace:

@@ -201,7 +201,7 @@ class _Visit:
                 self._full_windows.add(sender["pid"])
             case "recorded":
                 self._recorded_requests += 1
-            case "recording_full":
+            case "recording_full" | "failed":
                 self._is_recording_full = True
         self._show(message)
 
@@ -227,6 +227,8 @@ class _Visit:
                 output.print_window(closed)
         if self._request.as_json:
             return
+        if not any(closed["runs"] for closed in self._closed_windows):
+            output.say("No request came. --for keeps a window open for longer.")
         for name, statistics in traces.statistics.items():
             output.print_nodes(f"Session {name}", statistics.summary())
         if not traces.statistics and self._detail == "detailed":

@@ -7,7 +7,7 @@ import shutil
 from typing import Any
 
 from ortstress.errors import CannotRun, OrtStressError
-from ortstress.live.sink import FATAL, INFO, KEYWORDS, VERBOSE
+from ortstress.live.sink import FATAL, INFO, KEYWORDS, VERBOSE, WARNING
 from ortstress.live.target import DEFAULT_MAX_EVENTS, Message, Target
 from ortstress.live.visitor import Visitor
 from ortstress.profiling.windows import EVENT_CAP
@@ -32,7 +32,10 @@ class Conversation:
         self._tell(answer | {"reply": True})
 
     def attend(self) -> None:
-        self._visit.attend()
+        try:
+            self._visit.attend()
+        except Exception as error:  # such as a full disk
+            self.visitor.log(WARNING, "logs", "failed", message=_explain(error))
 
     def _tell(self, message: Message) -> None:
         scratch = {"scratch": str(self.visitor.scratch)} if self.visitor.scratch else {}

@@ -78,7 +78,7 @@ class Server:
     def _accept(self) -> None:
         while not self._is_stopping:
             try:
-                if not (self._is_ours() and self.path.is_socket()):
+                if not (self._is_ours() and self.path.is_socket()) and not self._is_stopping:
                     self._close_listener()
                     self._listen()
                 poller = select.poll()

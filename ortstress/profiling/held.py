@@ -4,6 +4,7 @@ import contextlib
 import mmap
 import os
 import shutil
+import stat
 import tempfile
 import time
 import weakref
@@ -34,9 +35,12 @@ Version = tuple[int, int, int, int]
 
 
 def _version(file: str | int) -> Version | None:
+    """None for anything but a plain file. What we read from a pipe, ORT would never get."""
     try:
         status = os.stat(file)
     except OSError:
+        return None
+    if not stat.S_ISREG(status.st_mode):
         return None
     return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns
 
@@ -163,6 +167,8 @@ class HeldModel:
     @contextlib.contextmanager
     def as_loaded(self) -> Iterator[str | bytes]:
         """What to give ORT. Raises, perhaps only on leaving, rather than let another model be used."""
+        if self.name in self.missing:
+            raise CannotRun(f"{self.source!r} is not a plain file, so it cannot be loaded again. Give ORT its bytes.")
         can_move = self._is_movable and not isinstance(self.source, bytes)
         if can_move and (self._is_copied or not self.is_unchanged):
             with tempfile.TemporaryDirectory(prefix="ortstress-", ignore_cleanup_errors=True) as folder:
@@ -188,15 +194,17 @@ def hold(source: str | bytes, data_folder: str = "") -> HeldModel:
     """Call this before ORT loads the model, and check `is_unchanged` after."""
     if isinstance(source, bytes):
         return HeldModel(source, data_folder)
-    path = os.path.join(os.getcwd(), source)
+    path = str(Path(source).absolute())
     model = _held.get(path)
-    if model is None or not (model.is_settled and model.is_unchanged):
+    if model is None or not (model.is_settled and model.is_unchanged) or model.missing:
         model = _held[path] = HeldModel(path)
     return model
 
 
 def _external_names_in_file(path: str) -> set[str]:
     names: set[str] = set()
+    if _version(path) is None:
+        return names
     with open(path, "rb") as file:
         overlap = b""
         while piece := file.read(_SEARCHED_BYTES):

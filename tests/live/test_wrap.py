@@ -118,6 +118,33 @@ def test_a_child_forked_in_a_window_has_its_own_socket_and_leaves_the_trace_alon
     assert socket_of(program.pid).exists() and not socket_of(child).exists()
 
 
+FORK_WHILE_LOADING = """
+from ortstress.live.wrap.window import loading
+is_loading, is_forking = threading.Event(), threading.Event()
+os.register_at_fork(before=is_forking.set)
+
+def load_as_a_twin_does():
+    with loading:
+        is_loading.set()
+        is_forking.wait()
+        load()
+
+threading.Thread(target=load_as_a_twin_does).start()
+is_loading.wait()
+answer = os.waitstatus_to_exitcode(os.waitpid(os.fork() or os._exit(5), 0)[1])
+"""
+
+
+def test_a_fork_waits_for_a_twin_that_is_loading(program):
+    assert program.do(FORK_WHILE_LOADING) == 5
+
+
+def test_a_model_in_a_pipe_is_left_for_ort_to_read(obedient):
+    fill = "reader, writer = os.pipe(); os.write(writer, open('mlp.onnx', 'rb').read()); os.close(writer)"
+    code = f"{fill}; session = load(f'/dev/fd/{{reader}}'); answer = run()"
+    assert obedient().do(code) == obedient(wrapped=False).do(code)
+
+
 def test_a_daemon_that_closes_every_descriptor_keeps_the_ones_it_opens_next(program):
     before = socket_of(program.pid).stat().st_mtime_ns
     program.do("os.closerange(3, 100); files = [open('mlp.onnx', 'rb') for _ in range(9)]")

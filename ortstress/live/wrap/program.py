@@ -144,7 +144,8 @@ def _start() -> Program:
     program.open_socket()
     atexit.register(program.close_socket)
     # A child that is forked while a twin loads would inherit ORT's locks, held by a thread that it lacks.
-    for lock in (loading, _starting):
+    # They are taken last to first, which is the order in which a loading twin takes them.
+    for lock in (_starting, loading):
         os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
     os.register_at_fork(after_in_child=program.start_afresh)
     return program

@@ -1,4 +1,4 @@
-"""Run by every Python that `ortstress wrap` starts, of any version. It does nothing until ORT is imported."""
+"""Run by every Python 3 that `ortstress wrap` starts, however old. It does nothing until ORT is imported."""
 
 import os
 import sys
