@@ -3,8 +3,12 @@
 from dataclasses import dataclass, field
 
 from ortstress.checks.evidence import Symptom
+from ortstress.data.audit import Target
+from ortstress.data.sites import is_native
+from ortstress.data.trial import Position, Trial
 from ortstress.engine.outcome import Outcome
 from ortstress.engine.results import Finding
+from ortstress.engine.subject import Subject
 from ortstress.explain.contract import classify
 from ortstress.explain.interleaving import interleaving_of
 from ortstress.explain.shrink import size_of
@@ -27,7 +31,23 @@ class Entry:
 def preference(outcome: Outcome) -> tuple[object, ...]:
     """Controlled before free-running, then small before large. The text breaks ties alike for any -j."""
     trial = outcome.trial
-    return trial.schedule is None, bool(outcome.history.lapses), size_of(trial), repr(trial.schedule)
+    # A fault that needs no preemption is better told without one, and any other by the write that it races.
+    is_blind = bool(trial.schedule and trial.schedule.preemptions) and raced_write(trial) is None
+    flaws = trial.schedule is None, bool(outcome.history.lapses), stops_beneath_code(outcome.subject, trial), is_blind
+    return *flaws, size_of(trial), repr(trial.schedule)
+
+
+def stops_beneath_code(subject: Subject, trial: Trial) -> bool:
+    """A reader with a fault in their own Python needs a line of it, and a stop inside ORT would seem to blame ORT."""
+    preemptions = trial.schedule.preemptions if trial.schedule else ()
+    return subject.plan.code is not None and any(is_native(each.at.address or each.at.site) for each in preemptions)
+
+
+def raced_write(trial: Trial) -> Target | None:
+    """A trial that has been shrunk keeps its target, also when it no longer stops there."""
+    if trial.schedule and any(each.at != Position() for each in trial.schedule.preemptions):
+        return trial.target
+    return None
 
 
 def describe(finding: Finding, outcome: Outcome, symptom: Symptom) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from ortstress.checks.evidence import Symptom
-from ortstress.data.history import Call, Death
+from ortstress.data.history import Call, Death, Switch
 from ortstress.data.sites import Site, describe_site
 from ortstress.data.steps import TRAITS
 from ortstress.data.trial import Position, Step
@@ -27,6 +27,8 @@ def step_text(step: Step | Call, with_session: bool) -> str:
     details = [name if value is True else f"{name}={value}" for name, value in getattr(step, "settings", {}).items()]
     if with_session and not TRAITS[step.kind].is_idle:
         details.insert(0, step.session)
+    if isinstance(step, Step) and step.on_twin:
+        details.append("second session")
     return f"{step.kind}({', '.join(details)})" if details else step.kind
 
 
@@ -64,6 +66,7 @@ def _rows_of_history(outcome: Outcome, symptom: Symptom, words: Words) -> list[R
         preemption = trial.schedule.preemptions[switch.preemption]
         if preemption.at != Position():
             timed += [(switch.begin, preemption.thread, text) for text in _preempted(switch.where, words(switch.site))]
+            timed += _started_meanwhile(outcome, switch, preemption.thread)
     calls = [call for call in history.calls if call.thread >= 0]
     moments = [call.begin for call in calls] + [time for time, _, _ in timed]
     for call in calls:
@@ -76,6 +79,18 @@ def _rows_of_history(outcome: Outcome, symptom: Symptom, words: Words) -> list[R
         else:
             timed.append((call.begin, call.thread, text + ending))
     return [(thread, text) for _, thread, text in sorted(timed, key=lambda row: row[0])]
+
+
+def _started_meanwhile(outcome: Outcome, switch: Switch, preempted: int) -> list[tuple[int, int, str]]:
+    """The work of threads that the program has no steps for, such as a pool's, while one thread stood still."""
+    rows = []
+    for started in outcome.history.started:
+        is_alive = started.begin < switch.end and not 0 < started.end < switch.begin
+        if started.thread != preempted and started.path and is_alive:
+            rows.append((switch.begin + 1, started.thread, "works meanwhile"))
+    if preempted >= len(outcome.trial.threads) and len(outcome.trial.threads) == 1:
+        rows.append((switch.begin + 1, 0, "  works meanwhile"))
+    return rows
 
 
 def _result(call: Call) -> str:

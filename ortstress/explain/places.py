@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ortstress.checks.evidence import Symptom
@@ -14,6 +14,7 @@ from ortstress.engine.outcome import Outcome
 from ortstress.engine.results import Finding, NamedStack
 from ortstress.engine.runner import Runner
 from ortstress.engine.subject import Subject
+from ortstress.explain.findings import raced_write
 from ortstress.explain.interleaving import interleaving_of
 from ortstress.explain.names import Place, locate
 from ortstress.explain.names.spelling import shortened
@@ -21,10 +22,33 @@ from ortstress.explain.names.spelling import shortened
 # Enough to get from inside a kernel to the executor. stacks.txt has the rest.
 _MOST_FRAMES = 10
 _MOST_STACKS = 4
-# Further out, a name is that of the executor or the pool, whatever the fault.
-_NEAREST_CALLERS = 4
 # Code that everything calls says nothing about whose fault it is.
-_UTILITIES = ("std::", "__gnu_cxx::", "__cxa", "absl::", "gsl::", "nsync::", "Eigen::", "operator ", "pybind11::")
+_UTILITIES = (
+    "std::",
+    "__gnu_cxx::",
+    "__cxa",
+    "absl::",
+    "gsl::",
+    "nsync::",
+    "Eigen::",
+    "operator ",
+    "pybind11::",
+    "concurrency::",
+    "ThreadMain",
+)
+_MEMORY = {
+    "heap": "the heap",
+    "global": "a global",
+    "input": "the caller's input",
+    "shard": "memory that the shards of a parallel loop share",
+}
+_LOCKING = {
+    "none": "with no lock held",
+    "reader": "under a reader's lock",
+    "differing": "under a lock that other writers do not hold",
+    "atomic": "atomically",
+    "exclusive": "under a lock",
+}
 _FAILED_NODE = re.compile(r"while running (\S+) node\. Name:'(.*?)' Status Message")
 _FAILED_CHECK = re.compile(r"\.(?:cc|cpp|h):\d+ ([^\n]*?::[^\n]*?\((?:[^()\n]|\([^()\n]*\))*\))")
 
@@ -36,11 +60,16 @@ class _Stack(NamedTuple):
 
 def _library_paths(runner: Runner, subject: Subject) -> list[str]:
     """By module number. A library whose path is not known keeps its bare name, and gets no names."""
-    known = [*getattr(runner.worker_for(subject.plan.process), "libraries", ())]
+    known = list(runner.worker_for(subject.plan.process).libraries)
     if subject.inventory is not None:
         known += subject.inventory.libraries
     by_name = {os.path.basename(path): path for path in known}
     return [by_name.get(module, module) for module in subject.build.modules]
+
+
+def place_of(runner: Runner, subject: Subject, site: Site) -> Place:
+    """For a native site."""
+    return locate(_library_paths(runner, subject)[module_of(site) - 1], offset_of(site))
 
 
 class Places:
@@ -54,10 +83,22 @@ class Places:
         self._words: dict[Site, list[str]] = {}
         death = outcome.history.death
         self._stacks = list(self._at_death(death) if death else self._at_preemptions(runner))[:_MOST_STACKS]
+        self._target = raced_write(outcome.trial)
+        if self._target is not None:
+            # First, since a crash is only where the damage showed.
+            self._stacks.insert(
+                0, _Stack("The write that was raced", self._named(self._target.site, self._target.stack))
+            )
 
     def fill_in(self, finding: Finding, symptom: Symptom) -> None:
-        finding.stacks = [NamedStack(each.title, [str(place) for place in each.places]) for each in self._stacks]
+        shown = self._stacks
+        if self._target is not None and not self._outcome.history.death:
+            # A thread that was stopped beside the write has the write's own callers.
+            shown = [shown[0], *(each for each in shown[1:] if each.places[1:] != shown[0].places[1:])]
+        finding.stacks = [NamedStack(each.title, [str(place) for place in each.places]) for each in shown]
         finding.interleaving = interleaving_of(self._outcome, symptom, self._words_for)
+        if self._target and self._target.node and not finding.node:
+            finding.node, finding.op_type = self._target.node, self._target.op_type
         calls = self._outcome.history.calls
         error = next((call.error for call in calls if (call.thread, call.step) == (symptom.thread, symptom.step)), None)
         if node := _FAILED_NODE.search(error or ""):
@@ -66,6 +107,16 @@ class Places:
             finding.function, finding.function_is_guess = shortened(check[1]), False
         elif nearest := next(filter(None, (self._nearest_name(stack.places) for stack in self._stacks)), None):
             finding.function, finding.function_is_guess = nearest.function, nearest.is_guess
+
+    def notes(self) -> list[str]:
+        if self._target is None:
+            return []
+        place = self._stacks[0].places[0]
+        return [f"It races a write to {_MEMORY[self._target.memory]}, made {_LOCKING[self._target.locking]}: {place}."]
+
+    def _named(self, site: Site, stack: Sequence[Site]) -> list[Place]:
+        callers = stack[1:] if site in stack[:1] else stack
+        return [self._locate(site), *(self._locate(each, returned_to=True) for each in callers)][:_MOST_FRAMES]
 
     def _words_for(self, site: Site) -> list[str]:
         if site in self._words:
@@ -84,7 +135,7 @@ class Places:
     def _nearest_name(self, places: list[Place]) -> Place | None:
         """Past a frame with no name it is a guess, since that frame may be the one to blame."""
         own = [place for place in places if place.module in self._modules and not place.function.startswith(_UTILITIES)]
-        for depth, place in enumerate(own[:_NEAREST_CALLERS]):
+        for depth, place in enumerate(own):
             if place.function:
                 return dataclasses.replace(place, is_guess=place.is_guess or depth > 0)
         return None
@@ -99,12 +150,11 @@ class Places:
         # Unwinding is too slow for a search, so only a survey records stacks.
         survey = runner.run(self._outcome.subject, dataclasses.replace(trial, survey=True))
         for switch in survey.history.switches:
-            callers = switch.stack[1:] if switch.stack[:1] == [switch.site] else switch.stack
             if is_native(switch.site):
-                places = [self._locate(switch.site), *(self._locate(site, returned_to=True) for site in callers)]
+                places = self._named(switch.site, switch.stack)
                 self._words[switch.site] = self._said(places)
                 thread = trial.thread_name(trial.schedule.preemptions[switch.preemption].thread)
-                yield _Stack(f"{thread}, where it was preempted", places[:_MOST_FRAMES])
+                yield _Stack(f"{thread}, where it was preempted", places)
 
     def _at_death(self, death: Death) -> Iterator[_Stack]:
         """The thread that crashed comes first, then those of the program. Idle pool threads come last."""

@@ -8,6 +8,7 @@ import time
 from ortstress.data.trial import Mode, Preemption, Schedule, Trial
 from ortstress.engine.results import Rate
 from ortstress.engine.subject import Subject
+from ortstress.explain.findings import raced_write, stops_beneath_code
 from ortstress.explain.shrink import shrink, size_of
 from ortstress.search.hunt import Catch, Hunter, narrowed_to
 from ortstress.search.rounds import along_walk
@@ -16,6 +17,8 @@ from ortstress.search.rounds import along_walk
 _FIRST_TRIES = 5
 _TRIES = 20
 _UNSTEADY_TRIES = 200
+# The search begins with an audit, which takes about this long.
+_LEAST_SEARCH_SECONDS = 2.0
 # Two threads, three steps, one preemption: a fresh search of the pairs would find nothing smaller.
 _AS_SMALL_AS_A_PAIR = (2, 3, 1)
 
@@ -47,9 +50,16 @@ class Refiner:
         trial, rate = original, first.rate
         if trial.schedule is None or rate.hits < rate.tries:
             trial, rate = self._under_control(trial, rate) or (trial, rate)
+        if stops_beneath_code(self._subject, trial):
+            trial, rate = self._under_control(trial, rate, "shared_state") or (trial, rate)
         if rate.hits:
             trial = self._shrunk(self._pinned(trial), rate)
-        if trial.schedule and any(size > most for size, most in zip(size_of(trial), _AS_SMALL_AS_A_PAIR, strict=False)):
+        # A search would find the same write again.
+        if (
+            trial.schedule
+            and not raced_write(trial)
+            and any(size > most for size, most in zip(size_of(trial), _AS_SMALL_AS_A_PAIR, strict=False))
+        ):
             smaller = self._under_control(trial, rate)
             trial = min(trial, self._shrunk(*smaller), key=size_of) if smaller else trial
         catch = self._measure(trial, 0.2, _TRIES if rate.hits == rate.tries else _UNSTEADY_TRIES)
@@ -60,11 +70,13 @@ class Refiner:
                 return again
         return catch
 
-    def _under_control(self, trial: Trial, to_beat: Rate) -> tuple[Trial, Rate] | None:
+    def _under_control(self, trial: Trial, to_beat: Rate, strategy: str = "explore") -> tuple[Trial, Rate] | None:
         """A schedule that shows the same fault every time, or failing that, more often than `to_beat`."""
-        in_order = dataclasses.replace(trial, schedule=Schedule(tuple(range(len(trial.threads)))))
+        schedule = Schedule(tuple(range(len(trial.threads))))
+        in_order = dataclasses.replace(trial, schedule=schedule, from_template=self._subject.suits_template)
         unpreempted = self._hunter.repeat(self._subject, in_order, 1, 0).outcome
-        searched = self._hunter.sightings([narrowed_to(self._subject, trial)], "explore", self._seconds * 0.3)
+        seconds = max(_LEAST_SEARCH_SECONDS, self._seconds * 0.3)
+        searched = self._hunter.sightings([narrowed_to(self._subject, trial)], strategy, seconds)
         best = None
         for found in itertools.chain([unpreempted] if unpreempted else [], searched):
             threads = tuple(dataclasses.replace(thread, delay_us=0) for thread in found.trial.threads)
@@ -93,7 +105,7 @@ class Refiner:
     def _shrunk(self, trial: Trial, rate: Rate) -> Trial:
         deadline = time.monotonic() + self._seconds * 0.3
         steady = rate.hits == rate.tries
-        is_exact = steady and trial.schedule is not None and not self._subject.plan.uses_pool
+        is_exact = steady and trial.schedule is not None and not has_free_pool(self._subject, trial)
         tries = 1 if is_exact else 3 if steady else min(10, math.ceil(2 / share_of(rate)))
 
         def fails(candidate: Trial) -> bool:
@@ -101,6 +113,10 @@ class Refiner:
             return all(results) if steady else any(results)
 
         return shrink(trial, fails, lambda: time.monotonic() > deadline)
+
+
+def has_free_pool(subject: Subject, trial: Trial) -> bool:
+    return subject.plan.uses_pool and not trial.is_forked
 
 
 def share_of(rate: Rate) -> float:

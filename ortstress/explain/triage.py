@@ -17,7 +17,7 @@ from ortstress.explain.memory_options import explain_memory_options
 from ortstress.explain.places import Places
 from ortstress.explain.reduction.disguise import KEPT
 from ortstress.explain.reduction.reducer import Reducer, Reduction, can_reduce
-from ortstress.explain.refining import Refiner, share_of
+from ortstress.explain.refining import Refiner, has_free_pool, share_of
 from ortstress.search.hunt import Catch, Hunter
 from ortstress.text import plural
 
@@ -54,8 +54,8 @@ class Triage:
                 self._hunter, outcome, finding.kind, catch.rate, self._seconds * 0.2
             )
             explain_memory_options(self._hunter, outcome, finding, self._seconds * 0.2)
-        self._describe(outcome)
-        if outcome.trial.schedule and outcome.subject.plan.uses_pool:
+        finding.notes[:0] = self._describe(outcome).notes()
+        if outcome.trial.schedule and has_free_pool(outcome.subject, outcome.trial):
             finding.notes.append("ORT's own pool threads ran free, so the schedule alone does not fix the outcome.")
         if outcome.history.lapses:
             finding.notes.append("A thread blocked in something that the scheduler does not model, and was let go.")
@@ -81,10 +81,11 @@ class Triage:
         assert symptom is not None
         return symptom
 
-    def _describe(self, outcome: Outcome) -> None:
-        symptom = self._symptom_in(outcome)
+    def _describe(self, outcome: Outcome) -> Places:
+        symptom, places = self._symptom_in(outcome), Places(self._hunter.runner, outcome)
         describe(self._finding, outcome, symptom)
-        Places(self._hunter.runner, outcome).fill_in(self._finding, symptom)
+        places.fill_in(self._finding, symptom)
+        return places
 
     def _on_smaller_model(self, catch: Catch) -> Catch:
         """Also names the node, where what is left of the model shows it."""
@@ -137,7 +138,7 @@ class Triage:
         assert symptom is not None
         exact = Hunter(hunter.runner, lambda other: other.key == symptom.key)
         catch = Refiner(exact, outcome.subject, self._seconds).refine(outcome.trial)
-        was_certain = to_match.hits == to_match.tries and not outcome.subject.plan.uses_pool
+        was_certain = to_match.hits == to_match.tries and not has_free_pool(outcome.subject, outcome.trial)
         least = 1.0 if was_certain else share_of(to_match) / 2
         if share_of(catch.rate) < least:
             return None

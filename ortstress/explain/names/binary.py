@@ -18,9 +18,13 @@ _RELOCATION = np.dtype([("address", "<i8"), ("kind", "<u4"), ("symbol", "<u4"), 
 _R_X86_64_RELATIVE = 8
 # Version 1, with a 32-bit count and 32-bit entries relative to the header: what every linker writes.
 _UNWIND_HEADER = b"\x01\x1b\x03\x3b"
-_LEA, _JUMP, _TWO_BYTE_OPCODE, _CONDITIONAL_JUMP = 0x8D, 0xE9, 0x0F, 0x80
-# mov, and the two halves of a vector register that compilers use to store a pair of pointers.
-_POINTER_LOADS = (0x8B, 0x7E, 0x16)
+_LEA = 0x8D
+_MOV = 0x8B
+_JUMP = 0xE9
+_TWO_BYTE_OPCODE = 0x0F
+_CONDITIONAL_JUMP = 0x80
+# Into either half of a vector register. To store a pair of pointers, compilers load them from data like this.
+_VECTOR_LOADS = (0x7E, 0x16)
 _LONGEST_TEXT = 4096
 
 
@@ -98,17 +102,19 @@ class Binary:
     @functools.cached_property
     def addresses_taken(self) -> dict[int, list[tuple[int, int]]]:
         """By function, cold parts included: each instruction that takes an address, and that address."""
-        operands = self._relative_operands(_LEA)
+        operands = np.sort(np.concatenate([self._relative_operands(op) for op in (_LEA, *_VECTOR_LOADS)]))
+        is_load = self.memory[operands - 2] != _LEA
         taken = defaultdict(list)
-        columns = (self._starts_of(operands).tolist(), operands.tolist(), self._targets(operands).tolist())
-        for start, operand, target in zip(*columns, strict=True):
-            taken[self.owners.get(start, start)].append((operand, target))
+        columns = (self._starts_of(operands), operands, self._targets(operands), is_load)
+        for start, operand, target, loads in zip(*(column.tolist() for column in columns), strict=True):
+            if not loads or target in self.pointers:
+                taken[self.owners.get(start, start)].append((operand, self.pointers[target] if loads else target))
         return dict(taken)
 
     @functools.cached_property
     def referenced(self) -> set[int]:
         """Every address that code or data points at, and so where some object begins."""
-        from_code = np.concatenate([self._targets(self._relative_operands(op)) for op in (_LEA, *_POINTER_LOADS)])
+        from_code = np.concatenate([self._targets(self._relative_operands(op)) for op in (_LEA, _MOV, *_VECTOR_LOADS)])
         return {*from_code.tolist(), *self.pointers.values()}
 
     def _section(self, name: str) -> range:

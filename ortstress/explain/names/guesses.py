@@ -12,7 +12,7 @@ from ortstress.explain.names.classes import Classes
 from ortstress.explain.names.messages import names_from_messages
 
 # Raise it when the rules change, so that older indexes are passed over.
-_RULES_VERSION = 1
+_RULES_VERSION = 2
 
 
 class Guess(msgspec.Struct, array_like=True, frozen=True):
@@ -45,7 +45,7 @@ def make_guesses(binary: Binary) -> dict[int, Guess]:
     sole = {start: each[0] for start, each in reports.items() if len(each) == 1}
     classes = Classes(binary)
     typed = classes.lambdas() | classes.methods({start: report.function for start, report in sole.items()})
-    names = {start: tuple(report.function for report in each) for start, each in reports.items()}
+    names = {start: tuple(dict.fromkeys(report.function for report in each)) for start, each in reports.items()}
     # A type is better evidence than a message, which may come from a function that was inlined.
     names |= {start: (name,) for start, name in typed.items()}
     guesses = {start: Guess(each, sole[start].file if start in sole else "") for start, each in names.items()}

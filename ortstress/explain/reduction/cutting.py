@@ -116,10 +116,8 @@ class Cutter:
         )
 
 
-def bypassed(model: ModelProto, node: NodeProto) -> ModelProto:
-    """With each output of the node a copy of an input: one that another node made, if there is one."""
-    made = {name for each in model.graph.node for name in each.output}
-    source = next((name for name in node.input if name in made), next(iter(node.input), ""))
+def bypassed(model: ModelProto, node: NodeProto, source: str) -> ModelProto:
+    """Without the node: each of its outputs is a copy of `source`."""
     links = [helper.make_node("Identity", [source], [name]) for name in node.output if name]
     graph = model.graph
     nodes = [new for old in graph.node for new in (links if old.output == node.output else [old])]

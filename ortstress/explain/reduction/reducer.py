@@ -1,5 +1,6 @@
 """Looks for a failure again in smaller models, and in a disguised one."""
 
+import dataclasses
 import time
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
@@ -106,7 +107,12 @@ class Reducer:
         node, cut = self._cutter.nodes[index], self._cut(self._kept)
         if node.op_type == "Identity":
             return True
-        return cut is not None and self._failure_in(bypassed(cut[0], node), cut[1]) is not None
+        if cut is None:
+            return False
+        model, samples = cut
+        made = {name for each in model.graph.node for name in each.output}
+        sources = [name for name in node.input if name in made] or node.input[:1]
+        return any(self._failure_in(bypassed(model, node, source), samples) for source in sources)
 
     def _reduction(self, kept: Nodes, is_minimal: bool) -> Reduction:
         return Reduction(self._failing[kept], [self._cutter.nodes[each] for each in kept], len(self._all), is_minimal)
@@ -147,6 +153,8 @@ class Reducer:
         subject, trial = self._substitutes.prepare_typed(model, samples, scenario_name), self._original.trial
         if subject is None:
             return None
+        if trial.target is not None:
+            trial = dataclasses.replace(trial, target=dataclasses.replace(trial.target, node=""))
         found = self._hunter.repeat(subject, trial, self._tries, _SEARCH_SECONDS, hits=1).outcome
         if found is None and trial.schedule and trial.schedule.preemptions:
             pair = [narrowed_to(subject, trial)]

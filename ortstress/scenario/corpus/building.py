@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 from onnx import AttributeProto, MapProto, ModelProto, OptionalProto, SequenceProto, TensorProto, numpy_helper
 
-from ortstress.scenario.corpus.example import Attempt, Attempter, Example, Feeds, Kernel, Operator
+from ortstress.scenario.corpus.example import Attempt, Attempter, Example, Feeds, Kernel, Operator, Value
 from ortstress.scenario.corpus.node_tests import node_test_examples
 from ortstress.scenario.corpus.own import own_examples
 from ortstress.scenario.corpus.scaling import other_values, size_that_splits, stretches
@@ -48,22 +48,19 @@ class Corpus:
         self._kernels: dict[Operator, list[Kernel]] = defaultdict(list)
         for kernel in kernels:
             self._kernels[Operator(kernel.domain, kernel.name)].append(kernel)
-        self._examples: dict[Operator, list[Example]] = defaultdict(list)
-        for example in [*own_examples(), *node_test_examples()]:
-            self._examples[example.operator].append(example)
+        self._own = own_examples()
         self._newest_opsets = {domain: self._newest_opset(domain) for domain in ("", "ai.onnx.ml")}
         # Every operator that has a CPU kernel. If the build does not say, every one that has an example.
-        self.operators = sorted(self._kernels or self._examples)
+        self.operators = sorted(self._kernels or {each.operator for each in [*self._own, *node_test_examples()]})
         # Why an operator has no model, once its models have been asked for.
         self.obstacles: dict[Operator, str] = {}
 
     def models_of(self, operator: Operator) -> Iterator[CorpusModel]:
-        examples = self._chosen(operator)
-        if examples and any("tensor(float16)" in kernel.types for kernel in self._kernels.get(operator, ())):
+        examples = self.examples_of(operator)
+        has_half = any(_family_of(value) == "half" for example in examples for value in example.values.values())
+        if not has_half and any("tensor(float16)" in kernel.types for kernel in self._kernels.get(operator, ())):
             # Half precision often has code of its own, such as a converted copy of the weights.
-            examples += self._running(map(_in_half_precision, examples[:2]))
-        if examples:
-            self.obstacles.pop(operator, None)
+            examples += self._running(map(_in_half_precision, examples[:2]))[0]
         for example in examples:
             yield from self._models(example, example.name, [])
             later = list(example.values)[1:]
@@ -80,10 +77,11 @@ class Corpus:
                 return version
         return 1
 
-    def _chosen(self, operator: Operator) -> list[Example]:
+    def examples_of(self, operator: Operator) -> list[Example]:
         """Few examples, with every type, mode and optional input among them if they can."""
-        self.obstacles[operator] = "the corpus has no example of it"
-        left = self._running(map(self._for_this_build, self._examples[operator]))
+        given = [each for each in self._own if each.operator == operator]
+        given = given or [each for each in node_test_examples() if each.operator == operator]
+        left, refusal = self._running(map(self._for_this_build, given))
         chosen: list[Example] = []
         covered: set[Hashable] = set()
         while left and len(chosen) < _MOST_EXAMPLES:
@@ -92,6 +90,8 @@ class Corpus:
                 break
             chosen.append(best)
             covered |= _features(best)
+        if not chosen:
+            self.obstacles[operator] = refusal or "the corpus has no example of it"
         return chosen
 
     def _for_this_build(self, example: Example) -> Example:
@@ -104,15 +104,16 @@ class Corpus:
             opsets[example.node.domain] = min(opsets[example.node.domain], served)
         return dataclasses.replace(example, opsets=opsets)
 
-    def _running(self, examples: Iterable[Example | None]) -> list[Example]:
-        running = []
+    def _running(self, examples: Iterable[Example | None]) -> tuple[list[Example], str]:
+        """The examples that ORT runs with their own kernel, and why it did not run the last of the others."""
+        running, refusal = [], ""
         for example in filter(None, examples):
             attempt = self._attempt(example.model().SerializeToString(), example.values)
             if example.node.op_type in attempt.operators:
                 running.append(example.typed_by(attempt))
             else:
-                self.obstacles[example.operator] = attempt.refusal or "ORT ran its example without that kernel"
-        return running
+                refusal = attempt.refusal or "ORT ran its example without that kernel"
+        return running, refusal
 
     def _models(self, example: Example, name: str, constants: list[str]) -> Iterator[CorpusModel]:
         feeds = {each: value for each, value in example.values.items() if each not in constants}
@@ -145,7 +146,7 @@ def _features(example: Example) -> set[Hashable]:
     for position, name in enumerate(node.input):
         if name:
             value = example.values[name]
-            features.add((position, value.dtype if isinstance(value, np.ndarray) else type(value)))
+            features.add((position, _family_of(value)))
     for attribute in node.attribute:
         mode = attribute.s if attribute.type == AttributeProto.STRING else bool(attribute.i)
         features.add((attribute.name, mode))
@@ -153,6 +154,15 @@ def _features(example: Example) -> set[Hashable]:
     if all(np.size(value) for value in example.values.values() if isinstance(value, np.ndarray)):
         return features | {"data"}
     return {"no data"}
+
+
+def _family_of(value: Value) -> str:
+    """Integers of all widths share their code, and so do float and double."""
+    if not isinstance(value, np.ndarray):
+        return type(value).__name__
+    if value.dtype == np.float16:
+        return "half"
+    return "integer" if value.dtype.kind in "iu" else value.dtype.kind
 
 
 def _in_half_precision(example: Example) -> Example | None:
