@@ -4,8 +4,8 @@ import sys
 from support.lab import ROOT
 
 LAYERS = """
-    data errors text profiling scheduler worker scenario checks engine search explain cases
-    campaign report live cluster testing
+    data errors text profiling live scheduler worker scenario checks engine search explain cases
+    campaign report cluster testing
 """
 PACKAGE = ROOT / "ortstress"
 

@@ -104,7 +104,7 @@ class Trial:
     schedule: Schedule | None = None
     serial: bool = False
     fresh_process: bool = False
-    # Large models that the program leaves as it found them are kept between trials.
+    # Sessions that are dear to create, and that the program leaves as it found them, are kept between trials.
     reuse_sessions: bool = False
     leak_seconds: float = 0.0
     look: Look = field(default_factory=Look)

@@ -7,6 +7,7 @@ from ortstress.data.history import Death, History
 from ortstress.data.journal import DEADLOCK_STATUS, PHASES
 from ortstress.data.sites import Site, describe_site
 from ortstress.data.trial import Trial
+from ortstress.engine.exits import history_of_exit
 from ortstress.engine.stacks import read_stacks
 from ortstress.engine.worker import Ended, Worker
 from ortstress.errors import CannotRun
@@ -30,6 +31,8 @@ class KilledFromOutside(CannotRun):
 
 
 def examine(worker: Worker, trial: Trial, ended: Ended) -> History:
+    if exited := history_of_exit(worker, trial, ended):
+        return exited
     stderr = without_colour(worker.take_stderr())
     progress = [(count // 2, bool(count % 2)) for count in worker.journal.progress[: len(trial.threads)]]
     phase = PHASES[worker.journal.phase]

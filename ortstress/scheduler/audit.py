@@ -8,7 +8,7 @@ from ctypes import c_int64
 
 import numpy as np
 
-from ortstress.data.audit import Access, HeldLock, LockMode, Memory
+from ortstress.data.audit import Access, Audit, HeldLock, LockMode, Memory
 from ortstress.data.tensors import Array
 from ortstress.scheduler.binding import MAX_FRAMES, CoreUnavailable, integers, open_core
 from ortstress.scheduler.libraries import mappings
@@ -56,18 +56,18 @@ def watched_copy(array: Array) -> Array:
 
 
 @contextlib.contextmanager
-def watching(counts_gil: bool, shards: bool) -> Iterator[list[Access]]:
+def watching(audit: Audit, counts_gil: bool) -> Iterator[list[Access]]:
     """Around one step, in its actor's thread. The list is filled afterwards.
 
     Without `counts_gil`, writes that are made with the GIL held are left out.
     """
     core = open_core()
     accesses: list[Access] = []
-    core.audit_begin_step(counts_gil, shards)
+    core.audit_begin_step(counts_gil, audit.shards)
     try:
         yield accesses
     finally:
-        core.audit_end_step()
+        core.audit_end_step(not (audit.shards or audit.names_nodes))
     count = c_int64.in_dll(core, "audit_access_count").value
     accesses += map(_access, (_AccessRecord * _MAX_ACCESSES).in_dll(core, "audit_accesses")[:count])
 

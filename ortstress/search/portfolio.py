@@ -45,7 +45,9 @@ RunSome = Callable[[Subject, Sequence[Trial]], list[Outcome]]
 
 
 class Searcher:
-    def __init__(self, subject: Subject, earlier: Sequence[Subject], strategy: str, part: int, copy: int) -> None:
+    def __init__(
+        self, subject: Subject, earlier: Sequence[Subject], strategy: str, part: int, copy: int, hands_over: bool
+    ) -> None:
         self.subject = subject
         self.explored = Explored()
         self.weight = STRATEGIES[strategy].weight
@@ -55,6 +57,7 @@ class Searcher:
         # Whether a worker is taking a turn with it. The portfolio's lock guards this.
         self.taken = False
         self._first = strategy
+        self._hands_over = hands_over
         self._is_copy = copy > 0
         dice = dice_for(subject.variant.scenario.seed, subject.variant.label, strategy, part, copy)
         self._assignment = Assignment(subject, dice, self.explored, part, STRATEGIES[strategy].parts, earlier)
@@ -63,7 +66,7 @@ class Searcher:
 
     def _begin(self, strategy: str | None) -> None:
         while strategy is not None and self._is_copy and STRATEGIES[strategy].is_exhaustive:
-            strategy = STRATEGIES[strategy].then
+            strategy = STRATEGIES[strategy].then if self._hands_over else None
         self._outcome: Outcome | None = None
         self._search: Search | Round | None = None
         self.strategy = strategy or ""
@@ -109,7 +112,7 @@ class Searcher:
                 given = next(self._search) if self._outcome is None else self._search.send(self._outcome)
                 self._waiting += given if isinstance(given, list) else [given]
             except StopIteration:
-                self._begin(STRATEGIES[self.strategy].then)
+                self._begin(STRATEGIES[self.strategy].then if self._hands_over else None)
         batch: list[Trial] = []
         for trial in self._waiting:
             if allowance <= 0 or self.trials + len(batch) >= self.quota:
@@ -159,9 +162,10 @@ def make_searchers(
 
 def _searchers_of(subjects: Sequence[Subject], number: int, strategy: str | None, copy: int) -> list[Searcher]:
     subject = subjects[number]
+    names = CHOICES[strategy or subject.variant.scenario.search.strategy]
     return [
-        Searcher(subject, subjects[:number], name, part, copy)
-        for name in CHOICES[strategy or subject.variant.scenario.search.strategy]
+        Searcher(subject, subjects[:number], name, part, copy, hands_over=len(names) > 1)
+        for name in names
         if STRATEGIES[name].applies(subject)
         for part in range(STRATEGIES[name].parts)
     ]

@@ -33,6 +33,7 @@ class Actor:
         control: Control,
         shared_feeds: SharedFeeds,
         code: RunningCode | None,
+        is_watched: bool = False,
     ) -> None:
         self.index = index
         self.thread = thread
@@ -42,6 +43,8 @@ class Actor:
         self.code = code
         self._shared_feeds = shared_feeds
         self.calls: list[Call] = []
+        # Whether the trial is there to be looked at, and so must come to its end.
+        self.is_watched = is_watched
         # Long runs turn this off, to keep memory flat.
         self.holds_outputs = True
         # Set while a listener has raised ORT's log level.

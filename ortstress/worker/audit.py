@@ -46,7 +46,7 @@ async def run_audit(context: PlanContext, trial: Trial) -> History:
         try:
             turns[actor.index].wait()
             # Around a Run, or in the user's Python, what is written with the GIL held is Python's own objects.
-            with watching(not (step.action.runs or step.action.calls_code), audit.shards) as accesses:
+            with watching(audit, counts_gil=not (step.action.runs or step.action.calls_code)) as accesses:
                 actor.calls += actor.take_steps(await_each=True)
             actor.calls[-1].accesses = accesses
         finally:

@@ -3,9 +3,11 @@
 import contextlib
 import ctypes
 import faulthandler
+import os
 import resource
 import signal
 import sys
+from typing import NoReturn
 
 from ortstress.scheduler.binding import CoreUnavailable, open_core
 
@@ -31,3 +33,12 @@ def survive_stack_overflow() -> None:
 def die_with_parent() -> None:
     if sys.platform == "linux":
         _libc.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+def die_as(status: int) -> NoReturn:
+    """Ends this process as a child ended, and writes no stacks of its own."""
+    if status < 0:
+        with contextlib.suppress(OSError):  # SIGKILL has no handler to remove
+            signal.signal(-status, signal.SIG_DFL)
+        signal.raise_signal(-status)
+    os._exit(status)

@@ -6,7 +6,10 @@ import traceback
 from collections.abc import Awaitable
 
 from ortstress.data.channel import Channel
-from ortstress.errors import BadInput, CannotRun, OrtStressError
+from ortstress.errors import BadInput, CannotRun, OrtStressError, Unavailable
+
+# The narrowest first.
+_KINDS = (Unavailable, BadInput, CannotRun, OrtStressError)
 
 
 async def answer(channel: Channel, work: Awaitable[object]) -> bool:
@@ -29,10 +32,11 @@ async def answer(channel: Channel, work: Awaitable[object]) -> bool:
 
 
 def refuse(channel: Channel, error: OrtStressError) -> None:
-    channel.send("refused", {"message": str(error), "status": error.exit_status})
+    kind = next(kind for kind in _KINDS if isinstance(error, kind))
+    channel.send("refused", {"message": str(error), "kind": kind.__name__})
 
 
 def raise_refusal(tag: str, body: bytes) -> None:
     if tag == "refused":
         refusal = json.loads(body)
-        raise (BadInput if refusal["status"] == BadInput.exit_status else CannotRun)(refusal["message"])
+        raise next(kind for kind in _KINDS if kind.__name__ == refusal["kind"])(refusal["message"])

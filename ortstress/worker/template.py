@@ -4,7 +4,6 @@ So a trial pays for no session, and is the first to run anything in its process.
 held back in the template and started anew in each trial, under the scheduler.
 """
 
-import contextlib
 import hashlib
 import itertools
 import os
@@ -22,7 +21,7 @@ from ortstress.profiling.windows import Session
 from ortstress.scheduler.binding import open_core
 from ortstress.worker.audit import run_audit
 from ortstress.worker.context import PlanContext
-from ortstress.worker.dying import die_with_parent
+from ortstress.worker.dying import die_as, die_with_parent
 from ortstress.worker.one_core import stay_on_this_core
 from ortstress.worker.refusals import answer, raise_refusal
 from ortstress.worker.threads import PlainThreads
@@ -115,7 +114,7 @@ class Template:
             self._exiting_child = child
             tag, body = Channel(incoming, -1).receive() or ("", b"")
         except EOFError:
-            _die_as(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+            die_as(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
         finally:
             os.close(incoming)
         raise_refusal(tag, body)
@@ -133,14 +132,6 @@ async def _be_child(channel: Channel, work: Callable[[], Awaitable[History]]) ->
         os._exit(0 if await answer(channel, encoded()) else 1)
     finally:
         os._exit(1)
-
-
-def _die_as(status: int) -> NoReturn:
-    if status < 0:
-        with contextlib.suppress(OSError):  # SIGKILL has no handler to remove
-            signal.signal(-status, signal.SIG_DFL)
-        signal.raise_signal(-status)
-    os._exit(status)
 
 
 def _threads_and_files() -> tuple[int, int]:

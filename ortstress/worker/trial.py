@@ -40,7 +40,7 @@ class RunningTrial:
             self.sessions = Sessions(context, trial, control)
         self.shared_feeds = _shared_feeds(context, trial)
         self.actors = [
-            Actor(index, thread, context, self.sessions, control, self.shared_feeds, self._code)
+            Actor(index, thread, context, self.sessions, control, self.shared_feeds, self._code, trial.survey)
             for index, thread in enumerate(trial.threads)
         ]
         self._graphs = [instance.graph for instance in self.sessions.live.values() if instance.graph]
@@ -165,8 +165,8 @@ def _warm_up(context: PlanContext) -> None:
     """Gets ORT's once-per-process work done, so that a position means the same in every worker."""
     context.warm = True
     for plan in context.plan.sessions.values():
-        # A large model's trials warm its kept session instead.
-        if plan.graph is None and not (plan.large and not plan.profiles_from_start):
+        # A dear model's trials warm its kept session instead.
+        if plan.graph is None and not (plan.dear and not plan.profiles_from_start):
             session = context.driver.open(plan, context.trace_prefix())
             context.warm_up(session, context.references(plan).feeds[0], context.driver.run_options())
             session.end_profiling()

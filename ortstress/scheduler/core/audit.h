@@ -69,12 +69,13 @@ void watch_release(void* block, site_id site);
 // Where the thread must trap for the audit's sake, or 0, and what it does there.
 uintptr_t watch_breakpoint(actor* self);
 void watch_arrival(actor* self);
+void mark_as_call(access_record* record);
 void finish_access(ucontext_t* context);
 
 // accesses.c: the records.
 access_record* record_access(actor* by, site_id site, uintptr_t address, memory_kind memory, bool is_read);
 void begin_records(void);
-void end_records(void);
+void watch_reads_of_suspects(void);
 void watch_lock(void* lock, lock_mode mode);
 void watch_unlock(void* lock);
 bool holds_exclusive_lock(void);
@@ -84,7 +85,7 @@ extern bool watches_shards;
 void begin_shards(void);
 void offer_turn_to_started_threads(actor* self);
 // Returns whether the write is worth stepping over, so that its page stays watched.
-bool note_shard_write(actor* self, site_id site, uintptr_t address, bool is_atomic);
+bool note_shard_write(actor* self, site_id site, uintptr_t address, bool is_atomic, bool is_in_call);
 uintptr_t claim_breakpoint(actor* self);
 void arrive_at_claim(actor* self);
 void watch_join(void);

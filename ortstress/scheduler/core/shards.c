@@ -31,6 +31,9 @@ static struct {
 static struct {
   uintptr_t address;
   int64_t section, shard;
+  actor* writer;
+  site_id site;
+  bool is_in_call;
 } writes[WRITE_SLOTS];
 
 static uint64_t hash(uint64_t value) { return value * 0x9E3779B97F4A7C15ULL >> 40; }
@@ -112,7 +115,7 @@ static bool is_fetch_and_add(const uint8_t* code) {
   return code[0] == 0x0F && code[1] == 0xC1;
 }
 
-bool note_shard_write(actor* self, site_id site, uintptr_t address, bool is_atomic) {
+bool note_shard_write(actor* self, site_id site, uintptr_t address, bool is_atomic, bool is_in_call) {
   if (self == caller) return ++counts[hash(site) % SITE_SLOTS].in_step < WRITES_IN_A_STEP || is_atomic;
   uintptr_t at = address_of(site);
   if (is_atomic && !is_open && address >= stack.begin && address < stack.end && is_fetch_and_add((uint8_t*)at)) {
@@ -123,11 +126,13 @@ bool note_shard_write(actor* self, site_id site, uintptr_t address, bool is_atom
   if (heap_is_own_page(address)) return false;  // the thread's own scratch
   typeof(*writes)* earlier = &writes[hash(address) % WRITE_SLOTS];
   if (earlier->address == address && earlier->section == section && earlier->shard != shard) {
-    // In an ordinary trial the caller runs a pool's shards itself.
-    access_record* record = record_access(is_of_claims ? caller : self, site, address, SHARD, false);
-    if (record) record->is_in_call = site != record->stack[0];
+    // The earlier writer is the one to stop, since the other has yet to come. In an ordinary trial the
+    // caller runs a pool's shards itself.
+    actor* first = is_of_claims ? caller : earlier->writer;
+    access_record* record = record_access(first, earlier->site, address, SHARD, false);
+    if (record && earlier->is_in_call) mark_as_call(record);
   }
-  *earlier = (typeof(*writes)){address, section, shard};
+  *earlier = (typeof(*writes)){address, section, shard, self, site, is_in_call};
   typeof(*counts)* count = &counts[hash(site) % SITE_SLOTS];
   if (count->shard != shard) count->in_shard = 0;
   count->shard = shard;

@@ -3,14 +3,17 @@
 #include "audit.h"
 
 #include <errno.h>
+#include <link.h>
 
 // One instruction is stepped over this often in a step: a page of single bytes. After that it is a loop
 // over a buffer, and the page that it is working on stays open until the next point.
 enum { MOST_STEPPED_WRITES = 4096 };
 // A loop of reads tells nothing new much sooner. Reads of other words on a watched page tell nothing at all.
-enum { MOST_STEPPED_READS = 64, MOST_IDLE_READS = 20000 };
+enum { MOST_STEPPED_READS = 64, MOST_IDLE_READS = 4000 };
 // The widest store whose value is searched for pointers.
 enum { POINTERS_IN_A_STORE = 2 };
+// At least this much of glibc's dynamic loader is its own code and data.
+enum { LOADER_CODE_BYTES = 160 << 10 };
 enum { WRITE_FAULT = 2, LOCK_PREFIX = 0xF0, REP_PREFIX = 0xF3 };
 
 volatile bool is_watching;
@@ -65,7 +68,7 @@ static site_id call_before(site_id returns_to) {
   return end[-6] == 0xFF && end[-5] == 0x15 ? returns_to - 6 : 0;
 }
 
-static void mark_as_call(access_record* record) {
+void mark_as_call(access_record* record) {
   if (!record) return;
   record->is_in_call = true;
   record->call = call_before(record->site);
@@ -82,11 +85,13 @@ static void close_at(actor* self, uintptr_t address) {
 }
 
 // memcpy, a tree's rebalancing and the like belong to the controlled code that called them.
-static void fault_in_call(actor* self, uintptr_t address, bool is_write) {
+static void fault_in_call(actor* self, uintptr_t at, uintptr_t address, bool is_write) {
   site_id caller;
-  if (holds_gil() || !controlled_frames(&caller, 1)) return;
+  // The dynamic loader keeps each thread's table of thread-local storage on the heap.
+  bool is_in_loader = at >= _r_debug.r_ldbase && at < _r_debug.r_ldbase + LOADER_CODE_BYTES;
+  if (is_in_loader || holds_gil() || !controlled_frames(&caller, 1)) return;
   if (watches_shards) {
-    if (is_write) note_shard_write(self, caller, address, false);
+    if (is_write) note_shard_write(self, caller, address, false, true);
   } else if (kind_of(address) && (is_write || is_read_watched(address))) {
     mark_as_call(record_access(self, caller, address, kind_of(address), !is_write));
   }
@@ -96,7 +101,7 @@ static void fault_in_call(actor* self, uintptr_t address, bool is_write) {
 // Returns whether to step over it.
 static bool note_access(actor* self, site_id site, uintptr_t address, bool is_write) {
   const uint8_t* code = (uint8_t*)address_of(site);
-  if (watches_shards) return note_shard_write(self, site, address, is_atomic(code));
+  if (watches_shards) return note_shard_write(self, site, address, is_atomic(code), false);
   if (!is_write && !is_read_watched(address)) return ++idle_reads < MOST_IDLE_READS;
   if (!kind_of(address)) return ++idle_reads < MOST_IDLE_READS;  // the neighbour of a block that escaped
   if (holds_gil() && !counts_gil) return true;
@@ -129,7 +134,7 @@ static void on_fault(int number, siginfo_t* info, void* given) {
   // The unwinder and the records may touch watched pages too.
   runtime_depth++;
   if (self && !site) {
-    fault_in_call(self, address, is_write);
+    fault_in_call(self, at, address, is_write);
   } else if (self && stepping.pages) {
     stepping.pages++;
   } else if (self) {
@@ -219,9 +224,9 @@ EXPORT void audit_begin_step(int64_t with_gil, int64_t shards) {
   protect_old_memory();
 }
 
-EXPORT void audit_end_step(void) {
+EXPORT void audit_end_step(int64_t watches_reads) {
   is_watching = false;
   unprotect_all();
-  end_records();
+  if (watches_reads) watch_reads_of_suspects();
   if (me()) lift_breakpoints(my_actor);
 }

@@ -4,7 +4,7 @@ A write is only a lead. What counts is a wrong answer, an error, a crash or a ha
 """
 
 import dataclasses
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from ortstress.data.audit import Audit
@@ -16,7 +16,7 @@ from ortstress.engine.subject import Subject
 from ortstress.search.explored import Explored, SharedWrite
 from ortstress.search.rounds import Assignment, Round, Steps
 from ortstress.search.writes.leads import WEAKEST_FIRST, Lead, leads_of, name_nodes
-from ortstress.search.writes.races import Race, race_in_bulk, races_of, races_of_shard, stops_around
+from ortstress.search.writes.races import Race, race_in_bulk, races_of, races_of_shard, section_of, stops_around
 from ortstress.search.writes.scripts import Script, inputs_by_shape, scripts_of
 
 # Races up to this rank follow their script's audit at once. The rest wait until every write has been raced once.
@@ -87,11 +87,10 @@ class _DirectedSearch:
         leads = leads_of(audited, surveyed, len(script.steps))
         ordinary = {lead.site for lead in leads if lead.step < script.baseline_steps and not lead.access.is_read}
         leads = [lead for lead in leads if lead.site not in ordinary]
-        writes = [lead for lead in leads if not lead.access.is_read]
-        if any(not lead.is_routine and script.steps[lead.step].action.runs for lead in writes):
-            name_nodes(leads, (yield script.one_by_one(dataclasses.replace(audit, names_nodes=True))).history)
-        for lead in writes:
-            self._note_seen(script, lead)
+        yield from _name_nodes(script, audit, leads)
+        for lead in leads:
+            if not lead.access.is_read:
+                self._note_seen(script, lead)
         return leads
 
     def _may_use_threads(self, script: Script) -> bool:
@@ -111,23 +110,28 @@ class _DirectedSearch:
 
     def _race_the_rest(self, script: Script, leads: Sequence[Lead]) -> Round:
         """Every stop that is still missing, in the first state in which its write was seen."""
-        first = {lead.site: lead for lead in reversed(leads) if not lead.access.is_read}
-        by_step = defaultdict(list)
-        for lead in sorted(first.values(), key=lambda lead: lead.access.time):
-            by_step[lead.step, lead.started].append(lead)
-        for own in by_step.values():
-            for turn_for_each, is_anchored in ((False, True), (True, True), (True, False)):
-                stops = [
-                    (lead, at if is_anchored else dataclasses.replace(at, site=STEP_ENTRY, nth=0))
-                    for lead in own
-                    for at in stops_around(lead)
-                    if _is_after(lead, at) in self._missing[lead.site]
-                ]
-                for start in range(0, len(stops), _STOPS_IN_BULK):
-                    race = race_in_bulk(script, stops[start : start + _STOPS_IN_BULK], turn_for_each)
-                    reached = yield from self._run_one(race)
-                    if not is_anchored:
-                        self._forget_unreached(race, reached)
+        writes = [lead for lead in leads if not lead.access.is_read]
+        states = Counter(lead.site for lead in writes)
+        groups = defaultdict(list)
+        for lead in sorted({lead.site: lead for lead in reversed(writes)}.values(), key=lambda lead: lead.access.time):
+            # What only one step wrote, a rival's run at an earlier stop might write in the victim's place.
+            is_one_off = states[lead.site] == 1 and script.steps[lead.step].action.runs
+            groups[lead.step, lead.started, section_of(lead) if is_one_off else None].append(lead)
+        for group in groups.values():
+            yield from self._race_group(script, group)
+
+    def _race_group(self, script: Script, group: Sequence[Lead]) -> Round:
+        """A rival's run may shift the victim's points, so a stop that was missed is sought from the step's entry."""
+        stops = [(lead, at) for lead in group for at in stops_around(lead)]
+        is_first = True
+        while stops := [(lead, at) for lead, at in stops if _is_after(lead, at) in self._missing[lead.site]]:
+            race = race_in_bulk(script, stops[:_STOPS_IN_BULK])
+            raced = yield from self._run_one(race)
+            if not raced and not is_first:
+                self._forget_unreached(race)
+                stops = stops[len(race.stops) :]
+            tried = [(lead, dataclasses.replace(at, site=STEP_ENTRY, nth=0)) for lead, at in stops[:_STOPS_IN_BULK]]
+            stops, is_first = tried + stops[_STOPS_IN_BULK:], False
 
     def _run(self, races: Sequence[Race]) -> Round:
         for race in races:
@@ -135,18 +139,19 @@ class _DirectedSearch:
 
     def _run_one(self, race: Race) -> Steps[set[int]]:
         outcome = yield race.trial()
-        for number in race.raced(outcome):
+        raced = race.raced(outcome)
+        for number in raced:
             lead, at = race.stops[number]
             if not lead.access.is_read:
                 self._missing[lead.site].discard(_is_after(lead, at))
                 if written := self._explored.writes.get(self._where(lead.site)):
                     written.raced = not self._missing[lead.site]
-        return race.reached(outcome)
+        return raced
 
-    def _forget_unreached(self, race: Race, reached: set[int]) -> None:
-        """An instruction that a whole ordinary step never executes belongs to the audit's own settings."""
-        for number, (lead, _) in enumerate(race.stops):
-            if number not in reached and len(self._missing[lead.site]) == len(stops_around(lead)):
+    def _forget_unreached(self, race: Race) -> None:
+        """An undisturbed step never came to these, so they belong to the audit's own settings, or its slowness."""
+        for lead, _ in race.stops:
+            if len(self._missing[lead.site]) == len(stops_around(lead)):
                 self._explored.writes.pop(self._where(lead.site), None)
 
     def _note_seen(self, script: Script, lead: Lead) -> None:
@@ -161,6 +166,15 @@ class _DirectedSearch:
 
     def _where(self, site: Site) -> str:
         return describe_site(site, self._subject.build.modules)
+
+
+def _name_nodes(script: Script, audit: Audit, leads: Sequence[Lead]) -> Round:
+    """Only as far into the script as it takes to meet each write that is not routine."""
+    suspects = [lead for lead in leads if not (lead.is_routine or lead.access.is_read)]
+    first_steps = {lead.site: lead.step for lead in reversed(suspects) if script.steps[lead.step].action.runs}
+    if first_steps:
+        shortened = dataclasses.replace(script, steps=script.steps[: max(first_steps.values()) + 1])
+        name_nodes(leads, (yield shortened.one_by_one(dataclasses.replace(audit, names_nodes=True))).history)
 
 
 def _is_after(lead: Lead, at: Position) -> bool:

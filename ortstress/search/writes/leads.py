@@ -84,9 +84,9 @@ def leads_of(audited: History, surveyed: History, threads: int) -> list[Lead]:
 
 def name_nodes(leads: Sequence[Lead], named: History) -> None:
     """From an audit of the same script with the profiler on."""
-    accesses = {(call.thread, access.site): access for call in named.calls for access in call.accesses}
+    accesses = {access.site: access for call in reversed(named.calls) for access in call.accesses}
     for lead in leads:
-        if same := accesses.get((lead.step, lead.site)):
+        if same := accesses.get(lead.site):
             lead.access.node, lead.access.op_type = same.node, same.op_type
 
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -73,19 +74,14 @@ class Race:
             target=first.target if all(lead.site == first.site for lead, _ in self.stops) else None,
         )
 
-    def reached(self, outcome: Outcome) -> set[int]:
-        """The stops, by number, that the victim came to. After a death nobody can tell, and it is a finding."""
-        if outcome.history.death:
-            return set(range(len(self.stops)))
-        return {switch.preemption for switch in outcome.history.switches if switch.preemption < len(self.stops)}
-
     def raced(self, outcome: Outcome) -> set[int]:
-        """Of those, the ones at which the rival still had a step to take."""
+        """The stops, by number, at which the victim stood while the rival still had a step to take."""
         history = outcome.history
-        if history.death or not self.turns:
-            return self.reached(outcome)
-        rival_done = max(call.end for call in history.calls if call.thread == RIVAL)
-        return self.reached(outcome) & {switch.preemption for switch in history.switches if switch.begin < rival_done}
+        if history.death:  # nobody can tell, and it is a finding
+            return set(range(len(self.stops)))
+        rival_done = max(call.end for call in history.calls if call.thread == RIVAL) if self.turns else math.inf
+        stopped = [switch for switch in history.switches if switch.preemption < len(self.stops)]
+        return {switch.preemption for switch in stopped if switch.begin < rival_done}
 
 
 def stops_around(lead: Lead) -> list[Position]:
@@ -170,13 +166,18 @@ def _with_other_input(script: Script, step: Step, victim: Step) -> Step:
     return dataclasses.replace(step, input=others[0] if others else 0)
 
 
-def race_in_bulk(script: Script, stops: Sequence[tuple[Lead, Position]], turn_for_each: bool = False) -> Race:
+def section_of(lead: Lead) -> object:
+    """Equal for the writes of one critical section."""
+    return lead.access.section if lead.access.locks else lead.site
+
+
+def race_in_bulk(script: Script, stops: Sequence[tuple[Lead, Position]]) -> Race:
     """One trial for many stops. A rival that waits for the victim's lock needs one turn for the whole section."""
     rival, _ = next(_rivals_for(script, stops[0][0]))
     # The cheapest input will do: what is raced here does not depend on the values.
     rival = tuple(dataclasses.replace(step, input=inputs_by_shape(script.subject, step)[0][-1]) for step in rival)
-    sections = {lead.access.section if lead.access.locks else (lead.site, at) for lead, at in stops}
-    return Race(script, stops, [rival] * (len(stops) if turn_for_each else len(sections)))
+    sections = {section_of(lead) if lead.access.locks else at for lead, at in stops}
+    return Race(script, stops, [rival] * len(sections))
 
 
 def races_of_shard(script: Script, lead: Lead) -> Iterator[Race]:
