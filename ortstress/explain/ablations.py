@@ -47,8 +47,11 @@ class Failure:
     # For each ablation.
     seconds: float
 
-    def effect_of(self, subject: Subject, trial: Trial) -> Effect:
-        """`subject` and `trial` are the failure's own, with one thing taken away."""
+    def effect_of(self, subject: Subject, trial: Trial, with_control: bool = False) -> Effect:
+        """`subject` and `trial` are the failure's own, with one thing taken away.
+
+        `with_control` is for a thing that few races need, so that a quiet search is more likely a miss.
+        """
         if self.kind == "leak":
             return self._effect_on_leak(subject, trial)
         rate = self.rate
@@ -56,18 +59,25 @@ class Failure:
         catch = self.hunter.repeat(subject, trial, wanted, self.seconds, hits=1)
         if not catch.outcome and catch.rate.tries < wanted <= _EXPECTED_FAILURES and trial.mode is not Mode.LEAK:
             catch = self.hunter.repeat(subject, trial, wanted, _PATIENCE * self.seconds, hits=1)
-        if catch.outcome or (is_positioned(trial) and self._is_found_in(subject, trial)):
+        if catch.outcome:
             return Effect.STILL_FAILS
+        # Other options put the same code at other positions, so the old schedule proves little.
+        if trial.schedule and trial.schedule.preemptions:
+            searched = self._search(subject, trial)
+            if searched.hits:
+                return Effect.STILL_FAILS
+            if with_control and searched.tries < _EXPECTED_FAILURES * self._trials_to_find_again:
+                return Effect.UNDETERMINED
         return Effect.STOPS if catch.rate.tries >= wanted else Effect.UNDETERMINED
 
     @functools.cached_property
-    def is_found_again(self) -> bool:
-        """With nothing taken away. If not, a quiet search with something taken away shows nothing."""
-        return self._is_found_in(self.outcome.subject, self.outcome.trial)
+    def _trials_to_find_again(self) -> float:
+        """With nothing taken away."""
+        searched = self._search(self.outcome.subject, self.outcome.trial)
+        return searched.tries if searched.hits else math.inf
 
-    def _is_found_in(self, subject: Subject, trial: Trial) -> bool:
-        catch = self.hunter.search([narrowed_to(subject, trial)], "explore", self.seconds, trials=_RESEARCH_TRIALS)
-        return catch.outcome is not None
+    def _search(self, subject: Subject, trial: Trial) -> Rate:
+        return self.hunter.search([narrowed_to(subject, trial)], "explore", self.seconds, trials=_RESEARCH_TRIALS).rate
 
     def _effect_on_leak(self, subject: Subject, trial: Trial) -> Effect:
         seconds = min(trial.look.confirm_seconds, max(_LEAK_SECONDS, _LEAK_RUNS * subject.plan.run_seconds))
@@ -82,11 +92,6 @@ class Failure:
             seen = dataclasses.replace(before, samples=before.samples[: len(after.samples)])
             return Effect.STOPS if seen.growth(look).goes_on else Effect.UNDETERMINED
         return Effect.STILL_FAILS if growth.is_steady else Effect.UNDETERMINED
-
-
-def is_positioned(trial: Trial) -> bool:
-    """Other options put the same code at other positions, so such a trial's schedule proves little under them."""
-    return bool(trial.schedule and trial.schedule.preemptions and len(trial.threads) > 1)
 
 
 def find_needs(hunter: Hunter, outcome: Outcome, kind: str, rate: Rate, seconds: float) -> tuple[list[str], list[str]]:
@@ -108,7 +113,8 @@ def _ablations(subject: Subject, trial: Trial) -> Iterator[tuple[str, Subject, T
         yield "overlap", subject, dataclasses.replace(trial, threads=threads, schedule=None, serial=True)
     if subject.plan.uses_pool:
         # Without a pool there is no run_async, so a plain run stands in.
-        yield "pool", subject.without_pools, _with_plain_runs(trial, lambda step: step.action.is_async)
+        plain = _with_plain_runs(trial, lambda step: step.action.is_async)
+        yield "pool", subject.without_pools, _without_started_threads(plain)
     # A leak trial runs without the profiler in any case.
     if subject.uses_profiler(trial) and trial.mode is not Mode.LEAK:
         plain = _with_plain_runs(trial, lambda step: step.action.writes_own_trace)
@@ -130,3 +136,13 @@ def _with_plain_runs(trial: Trial, replaced: Callable[[Step], bool]) -> Trial:
         ]
         threads.append(dataclasses.replace(thread, steps=tuple(steps)))
     return dataclasses.replace(trial, threads=tuple(threads))
+
+
+def _without_started_threads(trial: Trial) -> Trial:
+    """They are numbered after the program's own."""
+    if trial.schedule is None:
+        return trial
+    own = tuple(each for each in trial.schedule.preemptions if each.thread < len(trial.threads))
+    # One thread alone has nobody to be preempted for.
+    schedule = dataclasses.replace(trial.schedule, preemptions=own if len(trial.threads) > 1 else ())
+    return dataclasses.replace(trial, schedule=schedule)

@@ -8,7 +8,7 @@ from ortstress.data.trial import Trial
 from ortstress.engine.outcome import Outcome
 from ortstress.engine.results import Finding
 from ortstress.engine.subject import Subject
-from ortstress.explain.ablations import Effect, Failure, is_positioned
+from ortstress.explain.ablations import Effect, Failure
 from ortstress.search.hunt import Hunter
 
 ARENA, PATTERNS, REUSE = "enable_cpu_mem_arena", "enable_mem_pattern", "enable_mem_reuse"
@@ -24,9 +24,7 @@ def explain_memory_options(hunter: Hunter, outcome: Outcome, finding: Finding, s
     failure = Failure(hunter, outcome, finding.kind, finding.replay, seconds / len(options))
     by_effect: dict[Effect, list[str]] = {effect: [] for effect in Effect}
     for option in options:
-        effect = failure.effect_of(_without(outcome.subject, option), outcome.trial)
-        if effect is Effect.STOPS and is_positioned(outcome.trial) and not failure.is_found_again:
-            effect = Effect.UNDETERMINED
+        effect = failure.effect_of(_without(outcome.subject, option), outcome.trial, with_control=True)
         by_effect[effect].append(option)
     finding.stopped_by = by_effect[Effect.STOPS]
     finding.notes.append(_in_words(by_effect))

@@ -14,6 +14,8 @@ typedef struct Kernel {
   void** kept;
   void* table;
   float* output;
+  // What the output's buffer held before the call, and the answer before this one.
+  float found, earlier;
 } Kernel;
 
 static void drop(void* block) {
@@ -65,6 +67,11 @@ static void WrongOnce(Kernel* k) {
   if (k->calls == 102) *k->output += 100;
 }
 
+// As a kernel that adds to a buffer that it never cleared: wrong once it gets its own earlier one back.
+static void TrustsItsBuffer(Kernel* k) {
+  if (k->calls > 1 && k->found == k->earlier) *k->output += 100;
+}
+
 // The little of ORT's C API that a custom operator needs, by index into its table.
 enum { CREATE_DOMAIN = 26, DOMAIN_ADD = 27, ADD_DOMAIN = 28, TENSOR_DATA = 51, GET_INPUT = 90, GET_OUTPUT = 91 };
 static void* (**api)();
@@ -101,10 +108,12 @@ static void compute(Kernel* k, void* context) {
   api[GET_OUTPUT](context, 0L, &shape, 1L, &output);
   api[TENSOR_DATA](input, &x);
   api[TENSOR_DATA](output, &y);
+  k->found = *y;
   *y = *x;
   k->output = y;
   k->calls++;
   k->body(k);
+  k->earlier = *y;
 }
 
 static const char* get_name(Op* op) { return op->name; }
@@ -113,7 +122,8 @@ static long one(void) { return 1; }
 
 #define OP(body) {8, create, get_name, zero, one, one, one, one, compute, destroy, zero, zero, #body, body}
 static Op ops[] = {OP(LeaksLittle),      OP(LeaksUntouched), OP(LeaksPages),    OP(GrowsList),
-                   OP(LeaksWithSession), OP(FillsCache),     OP(KilledInChild), OP(WrongOnce)};
+                   OP(LeaksWithSession), OP(FillsCache),     OP(KilledInChild), OP(WrongOnce),
+                   OP(TrustsItsBuffer)};
 
 void* RegisterCustomOps(void* options, void* (**base)(uint32_t)) {
   static void* domain;

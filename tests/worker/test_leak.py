@@ -1,6 +1,7 @@
 import dataclasses
 import itertools
 
+import msgspec
 import pytest
 from onnx import helper
 from support.lab import PROFILED, kinds, scenario, trials
@@ -8,6 +9,7 @@ from support.leaky import build_leaky
 from support.models import save_model, tensor
 
 from ortstress.data.memory import NEW_SESSIONS, NEW_SHAPES, SAME_CALLS
+from ortstress.data.trial import Trial
 from ortstress.engine.memory import memory_use
 from ortstress.errors import CannotRun
 from ortstress.search.rounds import Assignment, dice_for
@@ -120,3 +122,10 @@ def test_a_forked_child_that_is_killed_for_memory_is_no_crash_of_orts(lab, leaky
     subject = lab.prepare(scenario(["fork"], **leaky("KilledInChild")))
     with pytest.raises(CannotRun, match="lack of memory"):
         lab.run(subject)
+
+
+def test_a_leak_trial_as_the_first_release_stored_it_still_finds_its_leak(lab, leaky):
+    step = {"kind": "run", "session": "main", "input": 0, "settings": {}, "pause_us": 0}
+    stored = {"sessions": ["main"], "threads": [{"name": "t0", "steps": [step], "delay_us": 0}], "leak_seconds": 1.5}
+    outcome = lab.runner.run(lab.prepare(scenario(RUN, **leaky("LeaksUntouched"))), msgspec.convert(stored, Trial))
+    assert [symptom.key for symptom in outcome.symptoms] == [("leak", "")]
