@@ -58,7 +58,7 @@ def with_older_opsets(case):
 
 def first_that_runs(preparer, cases, scratch):
     problem = ""
-    for case in cases[:4]:
+    for case in cases[:12]:
         for each in with_older_opsets(case):
             model = write(each, Path(tempfile.mkdtemp(dir=scratch)))
             try:

@@ -105,14 +105,6 @@ def digest_of(value: Value) -> str:
     return digest.hexdigest()[:16]
 
 
-def describe_value(value: Value) -> str:
-    if value is None:
-        return "empty"
-    if isinstance(value, list | dict):
-        return f"{'sequence' if isinstance(value, list) else 'map'} of {len(value)}"
-    return f"{'string' if value.dtype.kind in 'OU' else value.dtype}{list(value.shape)}"
-
-
 def resized(array: Array, axis: int, size: int) -> Array:
     """Cut short or repeated along one axis, so that it holds only values that it held before."""
     if not array.shape[axis]:

@@ -11,7 +11,7 @@ from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 from onnx import GraphProto, ModelProto, NodeProto, ValueInfoProto
 
 from ortstress.errors import BadInput
-from ortstress.scenario.model_graph import Usage, Uses, all_nodes, random_outputs, subgraphs
+from ortstress.scenario.model_graph import Usage, Uses, all_nodes, needs_unique_indices, random_outputs, subgraphs
 from ortstress.scenario.model_ort import is_ort_format, outline_of
 
 _CONTROL_FLOW = frozenset({"If", "Loop", "Scan"})
@@ -46,6 +46,7 @@ class ModelInfo:
     output_types: dict[str, int]
     optional_outputs: tuple[str, ...]
     random_outputs: tuple[str, ...]
+    needs_unique_indices: bool
     # "If node 'name'", at any depth.
     control_flow: tuple[str, ...]
     node_names: frozenset[str]
@@ -115,14 +116,16 @@ def _inspect(stamp: _Stamp) -> ModelInfo:
     """All but the hash, which other files can change."""
     model = load_model(stamp.path)
     graph, nodes = model.graph, nodes_of(model)
+    inputs = _inputs(graph)
     return ModelInfo(
         path=stamp.path,
         sha256="",
         is_ort_format=is_ort_format(stamp.path),
-        inputs=_inputs(graph),
+        inputs=inputs,
         output_types={value.name: value.type.tensor_type.elem_type for value in graph.output},
         optional_outputs=tuple(value.name for value in graph.output if value.type.HasField("optional_type")),
         random_outputs=random_outputs(model),
+        needs_unique_indices=needs_unique_indices(graph, inputs),
         control_flow=tuple(
             f"{node.op_type} node '{node.name or node.output[0]}'" for node in nodes if node.op_type in _CONTROL_FLOW
         ),

@@ -29,6 +29,8 @@ def _save(copy: ModelProto, model: ModelInfo, folder: Path) -> Path:
     folder.mkdir(exist_ok=True)
     # ORT refuses external data that is a link.
     for name in model.external_files:
+        if (folder / name).exists():
+            continue
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(model.path.parent / name, folder / name)
     (folder / model.path.name).write_bytes(copy.SerializeToString())
@@ -51,29 +53,30 @@ def with_marked_branches(model: ModelInfo, folder: Path) -> tuple[Path, list[Bra
     return _save(copy, model, folder), branches
 
 
-def with_loud_noise(model: ModelInfo, folder: Path) -> Path:
+def with_loud_noise(model: ModelInfo, folder: Path, seed: int = 0) -> Path:
     """An output that stays the same even here does not depend on the noise."""
     copy = load_model(model.path)
+    seeds = np.random.default_rng(seed)
     inner = [graph for node in nodes_of(copy) for graph in subgraphs(node)]
     # From the inside out, since a list of nodes is copied when it is replaced.
     for holder in (*reversed(inner), copy.graph, *copy.functions):
-        nodes = [each for node in holder.node for each in _louder(node)]
+        nodes = [each for node in holder.node for each in _louder(node, float(seeds.integers(1 << 24)))]
         del holder.node[:]
         holder.node.extend(nodes)
     return _save(copy, model, folder)
 
 
-def _louder(original: NodeProto) -> list[NodeProto]:
+def _louder(original: NodeProto, seed: float) -> list[NodeProto]:
     node = NodeProto()
     node.CopyFrom(original)
     if node.op_type.startswith("RandomNormal"):
-        _set(node, scale=_LOUDER * _get(node, "scale", 1.0))
+        _set(node, seed=seed, scale=_LOUDER * _get(node, "scale", 1.0))
     elif node.op_type.startswith("RandomUniform"):
         low, high = _get(node, "low", 0.0), _get(node, "high", 1.0)
-        _set(node, low=low - _LOUDER * (high - low), high=high + _LOUDER * (high - low))
+        _set(node, seed=seed, low=low - _LOUDER * (high - low), high=high + _LOUDER * (high - low))
     elif node.op_type in ("Bernoulli", "Multinomial"):
         # Even odds, whatever the input says: the sigmoid of x - x is one half.
-        _set(node)
+        _set(node, seed=seed)
         odds, zero, half = node.input[0], f"{node.output[0]}_ortstress_zero", f"{node.output[0]}_ortstress_half"
         node.input[0] = half
         return [helper.make_node("Sub", [odds, odds], [zero]), helper.make_node("Sigmoid", [zero], [half]), node]
@@ -85,8 +88,7 @@ def _get(node: NodeProto, name: str, default: float) -> float:
 
 
 def _set(node: NodeProto, **values: float) -> None:
-    """Also drops the seed, with which every session would draw the same."""
-    kept = [attribute for attribute in node.attribute if attribute.name not in (*values, "seed")]
+    kept = [attribute for attribute in node.attribute if attribute.name not in values]
     del node.attribute[:]
     node.attribute.extend([*kept, *(helper.make_attribute(name, value) for name, value in values.items())])
 

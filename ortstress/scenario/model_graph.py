@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,6 +17,7 @@ _TRAINING_MODE = {"Dropout": 2, "BitmaskDropout": 2, "BiasDropout": 4, "BitmaskB
 _PASS_ON = frozenset(
     {"Cast", "Identity", "Reshape", "Squeeze", "Unsqueeze", "Flatten", "Slice", "Gather", "ReduceMax", "ReduceMin"}
 )
+_SCATTERS = frozenset({"Scatter", "ScatterElements", "ScatterND"})
 _COMPARISONS = frozenset({"Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"})
 # A constant with more values than this is data, not something that an input is tested for.
 _MOST_CONSTANT_VALUES = 8
@@ -114,12 +115,30 @@ def random_outputs(model: ModelProto) -> tuple[str, ...]:
 
     for _ in model.functions:
         random_functions |= {each.name for each in model.functions if any(map(is_random, all_nodes(each.node)))}
-    tainted: set[str] = set()
-    # Nodes need not be listed in the order in which they run.
-    count = -1
-    while count != len(tainted):
-        count = len(tainted)
-        for node in model.graph.node:
-            if any(is_random(inner) or not tainted.isdisjoint(inner.input) for inner in all_nodes([node])):
-                tainted.update(filter(None, node.output))
+    sources = [node for node in model.graph.node if any(map(is_random, all_nodes([node])))]
+    tainted = _fed_by({name for node in sources for name in node.output}, model.graph.node)
     return tuple(value.name for value in model.graph.output if value.name in tainted)
+
+
+def needs_unique_indices(graph: GraphProto, inputs: Iterable[str]) -> bool:
+    """Whether the inputs' values pick where a scatter overwrites. ONNX leaves repeated indices undefined there."""
+    nodes = [node for node in all_nodes(graph.node) if node.op_type not in ("Shape", "Size")]
+    overwriting = [
+        node
+        for node in nodes
+        if node.op_type in _SCATTERS and not any(a.name == "reduction" and a.s != b"none" for a in node.attribute)
+    ]
+    if not overwriting:
+        return False
+    return not _fed_by(set(inputs), nodes).isdisjoint(name for node in overwriting for name in node.input[1:2])
+
+
+def _fed_by(sources: set[str], nodes: Sequence[NodeProto]) -> set[str]:
+    """Nodes need not be listed in the order in which they run, so this goes round until nothing is added."""
+    fed, count = sources - {""}, 0
+    while count != len(fed):
+        count = len(fed)
+        for node in nodes:
+            if any(not fed.isdisjoint(inner.input) for inner in all_nodes([node])):
+                fed.update(filter(None, node.output))
+    return fed

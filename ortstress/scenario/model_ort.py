@@ -68,6 +68,8 @@ def _node(node: Any) -> NodeProto:
     for attribute in _each(node, "Attributes"):
         if attribute.Type() == AttributeProto.INT:
             made.attribute.append(helper.make_attribute(attribute.Name().decode(), attribute.I()))
+        elif attribute.Type() == AttributeProto.STRING:
+            made.attribute.append(helper.make_attribute(attribute.Name().decode(), attribute.S() or b""))
         elif attribute.Type() == AttributeProto.GRAPH:
             made.attribute.append(helper.make_attribute(attribute.Name().decode(), _graph(attribute.G())))
     return made

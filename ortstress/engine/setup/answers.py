@@ -9,7 +9,7 @@ from ortstress.data.plan import SessionPlan
 from ortstress.data.tensors import Array
 from ortstress.engine.setup.references import Attempt
 from ortstress.worker.comparison import as_numbers
-from ortstress.worker.reference import differences
+from ortstress.worker.reference import Answer, differences
 
 
 @dataclass(frozen=True)
@@ -44,12 +44,23 @@ def variety_of(plan: SessionPlan, attempts: Sequence[Attempt]) -> Variety:
     for attempt in accepted:
         answer = attempt.answer()
         first = first or answer
-        varied.update(differences(plan, answer, first))
+        varied.update(differences(plan, *_comparable(answer, first)))
         for (name, kind), parts in zip(plan.output_types.items(), answer, strict=True):
             if name in shares:
                 shares[name].append(_nan_share([as_numbers(part, kind) for part in parts]))
     means = {name: float(np.mean(each)) if each else 0.0 for name, each in shares.items()}
     return Variety(frozenset(varied.intersection(compared)), means)
+
+
+def _comparable(one: Answer, other: Answer) -> tuple[Answer, Answer]:
+    """Answers that differ only in shape, as two blocks of zeros do, are alike. So then only their values count."""
+    if [part.shape for parts in one for part in parts] == [part.shape for parts in other for part in parts]:
+        return one, other
+    return _distinct_values(one), _distinct_values(other)
+
+
+def _distinct_values(answer: Answer) -> Answer:
+    return [[np.unique(part) for part in parts] for parts in answer]
 
 
 def _nan_share(parts: Sequence[Array]) -> float:

@@ -144,19 +144,21 @@ class Chooser:
     def _derive_if_alone(self) -> None:
         """If every thread sends the same request, one that gets another's answer looks right."""
         given, first = self._maker.given(0), self._sets[0].recipe
-        if len(self.attempts) > 1 or not given:
+        before = len(self.attempts)
+        if not given or self._maker.distinct_given > 1:
             return
         data = tuple(name for name, value in given.items() if is_data(value, self._maker.inputs[name]))
         floats = tuple(name for name in data if not is_whole(self._maker.inputs[name].element_type))
-        groups = list(dict.fromkeys(filter(None, [data, floats, tuple(given), *((name,) for name in given)])))
+        last_resorts = [tuple(given), *((name,) for name in given)] if before == 1 else []
+        groups = list(dict.fromkeys(filter(None, [data, floats, *last_resorts])))
         for turn in range(1, LEAST_SETS):
             # The numbers that pick this sample and these `dims` again.
             recipe = dataclasses.replace(first, number=turn * self._maker.count)
             same_shape = [dataclasses.replace(recipe, varied=group) for group in groups]
             reshaped = [each for one in same_shape[:2] for each in self._reshaped(one, with_given=True)]
             self._add_first_new([*reshaped, *same_shape] if 2 * turn >= LEAST_SETS else same_shape)
-        if len(self.attempts) > 1:
-            self.additions.append(f"{len(self.attempts) - 1} more derived from it, so that threads send different ones")
+        if added := len(self.attempts) - before:
+            self.additions.append(f"plus {added} derived from it, so that threads send different values")
 
     def _add_first_new(self, recipes: Iterable[Recipe]) -> None:
         known = {attempt.digest for attempt in self.attempts}
@@ -193,11 +195,15 @@ class Chooser:
                 self._add_first_new([dataclasses.replace(found.recipe, number=self._maker.count)])
                 missed = branches.missed_by(self.attempts)
         if len(self.attempts) > before:
-            self.additions.append(f"{len(self.attempts) - before} more to reach other branches")
+            self.additions.append(f"plus {len(self.attempts) - before} that reach other branches")
 
     def _enlarge(self, pool: Pool) -> None:
-        recipe = large_recipe(self._maker, pool, [each.recipe for each in self._sets])
+        model = self._references.model
+        # A large input would repeat indices, and which update wins is then up to the pool, as ONNX allows.
+        if model.needs_unique_indices:
+            return
+        recipe = large_recipe(self._maker, pool, [each.recipe for each in self._sets], self._references.plan.large)
         found = self._first_taken([recipe]) if recipe else None
         if found is not None:
             self._sets.append(found)
-            self.additions.append(f"one large enough for the pool to split more of the work ({found.attempt.shapes})")
+            self.additions.append(f"plus one large enough for the pool to split the work ({found.attempt.shapes})")

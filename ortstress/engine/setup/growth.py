@@ -10,19 +10,19 @@ from ortstress.scenario.inputs.maker import InputMaker, Recipe
 from ortstress.scenario.inputs.shapes import Role
 
 _STEP = 4
-_MOST_INPUT_BYTES = 16 << 20
-# Slower runs would starve the search of trials. This also bounds the memory that the next step can touch.
+_MOST_INPUT_BYTES = 32 << 20
+# Growth ends with the first run that is slower, to leave the search its trials. That bounds its memory too.
 _MOST_CPU_SECONDS = 0.03
 # What grows together, in the order in which it is tried.
-_GROWING = ((Role.BATCH,), (Role.LENGTH,), (Role.INNER,), (Role.BATCH, Role.INNER))
+_GROWING = ((Role.BATCH,), (Role.LENGTH,), (Role.INNER,), (Role.BATCH, Role.INNER), (Role.INNER, Role.LENGTH))
 
 
-def large_recipe(maker: InputMaker, pool: Pool, recipes: Sequence[Recipe]) -> Recipe | None:
-    """The smallest input at which the most kernels split their work. None if no larger one does better."""
+def large_recipe(maker: InputMaker, pool: Pool, recipes: Sequence[Recipe], is_large: bool) -> Recipe | None:
+    """The smallest input at which the most kernels split their work, or ORT dies. None if none does better."""
     start = max(recipes, key=lambda recipe: _size(maker, recipe))
     work = pool.work_on(maker.make(start))
     # Real inputs are left as they are if they put the pool to work at all.
-    if work is None or (work.split and maker.given(start.number)):
+    if work is None or work.has_died or (work.split and maker.given(start.number)):
         return None
     best, most = None, work.split
     for roles in _GROWING:
@@ -33,8 +33,12 @@ def large_recipe(maker: InputMaker, pool: Pool, recipes: Sequence[Recipe]) -> Re
             grown = pool.work_on(maker.make(recipe))
             if grown is None:
                 break
+            if grown.has_died:
+                return recipe
             has_grown, last = True, grown
-            if grown.split > most and (grown.cpu_seconds <= _MOST_CPU_SECONDS or not most):
+            # A large model's trials are slow enough as it is.
+            is_too_slow = is_large and most > 0 and grown.cpu_seconds > _MOST_CPU_SECONDS
+            if grown.split > most and not is_too_slow:
                 best, most = recipe, grown.split
         if has_grown and most:
             break

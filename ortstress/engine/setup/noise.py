@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 from ortstress.data.plan import SessionPlan
 from ortstress.data.serial import SerialRequest
@@ -15,7 +15,7 @@ _RUNS = 32
 # A slow model gets fewer, down to two of each input. Its outputs are seldom a single coin.
 _SECONDS = 2.0
 # The first runs of this many new sessions show what chance alone does to an output.
-_SESSIONS = 8
+_SESSIONS = 16
 
 
 def settle_noise(references: ReferenceMaker, plan: SessionPlan, run_seconds: float) -> SessionPlan:
@@ -27,16 +27,17 @@ def settle_noise(references: ReferenceMaker, plan: SessionPlan, run_seconds: flo
     request = SerialRequest(tuple(range(plan.input_count)) * max(2, math.ceil(runs / plan.input_count)))
     steady = _steady_outputs(references, plan, noisy, request)
     plan = dataclasses.replace(plan, uncompared=tuple(name for name in plan.uncompared if name not in steady))
-    irregular = _ask(references, plan, request).differing.intersection(plan.uncompared)
-    return dataclasses.replace(plan, unchecked=(*plan.unchecked, *sorted(_by_chance(references, plan, irregular))))
+    by_chance = _by_chance(references, plan, _ask(references, plan, request))
+    return dataclasses.replace(plan, unchecked=(*plan.unchecked, *sorted(by_chance)))
 
 
 def _ask(references: ReferenceMaker, plan: SessionPlan, request: SerialRequest) -> Observation:
     return references.asker.ask(plan, request, references.patience)
 
 
-def _loud(references: ReferenceMaker, plan: SessionPlan) -> SessionPlan:
-    return dataclasses.replace(plan, model=str(with_loud_noise(references.model, references.asker.folder / "loud")))
+def _loud(references: ReferenceMaker, plan: SessionPlan, seed: int = 0) -> SessionPlan:
+    path = with_loud_noise(references.model, references.asker.folder / "loud", seed)
+    return dataclasses.replace(plan, model=str(path))
 
 
 def _steady_outputs(
@@ -52,14 +53,16 @@ def _steady_outputs(
     return set() if loud.has_failed else steady - loud.differing
 
 
-def _by_chance(references: ReferenceMaker, plan: SessionPlan, irregular: Collection[str]) -> set[str]:
-    """Of the outputs that lost their rank or their finiteness, those that do so in a first run too."""
+def _by_chance(references: ReferenceMaker, plan: SessionPlan, observation: Observation) -> set[str]:
+    """Of the random outputs that lost their rank or their finiteness, those that do so in a first run too."""
+    irregular = observation.differing.intersection(plan.uncompared)
     if not irregular or references.model.is_ort_format:
-        return set(irregular)
-    loud, found = _loud(references, plan), set()
-    for turn in range(_SESSIONS * plan.input_count):
-        observation = _ask(references, loud, SerialRequest((turn % plan.input_count,)))
-        found |= set(irregular) if observation.has_failed else observation.differing.intersection(irregular)
-        if found == set(irregular):
+        return irregular
+    inputs = [run.input for run in observation.runs if irregular.intersection(run.differing)]
+    found: set[str] = set()
+    for seed in range(_SESSIONS):
+        first = _ask(references, _loud(references, plan, seed), SerialRequest((inputs[seed % len(inputs)],)))
+        found |= irregular if first.has_failed else first.differing & irregular
+        if found == irregular:
             break
     return found

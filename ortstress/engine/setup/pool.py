@@ -32,6 +32,7 @@ class Work:
     threads: int
     # The longest of the calling thread's runs.
     cpu_seconds: float
+    has_died: bool
 
     @classmethod
     def of(cls, observation: Observation) -> "Work":
@@ -40,7 +41,8 @@ class Work:
         events = list(zip(pieces[::2], pieces[1::2], strict=True))
         split = {name for name, rest in events if _SPLIT.search(rest)}
         seconds = max((run.cpu_seconds for run in observation.runs), default=0.0)
-        return cls(len({name for name, _ in events}), len(split), len(set(_THREAD.findall(text))), seconds)
+        kernels, threads = {name for name, _ in events}, set(_THREAD.findall(text))
+        return cls(len(kernels), len(split), len(threads), seconds, observation.ending is not None)
 
 
 @dataclass(frozen=True)
@@ -69,7 +71,7 @@ class Pool:
         plan = self._references.plan_for(values)
         if plan.folder not in self._work:
             observation = self._ask(plan, SerialRequest((0,), profiled=True))
-            self._work[plan.folder] = None if observation.has_failed else Work.of(observation)
+            self._work[plan.folder] = None if observation.error else Work.of(observation)
         return self._work[plan.folder]
 
     def verdict(self, serial: SessionPlan) -> PoolVerdict:

@@ -13,9 +13,10 @@ from pathlib import Path
 
 from ortstress.data.plan import SessionPlan
 from ortstress.data.serial import SerialRequest
-from ortstress.data.tensors import Value, describe_value, digest_of, save_arrays
+from ortstress.data.tensors import Value, digest_of, save_arrays
 from ortstress.engine.setup.asking import Asker, Observation
 from ortstress.engine.watchdog import Patience
+from ortstress.scenario.inputs.conversion import type_name
 from ortstress.scenario.model import ModelInfo
 from ortstress.worker.reference import Answer, read_answer
 
@@ -35,7 +36,7 @@ class Attempt:
 
     # Equal for equal values.
     digest: str
-    # As in "ids int64[1, 8], mask int64[1, 8]".
+    # As in "'ids' int64[1, 8], 'mask' int64[1, 8]".
     shapes: str
     # A serial plan that has this as its only input.
     plan: SessionPlan
@@ -86,8 +87,8 @@ class ReferenceMaker:
             observation = self.asker.ask(plan, SerialRequest((0,), "reference-0.npz"), self.patience, fresh=True)
             if observation.answer.refusal:
                 raise ModelRefused(observation.answer.refusal)
-            named = zip(plan.input_types, values, strict=True)
-            shapes = ", ".join(f"'{name}' {describe_value(value)}" for name, value in named)
+            named = zip(plan.input_types.items(), values, strict=True)
+            shapes = ", ".join(f"'{name}' {_describe(value, kind)}" for (name, kind), value in named)
             self._attempts[digest] = Attempt(digest, shapes or "no inputs", plan, observation)
         return self._attempts[digest]
 
@@ -102,3 +103,11 @@ class ReferenceMaker:
                 if attempt.is_accepted:
                     os.link(f"{attempt.plan.folder}/reference-0.npz", folder / f"reference-{number}.npz")
         return dataclasses.replace(self.plan, folder=str(folder), input_count=len(attempts))
+
+
+def _describe(value: Value, kind: int) -> str:
+    if value is None:
+        return "empty"
+    if isinstance(value, list | dict):
+        return f"{'sequence' if isinstance(value, list) else 'map'} of {len(value)}"
+    return f"{type_name(kind)}{list(value.shape)}"

@@ -15,7 +15,7 @@ from ortstress.engine.setup.pool import Pool
 from ortstress.engine.setup.record import Facts, record_of
 from ortstress.engine.setup.references import Attempt, ReferenceMaker
 from ortstress.engine.setup.survey import Survey, altered_names, expectation_of, require_replay, survey
-from ortstress.errors import CannotRun
+from ortstress.errors import BadInput, CannotRun
 from ortstress.scenario.inputs.maker import InputMaker
 from ortstress.scenario.variant import Variant
 
@@ -83,6 +83,8 @@ class SessionSetup:
         return self._pools.setdefault(key, Pool(self._references, plan, process.global_pool))
 
     def _stored(self, stored: Sequence[list[Value]]) -> tuple[list[Attempt], str]:
+        if any(len(values) != len(self._references.model.inputs) for values in stored):
+            raise BadInput("the stored inputs are not this model's. Restore the case's files as they were written.")
         attempts = [self._references.attempt(values) for values in stored]
         for attempt in attempts:
             if attempt.observation.error:
@@ -97,7 +99,7 @@ class SessionSetup:
         may_grow = varies_shapes and pool is not None and pool.splits_kernels and not is_async
         chooser = Chooser(maker, self._references, varies_shapes)
         chooser.choose(self._branches, pool if may_grow else None)
-        origin = "; ".join([_source(maker), *chooser.additions])
+        origin = ", ".join([_source(maker), *chooser.additions])
         if chooser.additions or maker.samples_found > len(maker.sample_paths):
             self._tell(f"{plan.name}: inputs are {origin}.")
         return chooser.attempts, origin
@@ -132,4 +134,4 @@ def _source(maker: InputMaker) -> str:
         return "one sample" if used == 1 else f"{used} samples"
     if not maker.given(0):
         return "generated"
-    return "one given set" if len(maker.given(0)) == len(maker.inputs) else "partly given, partly generated"
+    return "one given set" if len(maker.given(0)) == len(maker.inputs) else "one given set, with the rest generated"

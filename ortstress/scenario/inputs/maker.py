@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ortstress.data.tensors import NUMPY_TYPES, RAW_BITS, STRING, Array, Value, resized
+from ortstress.data.tensors import NUMPY_TYPES, RAW_BITS, STRING, Array, Value, digest_of, resized
 from ortstress.errors import suggest
 from ortstress.scenario import limits
 from ortstress.scenario.inputs.conversion import Unfit, packed
@@ -81,6 +81,10 @@ class InputMaker:
     @property
     def lists_shapes(self) -> bool:
         return any(len(sizes) > 1 for sizes in self._listed.values())
+
+    @property
+    def distinct_given(self) -> int:
+        return len({digest_of(list(sample.values())) for sample in self._given})
 
     def given(self, number: int) -> Sample:
         return self._given[number % len(self._given)]

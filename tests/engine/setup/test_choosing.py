@@ -49,6 +49,15 @@ def test_what_the_model_refuses_of_a_derived_input_is_left_as_it_was(lab, tmp_pa
     assert len(sets) == 4 and all(x.shape == (6,) and shape.tolist() == [2, 3] for x, shape in sets)
 
 
+def test_a_file_beside_generated_inputs_is_varied_too(lab, tmp_path):
+    np.save(tmp_path / "a.npy", np.ones(4))
+    model = save_model(
+        tmp_path / "m.onnx", [node("Add", ["a", "b"], ["y"])], [tensor("a", [4]), tensor("b", [4])], [tensor("y", [4])]
+    )
+    sets = inputs_of(lab.prepare(scenario(RUNS, model=model, inputs={"a": {"file": str(tmp_path / "a.npy")}})))
+    assert len({a.tobytes() for a, _ in sets}) == 4
+
+
 def test_two_samples_are_used_as_they_are(lab, tmp_path):
     for number in range(2):
         np.savez(tmp_path / f"{number}.npz", x=np.full(4, number))
@@ -75,7 +84,9 @@ def test_nan_within_the_users_own_range_is_a_gap(lab, tmp_path):
 
 
 def test_an_answer_that_no_input_changes_is_a_gap(lab, tmp_path):
-    model = save_model(tmp_path / "m.onnx", [node("Sub", ["x", "x"], ["y"])], [tensor("x", [4])], [tensor("y", [4])])
+    model = save_model(
+        tmp_path / "m.onnx", [node("Sub", ["x", "x"], ["y"])], [tensor("x", ["n"])], [tensor("y", ["n"])]
+    )
     assert gaps(lab.prepare(scenario(RUNS, model=model))) == ["answers_all_alike"]
 
 
@@ -110,6 +121,14 @@ def test_a_branch_that_the_users_choices_miss_is_a_gap(lab, tmp_path):
 def test_an_open_size_grows_until_the_pool_splits_the_work(lab):
     subject = lab.prepare(scenario(RUNS, model="builtin:scatter_add", options=POOL))
     assert record(subject).pool_used and len(inputs_of(subject)[-1][1]) > 100_000
+
+
+def test_indices_that_must_be_unique_are_not_made_to_collide_in_a_pool(lab, tmp_path):
+    inputs = [tensor("rows", [4]), tensor("at", ["n", 1], TensorProto.INT64), tensor("new", ["n"])]
+    model = save_model(
+        tmp_path / "m.onnx", [node("ScatterND", ["rows", "at", "new"], ["y"])], inputs, [tensor("y", [4])]
+    )
+    assert gaps(lab.prepare(scenario(RUNS, model=model, options=POOL))) == ["pool_not_used"]
 
 
 def test_a_size_that_the_user_gave_does_not_grow_and_an_idle_pool_is_a_gap(lab):
