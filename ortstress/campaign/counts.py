@@ -3,6 +3,7 @@
 import msgspec
 from msgspec import Struct, field
 
+from ortstress.checks.causes import essence
 from ortstress.checks.evidence import GaveUp
 from ortstress.engine.memory import memory_use
 from ortstress.engine.outcome import Outcome
@@ -21,7 +22,7 @@ class Counts(Struct):
     trials_with_lapses: int = 0
     # The variants in which a schedule has had ORT's own threads in hand.
     with_pool_control: set[str] = set()
-    # By the variant's label, then by the check: the first time that it gave up.
+    # By the variant's label, then by the reason less its figures: the first time that a check gave up for it.
     gave_up: dict[str, dict[str, GaveUp]] = {}
     # By the variant's label, then by what was varied: the latest measurement.
     memory: dict[str, dict[str, MemoryUse]] = {}
@@ -59,7 +60,7 @@ class Counts(Struct):
             if history.lapses:
                 self.trials_with_lapses += 1
         for each in outcome.gave_up:
-            self.gave_up.setdefault(label, {}).setdefault(each.check, each)
+            self.gave_up.setdefault(label, {}).setdefault(essence(each.message), each)
         if (use := memory_use(outcome)) is not None:
             self.memory.setdefault(label, {})[use.look] = use
 
@@ -72,8 +73,8 @@ class Counts(Struct):
         self.paths |= other.paths
         self.with_pool_control |= other.with_pool_control
         self.trials_with_lapses += other.trials_with_lapses
-        for label, by_check in other.gave_up.items():
-            self.gave_up[label] = by_check | self.gave_up.get(label, {})
+        for label, by_reason in other.gave_up.items():
+            self.gave_up[label] = by_reason | self.gave_up.get(label, {})
         for label, by_look in other.memory.items():
             self.memory.setdefault(label, {}).update(by_look)
         self.explored.add(other.explored)

@@ -28,6 +28,7 @@ from ortstress.report.log import EventLog
 from ortstress.report.output import open_output
 from ortstress.scenario.schema import LogLevel, Seconds
 from ortstress.scenario.sources import Setting, parse_setting, read_source, tree_as_yaml, variants_of
+from ortstress.scenario.suite import MODEL_SUFFIXES
 from ortstress.scenario.tree import Node
 from ortstress.text import indented
 
@@ -93,7 +94,7 @@ def run_scenario(request: RunRequest) -> int:
 
         remote = ClusterSearch(request.cluster, runtime)
     with reporting(request.out, variants[0].scenario.name, hub, level) as (out, listeners):
-        if path.suffix.lower() in (".onnx", ".ort"):
+        if path.suffix.lower() in MODEL_SUFFIXES:
             saved = write_new(out, "scenario", ".yaml", tree_as_yaml(tree, request.settings))
             tell(f"The scenario for this model is saved as {saved}: edit it, and run that.")
         attached = AttachedRun(hub, out)

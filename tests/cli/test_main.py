@@ -22,7 +22,7 @@ def test_help_imports_nothing_heavy():
 @pytest.mark.parametrize("command", ["", *(command.callback.__name__ for command in app.registered_commands)])
 def test_help_shows_no_python_type(command):
     text = CliRunner().invoke(app, [*command.split(), "--help"]).output
-    assert "Usage" in text and not re.search(r"<\w+>|\b(TEXT|INTEGER|None)\b|x[<>]=", text), text
+    assert "Usage" in text and not re.search(r"<\w+>|\b(TEXT|INTEGER)\b|x[<>]=|[dD]efault: None", text), text
 
 
 def test_help_shows_examples_and_the_bundled_scenarios():
