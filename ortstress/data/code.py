@@ -48,6 +48,7 @@ class Inventory:
     site_names: list[str] = field(default_factory=list)
     reimports_packages: bool = True
     has_gil: bool = True
+    # What a new worker pays once: imports, and sessions that are kept.
     first_import_seconds: float = 0.0
     setup_seconds: float = 0.0
     call_seconds: float = 0.0

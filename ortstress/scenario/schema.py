@@ -13,7 +13,7 @@ Count = Annotated[int, Meta(ge=1)]
 Size = Annotated[int, Meta(ge=0)]
 PoolSize = Annotated[int, Meta(ge=0, le=limits.POOL_THREADS)]
 Amount = Annotated[float, Meta(ge=0)]
-Strategy = Literal["auto", "stress", "explore"]
+Strategy = Literal["auto", "stress", "explore", "audit"]
 Kind = Literal[
     "crash",
     "hang",

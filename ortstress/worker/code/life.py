@@ -53,7 +53,7 @@ class Life:
             world.trace = tracer.start
         world.callers = [self._host]
         try:
-            with acting_as(self._host):
+            with acting_as(self._host), loader.sessions.during_set_up(self._host):
                 self._set_up()
         except BadInput:
             self.close()

@@ -16,6 +16,7 @@ from types import CodeType, ModuleType
 import ortstress
 from ortstress.data.code import CodePlan
 from ortstress.errors import BadInput
+from ortstress.worker.code.kept_sessions import KeptSessions
 
 _NEVER_OWN = tuple(Path(path).resolve() for path in (sysconfig.get_path("stdlib"), *ortstress.__path__))
 _INSTALLED = {"site-packages", "dist-packages"}
@@ -46,6 +47,7 @@ class Loader:
     def __init__(self, plan: CodePlan) -> None:
         self.plan = plan
         self.reimports_packages = plan.reimports_packages
+        self.sessions = KeptSessions()
         # Every file of the user's own that has been imported.
         self.sources: set[str] = set()
         # What the last import brought that the next should bring again, and whether each is the user's own.

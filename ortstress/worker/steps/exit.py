@@ -28,7 +28,7 @@ def breach(plan: Plan, trial: Trial) -> Breach | None:
 
 
 def perform(actor: Actor, action: Exit, call: Call) -> None:
-    if getattr(actor, "is_watched", False):
+    if actor.is_watched:
         return  # what a survey or an audit has seen would go with the process
     if action.by == "sigterm":
         handler = signal.getsignal(signal.SIGTERM)
