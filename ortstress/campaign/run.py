@@ -8,6 +8,7 @@ from ortstress.campaign.load import run_load
 from ortstress.campaign.search import Remote, Search
 from ortstress.campaign.supervisor import on_threads
 from ortstress.campaign.tally import Tally
+from ortstress.data.sites import describe_site, is_native
 from ortstress.engine.load.watcher import LoadWatcher
 from ortstress.engine.outcome import Outcome
 from ortstress.engine.prepare import Preparer, StoredInputs
@@ -16,6 +17,7 @@ from ortstress.engine.runner import Observers, Runner
 from ortstress.engine.setup.faults import serial_outcomes
 from ortstress.engine.subject import Subject
 from ortstress.explain.findings import Entry
+from ortstress.explain.places import place_of
 from ortstress.explain.triage import Triage
 from ortstress.profiling.statistics import Statistics
 from ortstress.scenario.variant import Variant
@@ -55,6 +57,8 @@ class Run:
         self._activity = "setting up"
         # By the finding's id: the trial that it describes, once it has been explained.
         self._explained: dict[int, Outcome] = {}
+        # By where an unlocked write is: the function that makes it.
+        self._functions: dict[str, str] = {}
 
     def progress(self) -> Progressed:
         return self.tally.progress(self._activity)
@@ -81,10 +85,13 @@ class Run:
         for sentence in self.tally.unmatched_known():
             self.tally.note(sentence)
         self._explain_all(runners[0])
+        self._name_leads(runners[0], subjects)
 
     def conclude(self, unfinished: str = "") -> Finished:
         report = self.tally.report(unfinished)
         report.name, report.seed = self._scenario.name, self._scenario.seed
+        for lead in report.leads:
+            lead.function = self._functions.get(lead.where, "")
         if self._statistics is not None:
             report.statistics = self._statistics.summary()
         shown: list[tuple[Finding | None, Outcome]] = [
@@ -141,3 +148,11 @@ class Run:
         if cases is not None:
             cases.rewrite(finding, triage.cause, outcome, seconds * (1 - _SHRINKING_SHARE))
             cases.save_elsewhere(finding, entry.key[1], elsewhere)
+
+    def _name_leads(self, runner: Runner, subjects: Sequence[Subject]) -> None:
+        self._activity = "naming leads"
+        for write in self.tally.unlocked_writes():
+            # Variants may load different libraries, and a site numbers those of its own.
+            owners = [each for each in subjects if describe_site(write.site, each.build.modules) == write.where]
+            if owners and is_native(write.site):
+                self._functions[write.where] = place_of(runner, owners[0], write.site).name

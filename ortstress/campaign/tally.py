@@ -20,6 +20,7 @@ from ortstress.engine.runtime import describe_machine
 from ortstress.engine.subject import Subject
 from ortstress.explain.findings import Entry
 from ortstress.profiling.trace import MODEL_RUN
+from ortstress.search.explored import SharedWrite
 
 STILL_RUNNING = "it is still running"
 
@@ -128,6 +129,10 @@ class Tally:
                 self.cases.save(entry.finding, symptom.cause, outcome)
         finally:
             self.bus.emit(FindingSeen(entry.finding, symptom.cause, outcome, self.report(STILL_RUNNING)))
+
+    def unlocked_writes(self) -> list[SharedWrite]:
+        with self._lock:
+            return [write for write in self._counts.explored.writes.values() if write.is_unlocked]
 
     def unmatched_known(self) -> list[str]:
         with self._lock:

@@ -97,11 +97,13 @@ class Lead(Struct):
 
     where: str
     step: str
-    # "heap", "global" or "input".
+    # As data/audit.py has it: "heap", "global" and so on.
     memory: str
     node: str = ""
     op_type: str = ""
     raced: bool = False
+    # Empty if the binary has no name for it. One that was inferred ends in "(guess)".
+    function: str = ""
 
 
 class VariantResult(Struct):

@@ -6,7 +6,12 @@ from ortstress.text import plural
 
 # A longer list would bury the sentence. report.json has them all.
 _NAMED_VARIANTS = 2
-_MEMORY_NAMES = {"heap": "the heap", "global": "a global", "input": "the caller's input"}
+_MEMORY_NAMES = {
+    "heap": "the heap",
+    "global": "a global",
+    "input": "the caller's input",
+    "shard": "memory that the shards of a parallel loop share",
+}
 
 
 def headline(report: Report) -> str:
@@ -70,10 +75,12 @@ def gap_sentence(gap: Gap, report: Report) -> str:
 
 
 def lead_sentence(lead: Lead) -> str:
-    sentence = f"{lead.where} writes to {_MEMORY_NAMES.get(lead.memory, lead.memory)} during {lead.step}"
+    place = f"{lead.function} at {lead.where}" if lead.function else lead.where
+    sentence = f"{place} writes to {_MEMORY_NAMES.get(lead.memory, lead.memory)} during {lead.step}"
     if lead.node:
         sentence += f", in node {lead.node} ({lead.op_type})"
-    return f"{sentence}; {'it was raced, and no finding came of it' if lead.raced else 'it was not raced'}"
+    result = "racing it caused no finding" if lead.raced else "it was not raced"
+    return f"{sentence}, with no lock held; {result}"
 
 
 def settings_of(session: str, report: Report) -> list[str]:

@@ -31,7 +31,7 @@ def test_help_shows_examples_and_the_bundled_scenarios():
 
 
 def test_a_run_whose_reader_has_left_keeps_its_reports_its_exit_status_and_its_folder_clean(cli):
-    process, out = cli.start("run", scenario(["run"], ["run"]), "--strategy=explore", *trials(40))
+    process, out = cli.start("run", scenario(["run"], ["run"]), "--strategy=explore", *trials(120))
     process.stdout.close()
     assert process.wait() == 0 and (out / "report.html").exists()
     assert json.loads((out / "report.json").read_text())["coverage"]["trials_by_strategy"]["hypothesis"]

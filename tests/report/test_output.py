@@ -25,5 +25,11 @@ def test_out_never_replaces_or_deletes_a_users_files(cli):
 
 def test_a_report_that_cannot_be_written_is_a_clear_error(cli):
     # Under the limit are a worker's journal and report.json. Over it is the timeline of 600 steps.
-    result = cli("run", scenario(["run"] * 600), *trials(1), preexec_fn=limited(resource.RLIMIT_FSIZE, 45_000))
+    result = cli(
+        "run",
+        scenario(["run"] * 600),
+        "--strategy=stress",
+        *trials(1),
+        preexec_fn=limited(resource.RLIMIT_FSIZE, 45_000),
+    )
     assert result.status == 3 and "Check the space" in result.text and result.report["trials"] == 1
