@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from ortstress.data.sites import Site
+from ortstress.data.sites import ORT_MODULE, Site, module_of
 
 # "shard" is memory that two shards of one parallel section both write.
 Memory = Literal["heap", "global", "input", "shard"]
@@ -57,6 +57,12 @@ class Access:
     stack: list[Site] = field(default_factory=list)
     node: str = ""
     op_type: str = ""
+
+    @property
+    def is_routine(self) -> bool:
+        """Like ORT's bookkeeping in every Run: a reference count, or what is written under a lock."""
+        is_locked = any(lock.mode != "reader" for lock in self.locks)
+        return module_of(self.site) == ORT_MODULE and (self.is_atomic or is_locked)
 
 
 @dataclass(frozen=True)

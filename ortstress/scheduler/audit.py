@@ -3,7 +3,7 @@
 import contextlib
 import ctypes
 import mmap
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from ctypes import c_int64
 
 import numpy as np
@@ -67,9 +67,15 @@ def watching(audit: Audit, counts_gil: bool) -> Iterator[list[Access]]:
     try:
         yield accesses
     finally:
-        core.audit_end_step(not (audit.shards or audit.names_nodes))
+        core.audit_end_step()
     count = c_int64.in_dll(core, "audit_access_count").value
     accesses += map(_access, (_AccessRecord * _MAX_ACCESSES).in_dll(core, "audit_accesses")[:count])
+
+
+def watch_reads(writes: Iterable[Access]) -> None:
+    """Later steps also report their reads of these words. The first 256 in a process count."""
+    for write in writes:
+        open_core().audit_watch_reads(write.address)
 
 
 def has_overflowed() -> bool:

@@ -59,7 +59,7 @@ _ARGUMENTS: dict[str, list[Any]] = {
     "sched_start_held_threads": [c_int64],
     "audit_watch_input": [c_void_p, c_int64],
     "audit_watch_main_heap": [c_void_p],
-    "audit_end_step": [c_int64],
+    "audit_watch_reads": [c_void_p],
     "audit_begin_step": [c_int64, c_int64],
 }
 

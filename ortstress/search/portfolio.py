@@ -80,7 +80,8 @@ class Searcher:
     @property
     def first_trials(self) -> int:
         """How many trials it makes before the others' turns begin."""
-        return STRATEGIES[self.strategy].goes_first if self.strategy == self._first else 0
+        row = STRATEGIES[self._first]
+        return row.goes_first if self.strategy == self._first and row.is_cheap_for(self.subject) else 0
 
     @property
     def place_in_line(self) -> tuple[bool, float]:
@@ -126,6 +127,8 @@ def _cost(subject: Subject, trial: Trial) -> float:
     steps = trial.steps
     cost = 1 + _STEP * len(steps) + _NEW_PROCESS * trial.fresh_process + _PER_SECOND * trial.leak_seconds
     cost += _FORK * trial.is_forked + _PER_SECOND * sum(step.pause_us for step in steps) / 1e6
+    if subject.inventory and (trial.is_forked or trial.fresh_process):
+        cost += _PER_SECOND * subject.inventory.first_import_seconds
     if subject.is_large or subject.has_lanes:
         is_kept = (trial.reuse_sessions or trial.is_forked) and not (subject.has_lanes or trial.audit)
         is_kept &= not any(subject.plan.sessions[name].profiles_from_start for name in trial.sessions)

@@ -7,16 +7,17 @@ import contextlib
 import dataclasses
 import itertools
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ortstress.data.audit import Audit
+from ortstress.data.audit import Access, Audit
 from ortstress.data.history import History
 from ortstress.data.plan import Plan
 from ortstress.data.trial import Trial
-from ortstress.scheduler.audit import begin_audit, has_overflowed, watched_copy, watching
+from ortstress.scheduler.audit import begin_audit, has_overflowed, watch_reads, watched_copy, watching
 from ortstress.scheduler.binding import CoreUnavailable
 from ortstress.worker.actor import Actor
 from ortstress.worker.context import PlanContext
@@ -45,6 +46,8 @@ async def run_audit(context: PlanContext, trial: Trial) -> History:
         control.enter(actor.index)
         try:
             turns[actor.index].wait()
+            if not (audit.shards or audit.names_nodes):
+                watch_reads(_worth_readers(running.actors, is_last=actor is running.actors[-1]))
             # Around a Run, or in the user's Python, what is written with the GIL held is Python's own objects.
             with watching(audit, counts_gil=not (step.action.runs or step.action.calls_code)) as accesses:
                 actor.calls += actor.take_steps(await_each=True)
@@ -60,6 +63,17 @@ async def run_audit(context: PlanContext, trial: Trial) -> History:
     if audit.names_nodes:
         _name_nodes(history)
     return history
+
+
+def _worth_readers(actors: Sequence[Actor], is_last: bool) -> list[Access]:
+    """Routine writes lie on pages that a Run reads all the time, so only one step is slowed by watching those."""
+    accesses = [access for actor in actors for call in actor.calls for access in call.accesses]
+    writes = [access for access in accesses if not access.is_read and access.memory != "input"]
+    suspects = [write for write in writes if not write.is_routine]
+    if not is_last:
+        return suspects
+    # The latest first, since a script ends in a run that looks at what the step before it did.
+    return suspects + [write for write in reversed(writes) if write.is_routine and not write.is_atomic]
 
 
 def _for_audit(plan: Plan, audit: Audit) -> Plan:

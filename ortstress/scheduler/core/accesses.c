@@ -98,13 +98,3 @@ void begin_records(void) {
   memset(index_of, 0, sizeof index_of);
   audit_access_count = held.count = 0;
 }
-
-// ORT's own locked bookkeeping is read all the time, and by holders of the same lock. The readers of
-// everything else are worth knowing, and later steps watch for them.
-void watch_reads_of_suspects(void) {
-  for (access_record* record = audit_accesses; record < audit_accesses + audit_access_count; record++) {
-    bool is_routine =
-        record->site >> MODULE_SHIFT == ORT_MODULE && (record->is_atomic || is_locked_in(record, EXCLUSIVE));
-    if (!record->is_read && !is_routine && record->memory != INPUT) watch_reads_of(record->address);
-  }
-}

@@ -52,7 +52,6 @@ void protect_also(span pages);
 void unprotect_extra(span pages);
 span fresh_memory(void);
 void note_escape(span block);
-void watch_reads_of(uintptr_t address);
 bool is_read_watched(uintptr_t address);
 void open_page(uintptr_t address, bool for_writing);
 void close_last_page(void);
@@ -75,7 +74,6 @@ void finish_access(ucontext_t* context);
 // accesses.c: the records.
 access_record* record_access(actor* by, site_id site, uintptr_t address, memory_kind memory, bool is_read);
 void begin_records(void);
-void watch_reads_of_suspects(void);
 void watch_lock(void* lock, lock_mode mode);
 void watch_unlock(void* lock);
 bool holds_exclusive_lock(void);

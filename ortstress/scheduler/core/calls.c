@@ -107,7 +107,14 @@ PLAIN_POINT(PyEval_RestoreThread, TAKES_GIL)
 PLAIN_POINT(PyEval_AcquireThread, TAKES_GIL)
 PLAIN_POINT(PyGILState_Ensure, TAKES_GIL)
 
-const hook_row call_hooks[] = {ROW(_ZNSt6chrono3_V212system_clock3nowEv),
+// No point. It counts a thread's destructors in the loader's records, which an audit would take for the program's.
+HOOK(int, __cxa_thread_atexit, ARGUMENTS) {
+  IN_RUNTIME;
+  return real___cxa_thread_atexit(a, b, c);
+}
+
+const hook_row call_hooks[] = {ROW(__cxa_thread_atexit),
+                               ROW(_ZNSt6chrono3_V212system_clock3nowEv),
                                ROW(_ZNSt6chrono3_V212steady_clock3nowEv),
                                ROW(PyEval_SaveThread),
                                ROW(PyEval_RestoreThread),

@@ -29,7 +29,7 @@ static span old_heap;
 // Pages that are protected beside the old ones: those of escaped blocks, and those of a parallel section.
 static span extra[MAX_ESCAPES + 2], escaped[MAX_ESCAPES];
 static int extra_count, escaped_count;
-// Words that were written without good protection, whose readers are the other side of a race.
+// Words that earlier steps wrote, whose readers are the other side of a race.
 static uintptr_t read_watches[MAX_READ_WATCHES];
 static int read_watch_count;
 static volatile uintptr_t open_pages[MAX_OPEN];
@@ -140,7 +140,7 @@ void note_escape(span block) {
   protect_also(pages_around(block));
 }
 
-void watch_reads_of(uintptr_t address) {
+EXPORT void audit_watch_reads(uintptr_t address) {
   if (!is_read_watched(address) && read_watch_count < MAX_READ_WATCHES) read_watches[read_watch_count++] = address & -8;
 }
 

@@ -89,7 +89,9 @@ static void fault_in_call(actor* self, uintptr_t at, uintptr_t address, bool is_
   site_id caller;
   // The dynamic loader keeps each thread's table of thread-local storage on the heap.
   bool is_in_loader = at >= _r_debug.r_ldbase && at < _r_debug.r_ldbase + LOADER_CODE_BYTES;
-  if (is_in_loader || holds_gil() || !controlled_frames(&caller, 1)) return;
+  // With the GIL held, a write to the main heap is the interpreter's.
+  bool is_pythons = holds_gil() && !(counts_gil && (heap_owns((void*)address) || kind_of(address) == GLOBAL));
+  if (is_in_loader || is_pythons || !controlled_frames(&caller, 1)) return;
   if (watches_shards) {
     if (is_write) note_shard_write(self, caller, address, false, true);
   } else if (kind_of(address) && (is_write || is_read_watched(address))) {
@@ -224,9 +226,8 @@ EXPORT void audit_begin_step(int64_t with_gil, int64_t shards) {
   protect_old_memory();
 }
 
-EXPORT void audit_end_step(int64_t watches_reads) {
+EXPORT void audit_end_step(void) {
   is_watching = false;
   unprotect_all();
-  if (watches_reads) watch_reads_of_suspects();
   if (me()) lift_breakpoints(my_actor);
 }

@@ -15,6 +15,9 @@ from ortstress.search.strategies.random_positions import search_random_positions
 from ortstress.search.strategies.shared_state import search_shared_state
 from ortstress.search.strategies.stress import search_stress
 
+# About a hundred ordinary trials.
+_QUICK_IMPORT_SECONDS = 0.5
+
 
 @dataclass(frozen=True)
 class Strategy:
@@ -33,10 +36,17 @@ class Strategy:
     head_start: int = 0
     # Until its search ends, it makes this many trials before any other strategy, and most of those after them.
     goes_first: int = 0
+    # Where it is not, it takes ordinary turns.
+    is_cheap_for: Callable[[Subject], bool] = lambda subject: True
     # Once this share of the budget is gone it goes before all others, so that slow trials cannot crowd it out.
     due: float = math.inf
     # Whether it has anything to do for a subject.
     applies: Callable[[Subject], bool] = lambda subject: True
+
+
+def _starts_quickly(subject: Subject) -> bool:
+    """Each audit is a new process, which must import the user's code again."""
+    return subject.inventory is None or subject.inventory.first_import_seconds < _QUICK_IMPORT_SECONDS
 
 
 def _has_code(subject: Subject) -> bool:
@@ -46,7 +56,13 @@ def _has_code(subject: Subject) -> bool:
 STRATEGIES = {
     "shared_state": Strategy(search_shared_state, controlled=True, weight=6.0, goes_first=60, applies=_has_code),
     "audit": Strategy(
-        search_shared_writes, controlled=True, weight=1.5, then="random", is_exhaustive=True, goes_first=60
+        search_shared_writes,
+        controlled=True,
+        weight=1.5,
+        then="random",
+        is_exhaustive=True,
+        goes_first=60,
+        is_cheap_for=_starts_quickly,
     ),
     "stress": Strategy(search_stress, controlled=False, weight=3.0),
     "boundary": Strategy(

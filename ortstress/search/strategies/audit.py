@@ -21,6 +21,8 @@ from ortstress.search.writes.scripts import Script, inputs_by_shape, scripts_of
 
 # Races up to this rank follow their script's audit at once. The rest wait until every write has been raced once.
 _LIKELY_RANK = 7
+# Where trials are dear, ORT's own unlocked writes get only the stops that make them count as raced.
+_LIKELY_RANK_IF_LARGE = 4
 # So that one script with many leads does not keep the others from being audited.
 _MOST_LIKELY_RACES = 60
 # Stops in one trial of routine writes. Each may cost a rival's run, and the budget is looked at between trials.
@@ -56,6 +58,7 @@ class _DirectedSearch:
     def __init__(self, subject: Subject, explored: Explored) -> None:
         self._subject = subject
         self._explored = explored
+        self._likely_rank = _LIKELY_RANK_IF_LARGE if subject.is_large else _LIKELY_RANK
         # By write: the stops beside it that no trial has made yet. Each is told by whether it comes after the write.
         self._missing: dict[Site, set[bool]] = {}
 
@@ -66,8 +69,8 @@ class _DirectedSearch:
             if script.rivals:
                 leads = yield from self._audit(script, Audit())
                 audited.append((script, leads))
-                races = races_of(script, [lead for lead in leads if not lead.is_routine])
-                likely = [race for race in races if race.rank <= _LIKELY_RANK][:_MOST_LIKELY_RACES]
+                races = races_of(script, leads)
+                likely = [race for race in races if race.rank <= self._likely_rank][:_MOST_LIKELY_RACES]
                 unlikely += races[len(likely) :]
                 yield from self._run(likely)
             if self._may_use_threads(script):

@@ -9,7 +9,7 @@ from typing import get_args
 
 from ortstress.data.audit import Access, Locking, Target
 from ortstress.data.history import History
-from ortstress.data.sites import ORT_MODULE, STEP_ENTRY, Site, module_of
+from ortstress.data.sites import STEP_ENTRY, Site
 from ortstress.data.trial import Position
 
 # Each pass costs two traps, so a stop is not sought further into a loop than this.
@@ -35,8 +35,8 @@ class Lead:
 
     @property
     def is_routine(self) -> bool:
-        """ORT's bookkeeping in every Run, such as reference counts. It is raced too, but last and in bulk."""
-        return module_of(self.site) == ORT_MODULE and self.locking in ("atomic", "exclusive")
+        """These are raced too, but last and in bulk."""
+        return self.access.is_routine and self.locking != "differing"
 
     @property
     def target(self) -> Target:
@@ -124,7 +124,6 @@ def _common_locks(accesses: Sequence[Access]) -> Mapping[int, set[int]]:
 
 def _locking(access: Access, common_locks: Mapping[int, set[int]]) -> Locking:
     if not _exclusive_locks(access):
-        # The write that lets an inlined lock go is a plain one, and is made with that lock held.
         if access.is_atomic:
             return "atomic"
         return "reader" if access.locks else "none"

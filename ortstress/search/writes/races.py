@@ -96,15 +96,16 @@ def stops_around(lead: Lead) -> list[Position]:
 
 
 def races_of(script: Script, leads: Sequence[Lead]) -> list[Race]:
-    """For leads that are not routine, one stop at a time, the likeliest first."""
+    """For the leads that are not routine, one stop at a time, the likeliest first."""
     races: list[Race] = []
     states: dict[tuple[int, bool], int] = {}
-    for lead in leads:
+    suspects = [lead for lead in leads if not lead.is_routine]
+    for lead in suspects:
         seen = states[lead.site, lead.access.is_read] = states.get((lead.site, lead.access.is_read), -1) + 1
         rank = _LATER_STATE * seen + WEAKEST_FIRST.index(lead.locking) // 2
         if module_of(lead.site) == ORT_MODULE:
             rank += _IN_ORT
-        own = _races_of_read(script, lead, leads) if lead.access.is_read else _races_of_write(script, lead, leads)
+        own = _races_of_read(script, lead, leads) if lead.access.is_read else _races_of_write(script, lead, suspects)
         races += [dataclasses.replace(race, rank=rank + race.rank) for race in own]
     return sorted(races, key=lambda race: race.rank)
 
