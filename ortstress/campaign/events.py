@@ -81,7 +81,7 @@ class Bus:
             for listener in self._listeners:
                 try:
                     listener(event)
-                except OSError as error:
+                except Exception as error:
                     failure = failure or error
         if failure is not None:
             raise failure
