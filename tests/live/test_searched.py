@@ -24,6 +24,6 @@ def test_it_finds_nothing(search, scenario):
     assert result.status == 0, result.text
 
 
-def test_it_does_find_the_cut_off_run_of_a_weaker_guard(search):
-    options = ("--set=code.setup=make_weakly_guarded", "--set=search.stop_at=[assertion]")
-    assert "a run is cut off" in search("profiled_end.yaml", 500, *options).finding("assertion")["message"]
+def test_it_does_find_a_planted_fault(search):
+    options = ("--set=code.setup=make_miscounting", "--set=search.stop_at=[assertion]")
+    assert "the count differ" in search("wrapped_end.yaml", 500, *options).finding("assertion")["message"]

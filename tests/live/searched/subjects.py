@@ -48,20 +48,16 @@ def whole_runs_in(path):
     return runs
 
 
-def make_profiled(guard="drain"):
+def make_profiled():
     warnings.filterwarnings("ignore", "profiling is already on")
-    return new_state(lambda *arguments: ProfiledSession(*arguments, guard=guard))
+    return new_state(ProfiledSession)
 
 
-def make_profiling(guard="drain"):
-    state = make_profiled(guard)
+def make_profiling():
+    state = make_profiled()
     predict(state, 0)
     start(state)
     return state
-
-
-def make_weakly_guarded():
-    return make_profiling("double_checked")
 
 
 def start(state):
@@ -92,6 +88,21 @@ def make_traced():
     state = make_wrapped()
     predict(state, 0)
     ask(state, "first", do="open_window", detail="detailed")
+    return state
+
+
+def make_miscounting():
+    """With a planted fault: a run leaves its window before the listeners have heard of it."""
+    state = make_traced()
+    (watched,) = state.program.sessions()
+    leave = watched._leave
+
+    def leave_early(began, is_traced, error, release):
+        if release is not None:
+            release()
+        leave(began, is_traced, error, None)
+
+    watched._leave = leave_early
     return state
 
 
