@@ -35,7 +35,10 @@ class EventLog:
         if self._file is None:
             self._early.append(line)
         elif self._written < _MAX_FILE_BYTES or b'"event":"finished"' in line:
-            self._written += os.write(self._file, line)
+            try:
+                self._written += os.write(self._file, line)
+            except OSError as error:
+                raise OSError(error.errno, error.strerror, str(self._path)) from error
 
     def _open(self) -> None:
         """Not before there is something to report: bad input leaves no files behind."""

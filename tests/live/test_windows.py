@@ -89,6 +89,19 @@ def test_a_session_that_profiles_itself_keeps_its_runs_and_they_count_as_untrace
     assert program.ask("open(session.end_profiling()).read().count('model_run')") == 3
 
 
+@pytest.mark.parametrize(
+    ("claim", "reason"),
+    [
+        ("_providers = ['WebGpuExecutionProvider']", "on WebGPU"),
+        ("_provider_options = {'CUDAExecutionProvider': {'enable_cuda_graph': '1'}}", "captures a graph"),
+    ],
+)
+def test_a_session_that_a_twin_could_crash_gets_none(program, claim, reason):
+    program.do(f"session.{claim}")
+    with pytest.raises(CannotRun, match=reason):
+        program.attach().ask("open_window", **DETAILED)
+
+
 def test_a_twin_has_the_custom_operators_and_state_has_the_config(program, planted):
     keys = planted("Leak", fixed=True)
     program.do(

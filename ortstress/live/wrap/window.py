@@ -11,6 +11,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+from ortstress.data.plan import WEBGPU
 from ortstress.errors import CannotRun
 from ortstress.live.target import Message
 from ortstress.live.wrap.room import require_room
@@ -24,6 +25,8 @@ loading = threading.RLock()
 _ASSUMED_EVENTS = 1000
 # The lines of a trace that belong to no run: two brackets, and two events for loading.
 _OTHER_LINES = 4
+# How the names of the provider options that turn graph capture on end.
+_CAPTURE_OPTIONS = ("enable_cuda_graph", "cuda_graph_enable", "enable_hip_graph")
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,21 @@ class Cost:
     events: int = _ASSUMED_EVENTS
     # For a model with a Loop or a Scan, whose events vary with the request: how long those events took.
     nanoseconds: int | None = None
+
+
+def _why_a_twin_would_harm(watched: Watched) -> str:
+    assert watched.twins is not None
+    session = watched.session()
+    if session is None:
+        return "it has been dropped"
+    if watched.twins.profiles_itself:
+        return "it has enable_profiling set, and a twin would take runs out of its own trace"
+    if WEBGPU in session.get_providers():
+        return "it is on WebGPU, where ORT crashes if one session is made or dropped while another runs"
+    for options in session.get_provider_options().values():
+        if any(key.endswith(_CAPTURE_OPTIONS) and value == "1" for key, value in options.items()):
+            return "it captures a graph, which another thread's use of the GPU can break"
+    return ""
 
 
 class _SessionWindow(TwinWindow):
@@ -81,11 +99,8 @@ class DetailedWindow:
             part.watched.guard.start(part)
 
     def _prepare(self, watched: Watched) -> _SessionWindow:
-        if watched.why_not_copied:
-            raise CannotRun(watched.why_not_copied)
-        assert watched.twins is not None
-        if watched.twins.profiles_itself:
-            raise CannotRun("it has enable_profiling set, and a twin would take runs out of its own trace")
+        if reason := watched.why_not_copied or _why_a_twin_would_harm(watched):
+            raise CannotRun(reason)
         self._measure(watched)
         return _SessionWindow(self, watched, self._load(watched))
 
