@@ -50,7 +50,7 @@ def test_an_unsteady_failure_gets_a_rate(pytester, planted, monkeypatch):
 
 
 def test_the_example_in_the_docs_passes_and_fails_without_its_guard(pytester):
-    example = re.search(r"```python\n(.*?)```", (ROOT / "docs/pytest.md").read_text(), re.DOTALL)[1]
+    example = re.findall(r"```python\n(.*?)```", (ROOT / "docs/pytest.md").read_text(), re.DOTALL)[-1]
     pytester.makepyfile(test_guarded=example, test_bare=example.replace('"drain"', '"none"'))
     pytester.runpytest_subprocess("--hypothesis-seed=1", "test_guarded.py").assert_outcomes(passed=1)
     pytester.runpytest_subprocess("--hypothesis-seed=1", "test_bare.py").assert_outcomes(failed=1)
@@ -67,3 +67,11 @@ def test_scenario_files_are_tests(pytester):
     result = pytester.runpytest_subprocess()
     result.assert_outcomes(passed=1, failed=1)
     result.stdout.fnmatch_lines(["*ortstress replay*"])
+
+
+def test_a_scenario_is_skipped_only_for_what_is_absent_here(pytester):
+    pytester.makepyfile(dies="import os\n\ndef leave():\n    os._exit(7)")
+    absent = scenario(["run"], provider="NoSuchExecutionProvider")
+    dying = {"code": {"file": "dies.py"}, "actors": {"caller": {"steps": [{"call": "leave"}]}}}
+    pytester.makefile(".yaml", test_absent=json.dumps(absent), test_dying=json.dumps(dying))
+    pytester.runpytest_subprocess().assert_outcomes(skipped=1, failed=1)

@@ -100,7 +100,7 @@ class Harness:
         if kind is FunctionType:
             return self._inner_function(value)
         advice = "Define it at the top of the module" if kind is type else "Make it in the set-up function"
-        raise BadInput(f"{what} is a {kind.__name__}, which cannot be sent to the worker. {advice}.")
+        raise BadInput(f"{what} is an instance of {kind.__name__}, which cannot be sent to the worker. {advice}.")
 
     def _by_name(self, value: Any) -> str:
         module = sys.modules.get(getattr(value, "__module__", None) or "")

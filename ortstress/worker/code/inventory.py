@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from textwrap import indent
-from types import CodeType
+from types import CodeType, FrameType
 from typing import Any
 
 from ortstress.data.code import CodePlan, Inventory
@@ -32,7 +32,8 @@ _LEARNING_SECONDS = 1.0
 # Every library calls these, and the core calls them itself.
 _RUNTIMES = ("libc.", "libc-", "libm.", "libdl.", "libpthread", "libstdc++", "libgcc", "libpython", "libonnxruntime")
 
-# While an inventory is taken: the paths that were opened, loaded as models, or loaded by ctypes.
+# While an inventory is taken: the paths that were opened, loaded as models, or loaded by ctypes, and
+# the uncontrolled packages that created a session.
 _noted: dict[str, list[str]] | None = None
 
 
@@ -60,6 +61,9 @@ def take_inventory(loader: Loader, oracle: Oracle) -> Inventory:
     for request, result in zip(order, run.results, strict=False):
         results[request.function].append(result)
     _refuse_slips(loader.plan, results, run)
+    if loader.missing:
+        advice = "Give the name that you import, and with --python an interpreter that has it."
+        raise BadInput(f"control: {sys.executable} has no module '{loader.missing[0]}'. {advice}")
     deadline = time.monotonic() + _LEARNING_SECONDS
     oracle.learn_variation(order, _TYPICAL_CALL_SECONDS, lambda: time.monotonic() < deadline)
     inventory.gaps = [("outputs_not_compared", gap) for gap in [*gaps_of(oracle), *_blind_spots(results, run)]]
@@ -67,6 +71,9 @@ def take_inventory(loader: Loader, oracle: Oracle) -> Inventory:
     if not loader.reimports_packages:
         gap = "the packages in `control` are imported once, so a race on their first use gets one chance per process."
         inventory.gaps.append(("globals_not_reset", f"{gap} Reset their globals in `setup`."))
+    for package in sorted(set(noted["creator"])):
+        gap = f"{package} creates a session, but its own lines are never preempted. Add it to `control`."
+        inventory.gaps.append(("package_not_controlled", gap))
     inventory.has_gil = getattr(sys, "_is_gil_enabled", lambda: True)()
     inventory.sources = sorted(loader.sources)
     inventory.models = _existing(noted["model"])
@@ -132,6 +139,11 @@ def _noting(loader: Loader) -> Iterator[dict[str, list[str]]]:
     @functools.wraps(create)
     def create_and_note(session: Any, *arguments: Any, **keywords: Any) -> None:
         _note("model", arguments[0] if arguments else keywords.get("path_or_bytes"))
+        frame = _caller_outside(("ortstress", "onnxruntime"))
+        if loader.label_of(frame.f_code.co_filename) is None:
+            package = frame.f_globals.get("__name__", "").partition(".")[0]
+            if package not in sys.stdlib_module_names:
+                _note("creator", package)
         create(session, *arguments, **keywords)
 
     def audit(event: str, arguments: tuple[Any, ...]) -> None:
@@ -140,9 +152,7 @@ def _noting(loader: Loader) -> Iterator[dict[str, list[str]]]:
         if event == "open" and not arguments[2] & (os.O_WRONLY | os.O_RDWR):
             _note("open", arguments[0])
         elif event == "ctypes.dlopen":
-            frame = sys._getframe(1)
-            while frame.f_back is not None and frame.f_globals.get("__name__", "").startswith(("ctypes", "numpy")):
-                frame = frame.f_back
+            frame = _caller_outside(("ortstress", "ctypes", "numpy"))
             if loader.label_of(frame.f_code.co_filename) is not None:
                 _note("library", arguments[0])
 
@@ -152,6 +162,13 @@ def _noting(loader: Loader) -> Iterator[dict[str, list[str]]]:
         yield noted
     finally:
         onnxruntime.InferenceSession.__init__, _noted = create, None
+
+
+def _caller_outside(packages: Sequence[str]) -> FrameType:
+    frame = sys._getframe()
+    while frame.f_back is not None and frame.f_globals.get("__name__", "").partition(".")[0] in packages:
+        frame = frame.f_back
+    return frame
 
 
 def _note(kind: str, path: object) -> None:

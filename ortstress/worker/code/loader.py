@@ -15,7 +15,6 @@ from types import CodeType, ModuleType
 
 import ortstress
 from ortstress.data.code import CodePlan
-from ortstress.errors import BadInput
 from ortstress.worker.code.kept_sessions import KeptSessions
 
 _NEVER_OWN = tuple(Path(path).resolve() for path in (sysconfig.get_path("stdlib"), *ortstress.__path__))
@@ -30,10 +29,15 @@ def _compiled(path: str) -> CodeType:
 class _Reimporter(SourceFileLoader):
     """Compiles once, and writes no bytecode beside the user's files."""
 
+    def __init__(self, name: str, path: str, owner: "Loader") -> None:
+        super().__init__(name, path)
+        self._owner = owner
+
     def get_code(self, fullname: str) -> CodeType:
         return _compiled(self.path)
 
     def exec_module(self, module: ModuleType) -> None:
+        self._owner.note_import(self.name, self.path)
         # Native submodules cannot be imported again, and only a first import binds one to its package.
         if hasattr(module, "__path__"):
             for name, child in list(sys.modules.items()):
@@ -60,16 +64,24 @@ class Loader:
         self._originals: dict[str, ModuleType] = {}
         self._labels: dict[str, str | None] = {}
         self._is_name_taken = plan.file is not None and plan.module in {*sys.modules, *sys.stdlib_module_names}
+        # The controlled packages' folders, and the names of those not found yet: the code may extend sys.path itself.
         self._packages: list[Path] = []
+        self.missing = [*plan.control, *([] if plan.file else [plan.module.partition(".")[0]])]
 
     def activate(self) -> None:
         os.chdir(self.plan.folder)
-        sys.path[:] = [*self.plan.roots, *(entry for entry in sys.path if entry not in self.plan.roots)]
+        sys.path[:] = dict.fromkeys([*self.plan.roots, *sys.path])
         sys.meta_path[:] = [self, *(finder for finder in sys.meta_path if not isinstance(finder, Loader))]
-        if not self._packages:
-            self._packages = [path for name in self.plan.control for path in _homes_of(name, "control")]
-            if self.plan.file is None:
-                self._packages += _homes_of(self.plan.module.partition(".")[0], "module")
+        for top in {name.partition(".")[0] for name in self.missing}:
+            with contextlib.suppress(ImportError, ValueError):
+                self._note_packages(importlib.util.find_spec(top))
+
+    def _note_packages(self, spec: ModuleSpec | None) -> None:
+        for name in self.missing[:]:
+            if spec is not None and (homes := _homes_of(name, spec)):
+                self.missing.remove(name)
+                self._packages += homes
+                self._labels.clear()
 
     def load(self) -> ModuleType:
         began = time.thread_time()
@@ -81,12 +93,11 @@ class Loader:
         if self.plan.file is None:
             return importlib.import_module(self.plan.module)
         name = "your_code" if self._is_name_taken else self.plan.module
-        spec = importlib.util.spec_from_file_location(name, self.plan.file, loader=_Reimporter(name, self.plan.file))
-        assert spec is not None and spec.loader is not None
+        loader = _Reimporter(name, self.plan.file, self)
+        spec = importlib.util.spec_from_file_location(name, self.plan.file, loader=loader)
+        assert spec is not None
         module = sys.modules[name] = importlib.util.module_from_spec(spec)
-        self._imported[name] = True
-        self.sources.add(self.plan.file)
-        spec.loader.exec_module(module)
+        loader.exec_module(module)
         return module
 
     def forget(self) -> None:
@@ -107,14 +118,17 @@ class Loader:
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
         others = [finder for finder in sys.meta_path if finder is not self and hasattr(finder, "find_spec")]
         spec = next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None)
+        self._note_packages(spec)
         if spec is not None and spec.origin and type(spec.loader) is SourceFileLoader and self.label_of(spec.origin):
-            spec.loader = _Reimporter(name, spec.origin)
-            self._imported[name] = self.is_own(spec.origin)
-            if self._imported[name]:
-                self.sources.add(spec.origin)
-            else:
-                self.has_installed_packages = True
+            spec.loader = _Reimporter(name, spec.origin, self)
         return spec
+
+    def note_import(self, name: str, file: str) -> None:
+        self._imported[name] = self.is_own(file)
+        if self._imported[name]:
+            self.sources.add(file)
+        else:
+            self.has_installed_packages = True
 
     def label_of(self, file: str) -> str | None:
         """The short name of a controlled file, as in "service.py". None for any other."""
@@ -142,17 +156,10 @@ class Loader:
         return self.label_of(file) is not None or any(Path(file).is_relative_to(home) for home in beside)
 
 
-def _homes_of(name: str, key: str) -> list[Path]:
-    """The folders of a package, or the file of a plain module. Nothing is imported."""
+def _homes_of(name: str, spec: ModuleSpec) -> list[Path]:
+    """The folders of a package, or the file of a plain module, if it lies in this top-level one."""
     top, *inner = name.split(".")
-    spec = None
-    with contextlib.suppress(ImportError, ValueError):
-        spec = importlib.util.find_spec(top)
-    homes = []
-    if spec is not None:
-        homes = [Path(home, *inner) for home in spec.submodule_search_locations or filter(None, [spec.origin])]
-    homes = [home if home.exists() else home.with_suffix(".py") for home in homes]
-    if not any(home.exists() for home in homes):
-        advice = "Give the name that you import, and with --python an interpreter that has it."
-        raise BadInput(f"{key}: {sys.executable} has no module '{name}'. {advice}")
-    return homes
+    if top != spec.name:
+        return []
+    homes = [Path(home, *inner) for home in spec.submodule_search_locations or filter(None, [spec.origin])]
+    return [path for home in homes for path in (home, home.with_suffix(".py")) if path.exists()]

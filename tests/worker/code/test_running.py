@@ -1,0 +1,220 @@
+"""What is a finding in the user's code, what is a gap, and what is their mistake."""
+
+import subprocess
+
+import pytest
+from support.code import PREDICT, calling, with_wrappers, written
+from support.lab import kinds, schedule
+
+from ortstress.errors import BadInput
+
+SERVICE = """
+    import queue, threading, time, uuid
+
+    class Service:
+        def __init__(self):
+            self.lock, self.count, self.items, self.meeting = threading.Lock(), 0, queue.Queue(), threading.Barrier(2)
+
+        def add(self):
+            self.count += 1
+
+        def add_locked(self):
+            with self.lock:
+                self.add()
+
+        def put(self):
+            self.items.put(1)
+
+        def get(self):
+            return self.items.get()
+
+        def meet(self):
+            return self.meeting.wait()
+
+        def stamp(self, value):
+            began = time.monotonic()
+            return {"value": value, "id": uuid.uuid4().hex, "ms": int(1000 * (time.monotonic() - began))}
+
+        def wait_an_hour(self):
+            began = time.monotonic()
+            assert not threading.Event().wait(3600)
+            return round((time.monotonic() - began) / 3600)
+
+        def spin(self):
+            while not self.count:
+                pass
+
+        def start_a_reader(self):
+            self.table = {"key": 1}
+            reader = threading.Thread(target=lambda: self.table["key"])
+            reader.start()
+            self.table = {}
+            self.table["key"] = 2
+            reader.join()
+
+        def echo(self, value):
+            assert value in (1, "1", 2.5, None, True, [1, {"a": "b"}]), value
+            return value
+
+        def slip(self):
+            return missing
+
+    def is_two(service):
+        assert service.count == 2
+
+    def broken():
+        raise OSError("no model here")
+"""
+
+
+@pytest.fixture(scope="module")
+def service(tmp_path_factory):
+    return written(tmp_path_factory.mktemp("service"), SERVICE)
+
+
+def calls(*names):
+    return [{"call": name} for name in names]
+
+
+def hunt(lab, data, trials=25):
+    return lab.hunt(lab.prepare(data), trials=trials, strategy="shared_state")
+
+
+def test_a_check_finds_what_no_result_shows(lab, service):
+    found = hunt(lab, calling(service, "Service", calls("add"), calls("add"), check="is_two"))
+    assert [(each.kind, each.message) for each in found.symptoms] == [
+        ("assertion", "is_two fails: assert service.count == 2")
+    ]
+
+
+def test_a_check_is_not_held_against_a_part_of_the_program(lab, service):
+    subject = lab.prepare(calling(service, "Service", calls("add_locked"), calls("add_locked"), check="is_two"))
+    assert kinds(lab.run(subject, threads=subject.threads[:1], schedule=schedule([0]))) == []
+    assert lab.hunt(subject, trials=25, strategy="shared_state") is None
+
+
+def test_a_check_that_fails_serially_says_so(lab, service):
+    outcome = lab.run(lab.prepare(calling(service, "Service", calls("add"), check="is_two")))
+    assert "also fails when the calls are made one at a time" in outcome.symptoms[0].message
+
+
+def test_a_consumer_without_its_producer_is_no_deadlock(lab, service):
+    subject = lab.prepare(calling(service, "Service", calls("get"), calls("put")))
+    assert kinds(lab.run(subject, schedule=schedule([0, 1]))) == []
+    assert kinds(lab.run(subject, threads=subject.threads[:1], schedule=schedule([0]))) == []
+
+
+@pytest.mark.parametrize("order", [schedule([0, 1]), None])
+def test_a_whole_program_that_blocks_is_a_hang(lab, service, order):
+    outcome = lab.run(lab.prepare(calling(service, "Service", calls("get", "get"), calls("put"))), schedule=order)
+    assert kinds(outcome) == ["hang"] and "t0 waits at service.py:19 in Queue.get" in outcome.symptoms[0].message
+
+
+def test_calls_that_need_each_other_are_a_gap(lab, service):
+    outcome = lab.run(lab.prepare(calling(service, "Service", calls("meet"), calls("meet"))), schedule=schedule([0, 1]))
+    assert kinds(outcome) == [] and "no serial order exists" in outcome.gave_up[0].message
+
+
+def test_what_varies_serially_is_a_gap(lab, service):
+    step = {"call": {"function": "stamp", "args": [1, 2]}}
+    subject = lab.prepare(calling(service, "Service", [step], [step]))
+    assert [gap.split()[1] for _, gap in subject.inventory.gaps] == ["result['id']", "result['ms']"]
+    assert lab.hunt(subject, trials=10, strategy="shared_state") is None
+
+
+@pytest.mark.parametrize("order", [schedule([0, 1]), None])
+def test_a_timeout_takes_no_real_time(lab, service, order):
+    subject = lab.prepare(calling(service, "Service", calls("wait_an_hour"), calls("wait_an_hour")))
+    outcome = lab.run(subject, schedule=order)
+    assert kinds(outcome) == [] and subject.inventory.gaps == []
+
+
+def test_a_spinning_loop_lets_the_others_run(lab, service):
+    subject = lab.prepare(calling(service, "Service", calls("spin"), calls("add")))
+    assert kinds(lab.run(subject, schedule=schedule([0, 1]))) == []
+
+
+def test_a_started_thread_that_dies_is_a_finding(lab, service):
+    found = hunt(lab, calling(service, "Service", calls("start_a_reader")))
+    assert found.symptoms[0].message == "a thread that the code started dies of KeyError: 'key'"
+
+
+def test_arguments_keep_their_yaml_types(lab, service):
+    values = [1, "1", 2.5, None, True, [1, {"a": "b"}]]
+    subject = lab.prepare(calling(service, "Service", [{"call": {"function": "echo", "args": values}}]))
+    assert repr(subject.threads[0].steps[0].action.args) == repr(values) and subject.inventory.gaps == []
+
+
+def test_code_mixes_with_sessions(lab, service):
+    data = calling(service, "Service", ["run", *calls("add_locked")], calls("add_locked"), check="is_two")
+    outcome = lab.run(lab.prepare(data | {"sessions": {"main": {"model": "builtin:mlp"}}}))
+    assert kinds(outcome) == [] and sorted(call.kind for call in outcome.history.calls) == [
+        "call",
+        "call",
+        "close",
+        "run",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("setup", "function", "words"),
+    [
+        ("Service", "slip", ["actors: slip fails on one thread", "return missing", "NameError"]),
+        ("broken", "add", ["code.setup: broken fails", 'service.py", line', "OSError: no model here"]),
+        ("Servise", "add", ["code.setup: service.py has no function 'Servise'", "Did you mean 'Service'?"]),
+        ("Service", "ad", ["has no function 'ad'", "Did you mean 'add'?"]),
+    ],
+)
+def test_a_mistake_is_bad_input_with_the_users_own_traceback(lab, service, setup, function, words):
+    with pytest.raises(BadInput) as raised:
+        lab.prepare(calling(service, setup, calls(function)))
+    assert all(each in str(raised.value) for each in words) and "ortstress/worker" not in str(raised.value)
+
+
+LAZY = """
+    loads = []
+
+    def predict(value):
+        if not loads:
+            loads.append(value)
+        return len(loads)
+"""
+
+
+def test_globals_start_afresh_in_each_trial(lab, tmp_path):
+    assert kinds(hunt(lab, calling(written(tmp_path, LAZY), None))) == ["wrong_output"]
+
+
+@pytest.mark.parametrize(("control", "is_found"), [(["lazy"], True), ([], False)])
+def test_an_installed_package_is_preempted_only_if_it_is_named(lab, tmp_path, control, is_found):
+    written(tmp_path, LAZY, "site-packages/lazy/__init__.py")
+    file = written(tmp_path, "import sys\nsys.path.append('site-packages')\nfrom lazy import predict")
+    assert (hunt(lab, calling(file, None, control=control)) is not None) == is_found
+
+
+def test_an_uncontrolled_package_that_creates_a_session_is_a_gap(lab, tmp_path):
+    with_wrappers(tmp_path)
+    (tmp_path / "site-packages").mkdir()
+    (tmp_path / "racy.py").rename(tmp_path / "site-packages/vendor.py")
+    file = written(tmp_path, "import sys\nsys.path.append('site-packages')\nfrom vendor import Counter")
+    assert [kind for kind, _ in lab.prepare(calling(file, "Counter")).inventory.gaps] == ["package_not_controlled"]
+    assert lab.prepare(calling(file, "Counter", control=["vendor"])).inventory.gaps == []
+
+
+def test_a_library_loaded_by_ctypes_is_preempted_inside(lab, tmp_path):
+    source = (
+        "#include <stdlib.h>\nstatic int kept;\nint echo(int value) { kept = value; free(malloc(1)); return kept; }"
+    )
+    library = [
+        "cc",
+        "-shared",
+        "-fPIC",
+        "-fno-builtin",
+        written(tmp_path, source, "echo.c"),
+        "-o",
+        tmp_path / "echo.so",
+    ]
+    subprocess.run(library, check=True)
+    file = written(tmp_path, "import ctypes\npredict = ctypes.CDLL('./echo.so').echo")
+    found = lab.hunt(lab.prepare(calling(file, None, [PREDICT], [PREDICT])), "wrong_output", trials=60, strategy="pct")
+    assert any(switch.where.startswith("echo+") for switch in found.history.switches)
