@@ -44,7 +44,7 @@ def _why_a_twin_would_harm(watched: Watched) -> str:
     if watched.twins.profiles_itself:
         return "it has enable_profiling set, and a twin would take runs out of its own trace"
     if WEBGPU in session.get_providers():
-        return "it is on WebGPU, where ORT crashes if one session is made or dropped while another runs"
+        return "it is on WebGPU, where ORT can crash if two sessions use the device at once"
     for options in session.get_provider_options().values():
         if any(key.endswith(_CAPTURE_OPTIONS) and value == "1" for key, value in options.items()):
             return "it captures a graph, which another thread's use of the GPU can break"
