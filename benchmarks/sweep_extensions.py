@@ -46,6 +46,7 @@ def operators(turn: int) -> list:
         op(
             "WordpieceTokenizer",
             words,
+            int64([0, len(words)]),
             outputs=[TEXT, IDS, IDS, IDS],
             vocab=numbered,
             suffix_indicator="##",

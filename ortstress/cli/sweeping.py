@@ -1,6 +1,7 @@
 """`sweep`."""
 
 import os
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,14 +23,15 @@ from ortstress.scenario.schema import LogLevel
 from ortstress.scenario.sources import Setting
 from ortstress.text import plural
 
-# A log of CI gets a line at each such part of the way.
-_PROGRESS_STEP = 0.1
+# For a log, which shows no progress bar.
+_SECONDS_BETWEEN_PROGRESS = 30
 
 
 @dataclass(frozen=True)
 class SweepRequest:
     paths: Sequence[Path]
     operators: Sequence[str]
+    skipped: Sequence[str]
     settings: Sequence[Setting]
     ort: str | None
     python: str | None
@@ -45,7 +47,7 @@ class _RowPrinter:
     def __init__(self, shows_passes: bool) -> None:
         self._shows_passes = shows_passes
         self._rows = 0
-        self._next_step = _PROGRESS_STEP
+        self._told_at = time.monotonic()
 
     def __call__(self, row: ModelResult, position: float) -> None:
         self._rows += 1
@@ -56,15 +58,17 @@ class _RowPrinter:
         elif self._shows_passes:
             gaps = f", with {plural(len(row.gaps), 'gap')}" if row.gaps else ""
             tell(f"pass  {row.name}{gaps}")
-        if position >= self._next_step and not self._shows_passes:
-            self._next_step = position + _PROGRESS_STEP
+        if not self._shows_passes and time.monotonic() - self._told_at > _SECONDS_BETWEEN_PROGRESS:
+            self._told_at = time.monotonic()
             tell(f"{position:.0%} of the operators, {plural(self._rows, 'model')}")
 
 
 def sweep_models(request: SweepRequest) -> int:
-    if request.paths and request.operators:
-        raise BadInput("--operator chooses from the operator corpus, which is swept only when no model is given.")
-    source: Source = Files(request.paths) if request.paths else Operators(request.operators)
+    if request.paths and (request.operators or request.skipped):
+        raise BadInput(
+            "--operator and --skip choose from the operator corpus, which is swept only when no model is given."
+        )
+    source: Source = Files(request.paths) if request.paths else Operators(request.operators, request.skipped)
     check_changes(request.settings)
     level = LOG_LEVELS.index(option_value("--log-level", request.log_level, LogLevel))
     runtime = choose_runtime(request.ort, request.python, tell)

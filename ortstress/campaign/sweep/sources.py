@@ -23,9 +23,8 @@ from ortstress.text import plural
 _POOL = "sessions.main.options.intra_op_num_threads"
 # Two runs each, since many faults leave the first answer right.
 _CALLERS = {"callers": {"threads": 2, "steps": ["run"], "repeat": 2}}
-# A model's search ends at whichever comes first. The audit's trials go before the others.
-_SEARCH_OF_MODEL = {"trials": 300, "budget": "20s"}
-_SEARCH_OF_OPERATOR = {"trials": 40, "budget": "5s"}
+# The directed search ends by itself, so the budget is only a limit. One wrong answer says all that more would.
+_SEARCH = {"strategy": "audit", "budget": "30s", "stop_at": ["wrong_output"]}
 
 
 @dataclass(frozen=True)
@@ -60,7 +59,8 @@ class Files:
 
     def items(self, python: str, scratch: Path) -> Generator[Item]:
         for number, path in enumerate(self._paths):
-            yield Item(str(path), path.stem, functools.partial(_scenario_of_file, path), number / len(self._paths))
+            label = path.absolute().parent.name if path.stem == "model" else path.stem
+            yield Item(str(path), label, functools.partial(_scenario_of_file, path), number / len(self._paths))
 
     def account(self, rows: Sequence[ModelResult]) -> tuple[KernelCoverage | None, list[Gap], str]:
         untested = [row for row in rows if row.verdict == "inconclusive"]
@@ -68,15 +68,18 @@ class Files:
 
 
 class Operators:
-    def __init__(self, patterns: Sequence[str]) -> None:
-        self._patterns = patterns
+    def __init__(self, only: Sequence[str], skipped: Sequence[str]) -> None:
+        self._only = only
+        self._skipped = skipped
         self._wanted: list[Operator] = []
         self._obstacles: dict[Operator, str] = {}
 
     def items(self, python: str, scratch: Path) -> Generator[Item]:
         with Probe(python, scratch) as probe:
             corpus = Corpus(probe.kernels, probe.attempt)
-            self._wanted, self._obstacles = _matching(corpus.operators, self._patterns), corpus.obstacles
+            wanted = _matching(corpus.operators, self._only, "--operator") or set(corpus.operators)
+            self._wanted = sorted(wanted - _matching(corpus.operators, self._skipped, "--skip"))
+            self._obstacles = corpus.obstacles
             for number, operator in enumerate(self._wanted):
                 for model in corpus.models_of(operator):
                     folder = Path(tempfile.mkdtemp(dir=scratch))
@@ -124,17 +127,15 @@ def _is_litter(path: Path) -> bool:
     return any(part.startswith(".") for part in path.parts)
 
 
-def _matching(operators: Sequence[Operator], patterns: Sequence[str]) -> list[Operator]:
-    if not patterns:
-        return list(operators)
+def _matching(operators: Sequence[Operator], patterns: Sequence[str], option: str) -> set[Operator]:
     chosen: set[Operator] = set()
     for pattern in patterns:
         matches = [each for each in operators if _matches(each.name, pattern) or _matches(str(each), pattern)]
         if not matches:
             names = [each.name for each in operators]
-            raise BadInput(f"--operator {pattern}: this ORT has no CPU kernel of that name. {suggest(pattern, names)}")
+            raise BadInput(f"{option} {pattern}: this ORT has no CPU kernel of that name. {suggest(pattern, names)}")
         chosen.update(matches)
-    return sorted(chosen)
+    return chosen
 
 
 def _matches(name: str, pattern: str) -> bool:
@@ -148,7 +149,7 @@ def _scenario_of_file(path: Path) -> tuple[Node, Path]:
         raise BadInput(f"{path} is a link to a file that is gone. Mend the link, or remove it.")
     sessions = suite_for(path)["sessions"]
     sessions["main"].pop("guard", None)
-    scenario = {"sessions": sessions, "actors": _CALLERS, "matrix": {_POOL: [1, 2]}, "search": _SEARCH_OF_MODEL}
+    scenario = {"sessions": sessions, "actors": _CALLERS, "matrix": {_POOL: [1, 2]}, "search": _SEARCH}
     return tree_of(scenario, str(path)), path
 
 
@@ -160,7 +161,7 @@ def _scenario_of_operator(model: CorpusModel, folder: Path) -> tuple[Node, Path]
         # An optimizer would fold or replace the one node that is under test.
         "options": {"graph_optimization_level": "ORT_DISABLE_ALL", "intra_op_num_threads": 2 if model.is_large else 1},
     }
-    scenario = {"name": model.name, "sessions": {"main": session}, "actors": _CALLERS, "search": _SEARCH_OF_OPERATOR}
+    scenario = {"name": model.name, "sessions": {"main": session}, "actors": _CALLERS, "search": _SEARCH}
     return tree_of(scenario, model.name), path
 
 

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Sequence
 
 from msgspec.structs import replace
 
-from ortstress.engine.results import Finding, Gap, ModelResult, Report, SharedWrites, Sighting
+from ortstress.engine.results import Finding, Gap, Lead, ModelResult, Report, SharedWrites, Sighting
 from ortstress.text import plural
 
 # Counts of a report's coverage that mean the same when added over models.
@@ -29,6 +29,8 @@ class Summary:
         self._rows: dict[int, ModelResult] = {}
         self._findings: dict[Hashable, Finding] = {}
         self._strategies: Counter[str] = Counter()
+        # By instruction, as the first model to have it showed it.
+        self._leads: dict[str, Lead] = {}
         # By kind: the models that have such a gap, each with its first.
         self._gaps: dict[str, dict[str, Gap]] = defaultdict(dict)
 
@@ -43,6 +45,8 @@ class Summary:
             self._add_finding(name, replace(finding, case=finding.case and f"{folder}/{finding.case}"), cause)
         for gap in report.gaps:
             self._gaps[gap.kind].setdefault(name, gap)
+        for lead in report.leads:
+            self._leads.setdefault(lead.where, lead)
         return row
 
     @property
@@ -56,6 +60,7 @@ class Summary:
         total.models = [self._rows[number] for number in sorted(self._rows)]
         total.findings = list(self._findings.values())
         total.coverage.trials_by_strategy = dict(self._strategies)
+        total.leads = list(self._leads.values())
         total.gaps = []
         for kind, by_model in self._gaps.items():
             name, gap = next(iter(by_model.items()))

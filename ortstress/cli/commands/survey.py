@@ -17,6 +17,7 @@ def sweep(
     operator: Annotated[
         list[str] | None, Option(metavar="NAME", help="Only these operators of the corpus, as in Conv or 'Reduce*'.")
     ] = None,
+    skip: Annotated[list[str] | None, Option(metavar="NAME", help="Leave these operators of the corpus out.")] = None,
     samples: options.Samples = None,
     ort: options.Ort = None,
     python: options.Python = None,
@@ -42,7 +43,7 @@ def sweep(
     changes = settings_from(settings, samples, strategy=strategy, budget=budget, seed=seed)
     policy = Policy(strict, fail_on_gaps)
     request = SweepRequest(
-        models or (), operator or (), changes, ort, python, out, policy, jobs, cluster, private, log_level
+        models or (), operator or (), skip or (), changes, ort, python, out, policy, jobs, cluster, private, log_level
     )
     raise typer.Exit(sweep_models(request))
 
