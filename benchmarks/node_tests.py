@@ -1,6 +1,6 @@
 """ONNX's node tests, one for each operator that ORT runs, with their own data: none should give a finding.
 
-python benchmarks/node_tests.py [FIRST_LETTERS]
+python benchmarks/node_tests.py [START_OF_AN_OPERATOR_NAME...]
 """
 
 import os
@@ -64,7 +64,7 @@ def first_that_runs(preparer, cases, scratch):
             try:
                 return each.name, preparer.prepare(read_variants(model)[VARIANT])
             except BadInput as error:
-                problem = problem or " ".join(str(error).split()).partition("sessions.main.")[2][:230]
+                problem = " ".join(str(error).split())[-160:]
     return problem, None
 
 
@@ -75,10 +75,10 @@ def main():
     for case in cases:
         if len(case.model.graph.node) == 1 and "_expanded" not in case.name:
             by_operator[case.model.graph.node[0].op_type].append(case)
-    letters, counts = tuple(sys.argv[1]) if len(sys.argv) > 1 else "", Counter()
+    prefixes, counts = tuple(sys.argv[1:]) or "", Counter()
     with tempfile.TemporaryDirectory() as scratch, Runner(sys.executable, Path(scratch)) as runner:
         preparer, hunter = Preparer(runner, lambda note: None), Hunter(runner, lambda symptom: True)
-        for operator in sorted(name for name in by_operator if name.startswith(letters)):
+        for operator in sorted(name for name in by_operator if name.startswith(prefixes)):
             name, subject = first_that_runs(preparer, by_operator[operator], scratch)
             if subject is None:
                 counts["not run by ORT"] += 1

@@ -1,14 +1,12 @@
 """Set-up's serial runs: a new session, on one thread, given inputs in a stated order."""
 
-import contextlib
 import dataclasses
 import os
 import pickle
-import signal
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NoReturn, cast
+from typing import Any, cast
 
 from ortstress.data.journal import CLOSING, RUNNING
 from ortstress.data.plan import SessionPlan
@@ -18,7 +16,7 @@ from ortstress.data.wire import revive
 from ortstress.profiling.windows import Session
 from ortstress.worker.context import PlanContext
 from ortstress.worker.drivers.base import is_from_ort, one_line
-from ortstress.worker.dying import die_with_parent
+from ortstress.worker.dying import die_as, die_with_parent
 from ortstress.worker.graphs.lane import trace_of_replays
 from ortstress.worker.reference import References, save_answer
 
@@ -101,19 +99,11 @@ def _in_fork(work: Callable[[], SerialAnswer]) -> SerialAnswer:
     with open(incoming, "rb") as pipe:
         reply = pipe.read()
     if status := os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]):
-        _die_as(status)
+        die_as(status)
     outcome = pickle.loads(reply)
     if isinstance(outcome, Exception):
         raise outcome
     return dataclasses.replace(cast(SerialAnswer, outcome), was_forked=True)
-
-
-def _die_as(status: int) -> NoReturn:
-    if status < 0:
-        with contextlib.suppress(OSError):  # SIGKILL has no handler to remove
-            signal.signal(-status, signal.SIG_DFL)
-        signal.raise_signal(-status)
-    os._exit(status)
 
 
 def _outcome_of(work: Callable[[], SerialAnswer]) -> SerialAnswer | Exception:
