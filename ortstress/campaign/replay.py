@@ -7,7 +7,7 @@ from ortstress.campaign.events import Finished, Progressed
 from ortstress.campaign.tally import Tally
 from ortstress.cases.record import OpenedCase
 from ortstress.checks.evidence import Symptom
-from ortstress.data.trial import Trial
+from ortstress.data.trial import Mode, Trial
 from ortstress.engine.outcome import Outcome
 from ortstress.engine.prepare import Preparer
 from ortstress.engine.results import Finding, Report
@@ -16,10 +16,16 @@ from ortstress.engine.subject import Subject
 from ortstress.explain.findings import describe
 from ortstress.search.hunt import Catch, Hunter, narrowed_to
 
-# A schedule fails every time or not at all, so a few tries settle it.
-_TRIES = 20
-# Free threads may fail once in a hundred.
-_UNSTEADY_TRIES = 300
+_TRIES = {
+    # These fail every time or not at all, so a few tries settle it.
+    Mode.CONTROLLED: 20,
+    Mode.SERIAL: 20,
+    # Free threads may fail once in a hundred.
+    Mode.FREE: 300,
+    # Each of these makes thousands of calls.
+    Mode.LEAK: 3,
+    Mode.LOAD: 1,
+}
 
 
 def same_fault(case: OpenedCase, exactly: bool) -> Callable[[Symptom], bool]:
@@ -56,6 +62,8 @@ class Replay:
         self._other_kinds: dict[str, None] = {}
         # Of the tries of the stored schedule: those that did not follow it.
         self._diverged = 0
+        # Why a check could not judge a try, if one could not.
+        self._gave_up = ""
 
     def progress(self) -> Progressed:
         return self.tally.progress("replaying")
@@ -94,13 +102,14 @@ class Replay:
         renew = bool(subject.plan.sessions) and not subject.is_large
         if self._times:
             return hunter.repeat(subject, trial, self._times, float("inf"), renew=renew)
-        tries = _TRIES if trial.schedule else _UNSTEADY_TRIES
-        return hunter.repeat(subject, trial, 1 if trial.load else tries, self._seconds / 2, renew=renew)
+        return hunter.repeat(subject, trial, _TRIES[trial.mode], self._seconds / 2, renew=renew)
 
     def _count(self, outcome: Outcome, is_quarry: Callable[[Symptom], bool]) -> None:
         self._other_kinds |= {symptom.kind: None for symptom in outcome.symptoms if not is_quarry(symptom)}
         if outcome.trial is self._case.record.trial and has_diverged(outcome):
             self._diverged += 1
+        if outcome.gave_up:
+            self._gave_up = outcome.gave_up[0].message
         self.tally.count(dataclasses.replace(outcome, symptoms=[]), "replay")
 
     def conclude(self, unfinished: str = "") -> Finished:
@@ -132,7 +141,10 @@ class Replay:
         reason = f"not reproduced in {counted}"
         if self._diverged:
             reason += f", of which {self._diverged:,} diverged from the schedule"
-        # A schedule, or a search, is its own evidence. Free threads must have overlapped.
-        if report.verdict == "pass" or record.trial.schedule or record.finding.threads < 2:
-            return "pass", reason
-        return "inconclusive", f"{reason}; {report.reason}"
+        if record.trial.mode is Mode.LEAK and self._gave_up:
+            return "inconclusive", f"{reason}; {self._gave_up}"
+        # A schedule, a search and a look at memory are their own evidence. Free threads must have overlapped.
+        needs_overlap = record.trial.mode in (Mode.FREE, Mode.LOAD) and record.finding.threads > 1
+        if needs_overlap and report.verdict != "pass":
+            return "inconclusive", f"{reason}; {report.reason}"
+        return "pass", reason
