@@ -18,14 +18,15 @@ from ortstress.cases.record import open_case
 from ortstress.cases.writer import CaseWriter
 from ortstress.cli.values import option_value
 from ortstress.data.files import write_new
-from ortstress.data.plan import LOG_LEVELS
-from ortstress.engine.runtime import choose_runtime
+from ortstress.data.plan import CUDA, LOG_LEVELS
+from ortstress.engine.runtime import choose_gpu_runtime, choose_runtime
 from ortstress.live.hub import Hub
 from ortstress.live.sink import INFO
 from ortstress.report.console import ConsoleListener
 from ortstress.report.files import ReportFiles
 from ortstress.report.log import EventLog
 from ortstress.report.output import open_output
+from ortstress.scenario.rules import provider_name
 from ortstress.scenario.schema import LogLevel, Seconds
 from ortstress.scenario.sources import Setting, parse_setting, read_source, tree_as_yaml, variants_of
 from ortstress.scenario.suite import MODEL_SUFFIXES
@@ -113,7 +114,10 @@ def replay_case(
     wanted: Path | None,
 ) -> int:
     case, seconds = open_case(path, allowed), option_value("--budget", budget, Seconds)
-    runtime = choose_runtime(ort if ort or python else case.record.requested_ort, python, tell)
+    if python is None and CUDA in map(provider_name, case.variant.scenario.sessions.values()):
+        runtime = choose_gpu_runtime(ort, case.record.ort.version)
+    else:
+        runtime = choose_runtime(ort if ort or python else case.record.requested_ort, python, tell)
     with reporting(wanted, f"replay-{case.folder.resolve().name}", Hub()) as (out, listeners):
         tally = Tally(Bus(listeners), policy=Policy(strict=True))
         replay = Replay(case, tally, os.path.relpath(case.folder, out), times, seconds)

@@ -16,8 +16,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ortstress import __version__
-from ortstress.errors import BadInput, CannotRun
+from ortstress.errors import BadInput, CannotRun, Unavailable
 
+# Earlier releases were built against numpy 1, and fail to import beside numpy 2.
 _NUMPY_2_FROM = (1, 19)
 # Old ORT releases have no wheels for new Pythons.
 _OTHER_PYTHONS = ("3.11", "3.12", "3.13")
@@ -85,6 +86,19 @@ def choose_runtime(ort: str | None, python: str | None, tell: Callable[[str], No
     return Runtime(_environment(newest, tell), newest)
 
 
+def choose_gpu_runtime(ort: str | None, seen_on: str) -> Runtime:
+    """For a CUDA case. Cached environments hold the CPU wheel, so only this interpreter will do."""
+    installed = _installed_version("onnxruntime-gpu")
+    wanted = check_version(ort, "--ort") if ort else None
+    if importlib.util.find_spec("onnxruntime") and wanted in (None, installed):
+        return Runtime(sys.executable)
+    pin = "" if wanted == "latest" else f"=={wanted or seen_on}"
+    raise Unavailable(
+        "this case needs ORT's CUDA build, and ortstress installs only the CPU one. Run "
+        f"`pip install 'onnxruntime-gpu[cuda,cudnn]{pin}'` in a venv, and give that with --python."
+    )
+
+
 def newest_release() -> str:
     newest = _resolve("onnxruntime")
     if newest is None:
@@ -110,9 +124,9 @@ def cached_releases() -> list[str]:
     return sorted(marker.parent.name.removeprefix("ort-") for marker in cache_folder().glob("ort-*/ready"))
 
 
-def _installed_version() -> str | None:
+def _installed_version(distribution: str = "onnxruntime") -> str | None:
     try:
-        return importlib.metadata.version("onnxruntime")
+        return importlib.metadata.version(distribution)
     except importlib.metadata.PackageNotFoundError:
         return None
 

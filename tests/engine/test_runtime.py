@@ -5,7 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from ortstress.engine.runtime import choose_runtime
+from ortstress.engine.runtime import choose_gpu_runtime, choose_runtime
+from ortstress.errors import Unavailable
 
 
 @pytest.mark.releases
@@ -33,3 +34,8 @@ def test_an_interpreter_without_ort_is_named_and_left_untouched(cli):
         result.status == 3 and "cannot import what a worker needs" in result.text and sys.executable not in result.text
     )
     assert sorted((cli.folder / "bare").rglob("*")) == before
+
+
+def test_a_cuda_case_never_installs_the_cpu_wheel():
+    with pytest.raises(Unavailable, match=r"onnxruntime-gpu\[cuda,cudnn\]==1\.0\.0"):
+        choose_gpu_runtime("1.0", seen_on="1.25.0")
