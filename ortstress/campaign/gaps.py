@@ -70,9 +70,9 @@ def _from_search(subject: Subject, counts: Counts) -> Iterator[Gap]:
 
 
 def _more_of(subject: Subject) -> str:
-    if subject.variant.scenario.search.trials:
-        return "Raise search.trials."
-    return "Raise --budget, or add workers with -j."
+    search = subject.variant.scenario.search
+    more = "Raise search.trials" if search.trials else "Raise --budget, or add workers with -j"
+    return f"{more}, and search without search.stop_at." if search.stop_at else f"{more}."
 
 
 def _from_memory(subject: Subject, subjects: Sequence[Subject], counts: Counts) -> Iterator[Gap]:

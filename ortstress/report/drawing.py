@@ -20,7 +20,9 @@ class Bar:
     # In percent of the lane.
     left: float
     width: float
+    # Inside the bar, or else after it, or nowhere.
     label: str
+    label_beside: str
 
 
 @dataclass(frozen=True)
@@ -37,9 +39,20 @@ def draw(timeline: Timeline) -> Drawing:
     bars: dict[str, list[Bar]] = {}
     for span in spans:
         share = span.length / total
-        label = "" if span.kind == "ort" else _fitted(span.name, share * LANE_PIXELS)
-        bars.setdefault(span.lane, []).append(Bar(span, 100 * span.start / total, 100 * share, label))
+        label = beside = ""
+        if span.kind != "ort":
+            label = _fitted(span.name, share * LANE_PIXELS)
+            if not label:
+                beside = _fitted(span.name, _room_after(span, spans, total) / total * LANE_PIXELS)
+        bars.setdefault(span.lane, []).append(Bar(span, 100 * span.start / total, 100 * share, label, beside))
     return Drawing(timeline.title, total, bars)
+
+
+def _room_after(span: Span, spans: list[Span], total: float) -> float:
+    """Up to the next bar of its row. In a lane, preemptions have a row of their own."""
+    row = [other for other in spans if other.lane == span.lane and other.kind != "ort" and other is not span]
+    row = [other for other in row if (other.kind == "preempted") == (span.kind == "preempted")]
+    return min([total, *(other.start for other in row if other.end >= span.end)]) - span.end
 
 
 def _fitted(name: str, pixels: float) -> str:

@@ -45,3 +45,8 @@ def test_a_long_sample_is_cut_to_where_its_threads_overlap():
     together = [("b", 2005 + 10 * number, 10) for number in range(8)]
     drawing = draw(steps(*alone, *together))
     assert len(drawing.bars["b"]) >= 7 and drawing.microseconds < 200
+
+
+def test_a_narrow_bar_has_its_label_beside_it_if_there_is_room():
+    bars = draw(steps(("a", 0, 5), ("a", 500, 5), ("a", 510, 490))).bars["a"]
+    assert [bar.label_beside for bar in bars] == ["run (input 0)", "", ""]
