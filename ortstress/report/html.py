@@ -25,13 +25,15 @@ class Plot:
 
 def plots_of(load: LoadResult) -> list[Plot]:
     samples = load.samples
+    if not samples:
+        return []
     groups = {
         "Latency, ms": {"p99": [s.p99_ms for s in samples], "p50": [s.p50_ms for s in samples]},
         "Runs per second": {"runs": [s.runs_per_second for s in samples]},
         "Worker memory, MB": {"resident": [s.memory_mb for s in samples]},
     }
     plots = []
-    for title, series in groups.items() if samples else ():
+    for title, series in groups.items():
         top, seconds = max(max(values) for values in series.values()) or 1.0, samples[-1].seconds
         lines = {
             name: " ".join(
