@@ -7,6 +7,11 @@ import racy
 from racy import MODEL_LOCK, STATISTICS_LOCK, Note, double, load
 
 
+class Buffer(racy.Buffer):
+    def predict(self, value):
+        return double(self.session, value)
+
+
 class Counter(racy.Counter):
     lock = threading.Lock()
 

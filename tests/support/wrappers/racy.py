@@ -26,6 +26,17 @@ class Answer:
     values: np.ndarray
 
 
+class Buffer:
+    """Fills one input buffer for every request."""
+
+    def __init__(self):
+        self.session, self.buffer = load(), np.zeros(4, "f")
+
+    def predict(self, value):
+        self.buffer[:] = value
+        return self.session.run(None, {"x": self.buffer})[0]
+
+
 class Counter:
     """Numbers its requests, within one line."""
 

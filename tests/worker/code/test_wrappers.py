@@ -9,6 +9,7 @@ from support.lab import kinds
 from ortstress.search.hunt import Hunter
 
 RACES = [
+    ("Buffer", "wrong_output", "gave the same"),
     ("Counter", "wrong_output", "at result.number"),
     ("Cache", "run_error", "KeyError"),
     ("Pool", "wrong_output", "differs from every serial order"),
