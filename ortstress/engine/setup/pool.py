@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ortstress.data.plan import SERIAL_OPTIONS, SessionPlan
 from ortstress.data.serial import SerialRequest
-from ortstress.data.tensors import Value
+from ortstress.data.tensors import Value, digest_of
 from ortstress.engine.setup.asking import Observation
 from ortstress.engine.setup.references import ReferenceMaker
 from ortstress.engine.setup.rounding import node_at_fault
@@ -68,11 +68,13 @@ class Pool:
 
     def work_on(self, values: list[Value]) -> Work | None:
         """None if the model does not take these."""
-        plan = self._references.plan_for(values)
-        if plan.folder not in self._work:
+        digest = digest_of(values)
+        if digest not in self._work:
+            plan = self._references.plan_for(values)
             observation = self._ask(plan, SerialRequest((0,), profiled=True))
-            self._work[plan.folder] = None if observation.error else Work.of(observation)
-        return self._work[plan.folder]
+            self._work[digest] = None if observation.error else Work.of(observation)
+            self._references.discard(plan)
+        return self._work[digest]
 
     def verdict(self, serial: SessionPlan) -> PoolVerdict:
         """For a plan whose references hold on one thread."""

@@ -7,6 +7,7 @@ earlier request left behind, in the session or in a static, can be in it.
 import dataclasses
 import hashlib
 import os
+import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -79,6 +80,11 @@ class ReferenceMaker:
             folder.mkdir()
             save_arrays(folder / "inputs-0.npz", values)
         return dataclasses.replace(self.plan, folder=str(folder), input_count=1)
+
+    def discard(self, plan: SessionPlan) -> None:
+        """Frees the space of values that were stored, unless they were attempted."""
+        if os.path.basename(plan.folder) not in self._attempts:
+            shutil.rmtree(plan.folder)
 
     def attempt(self, values: list[Value]) -> Attempt:
         digest = digest_of(values)

@@ -17,6 +17,10 @@ from ortstress.errors import CannotRun
 from ortstress.profiling.trace import Trace, read_trace
 from ortstress.scenario.model import ModelInfo
 
+# Enough for a drift of a millionth a run to pass float32's tolerance.
+_CREEP_RUNS = 2000
+_CREEP_SECONDS = 2.0
+
 
 @dataclass(frozen=True)
 class Survey:
@@ -44,7 +48,25 @@ def survey(references: ReferenceMaker, plan: SessionPlan, attempts: Sequence[Att
     if not observation.is_clean:
         return Survey(plan, first_seconds, creation_seconds, observation)
     run_seconds = max(run.seconds for run in observation.runs[-plan.input_count :])
-    return Survey(plan, run_seconds, observation.answer.creation_seconds, None)
+    fault = _creep(references, plan, observation, patience)
+    return Survey(plan, run_seconds, observation.answer.creation_seconds, fault)
+
+
+def _creep(references: ReferenceMaker, plan: SessionPlan, seen: Observation, patience: Patience) -> Observation | None:
+    """An answer whose last digits change may be rounding, or may be drifting slowly. Many more runs tell which."""
+    compared = [index for index, name in enumerate(plan.output_types) if name not in plan.uncompared]
+    answers = {(run.input, *(run.digests[index] for index in compared)) for run in seen.runs}
+    if len(answers) == plan.input_count:
+        return None
+    runs = min(_CREEP_RUNS, int(_CREEP_SECONDS / max(1e-6, *(run.cpu_seconds for run in seen.runs[1:]))))
+    request = SerialRequest(tuple(turn % plan.input_count for turn in range(runs)))
+    longer = references.asker.ask(plan, request, patience)
+    if longer.is_clean:
+        return None
+    # The trial needs only the runs up to the first that failed.
+    count = next((turn for turn, run in enumerate(longer.runs, 1) if run.error or run.differing), runs)
+    answer = dataclasses.replace(longer.answer, runs=longer.runs[:count])
+    return dataclasses.replace(longer, request=SerialRequest(request.inputs[:count]), answer=answer)
 
 
 def expectation_of(references: ReferenceMaker, plan: SessionPlan) -> Expectation:

@@ -14,6 +14,8 @@ static int Hangs(float* x, float* y, int runs) { for (;;) pause(); }
 static int FailsSecond(float* x, float* y, int runs) { return runs == 1; }
 static int WritesInput(float* x, float* y, int runs) { *x += 1; return 0; }
 static int NanLater(float* x, float* y, int runs) { if (runs > 1) *y = NAN; return 0; }
+static int Creeps(float* x, float* y, int runs) { *y *= 1 + 2e-5f * runs; return 0; }
+static int Wobbles(float* x, float* y, int runs) { *y *= 1 + 2e-5f * (runs % 3); return 0; }
 
 // Every session of a process answers with the first input that any of them saw.
 static int StaticCache(float* x, float* y, int runs) {
@@ -74,7 +76,8 @@ static long one(void) { return 1; }
 
 #define OP(body) {16, NULL, get_name, zero, one, one, one, one, NULL, free, zero, zero, zero, {}, create, compute, #body, body}
 static Op ops[] = {OP(Crashes),  OP(Hangs),       OP(FailsSecond),  OP(WritesInput),
-                   OP(NanLater), OP(StaticCache), OP(WrongWithPool)};
+                   OP(NanLater), OP(StaticCache), OP(WrongWithPool), OP(Creeps),
+                   OP(Wobbles)};
 
 void* RegisterCustomOps(void* options, void* (**base)(uint32_t)) {
   static void* domain;

@@ -51,6 +51,11 @@ def test_an_answer_that_drifts_on_one_thread_is_wrong(lab, tmp_path):
     assert kind == "wrong_output" and "output 'y'" in message
 
 
+@pytest.mark.parametrize(("op", "expected"), [("Creeps", ["wrong_output"]), ("Wobbles", [])])
+def test_a_change_within_the_tolerance_is_wrong_only_if_it_adds_up(lab, faulty, op, expected):
+    assert [kind for kind, _ in found(lab, lab.prepare(scenario(["run"], **faulty(op))))] == expected
+
+
 def test_an_ignored_output_may_drift_and_leaves_no_gap(lab, tmp_path):
     subject = lab.prepare(scenario(RUNS, model=drifting_model(tmp_path / "m.onnx"), ignore_outputs="y"))
     assert found(lab, subject) == kinds(lab.run(subject)) == gaps(subject) == []
