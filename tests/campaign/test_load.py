@@ -58,6 +58,21 @@ def test_each_run_of_a_flat_out_thread_is_told_with_its_own_step_and_input(lab, 
     assert len(set(inputs)) > 1 and np.concatenate(batches)[:, INPUT].tolist() == expected
 
 
+def test_a_visitors_window_holds_every_run_of_threads_that_were_running_flat_out(lab):
+    class Visitor(LoadWatcher):
+        def began(self, subject, worker):
+            self.worker = worker
+
+        def ran(self, subject, thread, steps, rows):
+            if self.worker is not None:
+                self.worker.tell("command", {"do": "open_window", "number": 0})
+                self.worker = None
+
+    subject = lab.prepare(load_of(RUN, RUN, load={"duration": "1s"}, model="builtin:matmul", dims={"batch": 256}))
+    outcome = run_load(lab.runner, subject, Observers(load=Visitor()))
+    assert kinds(outcome) == [] and outcome.load.windows == 1 and 0 < outcome.load.runs_in_windows < outcome.runs
+
+
 def test_a_hang_under_load_is_found(cli, planted):
     assert cli("run", load_of(RUN, load={"duration": "1h"}, **planted("Hang"))).finding("hang")
 

@@ -26,6 +26,14 @@ from ortstress.worker.trial import RunningTrial, clock_was_set, wall_offset
 _TICK_SECONDS = 0.25
 # Commands are read once a tick. Once they come, a visitor or the next window is waiting for them.
 _COMMANDED_TICK_SECONDS = 0.1
+# About as often as a flat-out thread writes its progress.
+_GUARD_POLL_SECONDS = 0.005
+
+
+def _has_windows(context: PlanContext, trial: Trial) -> bool:
+    """Of its own. A visitor may ask for one later."""
+    is_profiled = any(plan.profiles_from_start for plan in context.plan.sessions.values())
+    return is_profiled or trial.rotates_windows or any(step.action.profiles for step in trial.steps)
 
 
 class _RunningLoad:
@@ -41,7 +49,9 @@ class _RunningLoad:
         actors = list(self._trial.actors)
         self._callers = [self._caller(trial, actor) for actor in actors]
         self._keeper = self._trial.add_actor()
-        self._rotation = Rotation(self._keeper, actors, trial.load)
+        self._rotation = Rotation(self._keeper, actors, trial.load, self._put_runs_under_guards)
+        if _has_windows(context, trial):
+            self._put_runs_under_guards()
         self._offset = wall_offset()
 
     def _caller(self, trial: Trial, actor: Actor) -> FlatOutCaller | SteppingCaller:
@@ -49,6 +59,17 @@ class _RunningLoad:
         if self._arrivals is None and can_run_flat_out(trial, actor.thread):
             return FlatOutCaller(actor)
         return SteppingCaller(actor, self._arrivals)
+
+    def _put_runs_under_guards(self) -> None:
+        """Returns once no run in flight has bypassed its guard, so that a window may open."""
+        progress = self._trial.context.journal.progress
+        for index, caller in enumerate(self._callers):
+            if isinstance(caller, FlatOutCaller):
+                caller.use_guards()
+                # An even count means that the thread has not begun, or has finished.
+                before = progress[index]
+                while before % 2 and progress[index] == before:
+                    time.sleep(_GUARD_POLL_SECONDS)
 
     @property
     def _begin(self) -> int:

@@ -2,7 +2,7 @@
 
 import queue
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ortstress.data.steps import Action, EndProfiling, StartProfiling
@@ -18,7 +18,9 @@ _IDLE_POLL_SECONDS = 0.2
 
 
 class Rotation:
-    def __init__(self, actor: Actor, callers: Sequence[Actor], load: Load) -> None:
+    def __init__(self, actor: Actor, callers: Sequence[Actor], load: Load, before_visit: Callable[[], None]) -> None:
+        """`before_visit` is called before a visitor's window opens."""
+        self._before_visit = before_visit
         self._actor = actor
         self._callers = callers
         self._load = load
@@ -87,12 +89,18 @@ class Rotation:
                 return read_state(self._actor.sessions)
             case "log_level":
                 self._set_log_level(command["level"])
-            case "open_window" | "close_window":
-                self._end_windows()
-                self._requested = self._safe if command["do"] == "open_window" else []
-                self._open_windows()
-                return self._open
+            case "open_window":
+                self._before_visit()
+                return self._reopen_windows(requested=self._safe)
+            case "close_window":
+                return self._reopen_windows(requested=[])
         return None
+
+    def _reopen_windows(self, requested: list[str]) -> list[str]:
+        self._end_windows()
+        self._requested = requested
+        self._open_windows()
+        return self._open
 
     def _set_log_level(self, level: int | None) -> None:
         """A live session ignores the default logger's level, but a run's own level overrides the session's."""
