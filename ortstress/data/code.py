@@ -36,7 +36,7 @@ def call_text(function: str, argument: str) -> str:
 
 @dataclass
 class Inventory:
-    """What serial runs showed of the code. A trial without threads asks for it."""
+    """What serial runs showed of the code. A trial without steps asks for it."""
 
     # Its own modules, the models that it loaded, and the other files that it read.
     sources: list[str] = field(default_factory=list)

@@ -22,7 +22,7 @@ def with_code(runner: Runner, subject: Subject) -> Subject:
         return subject
     plan = _plan_of(variant, subject.threads)
     try:
-        history = runner.run(_using(subject, plan), Trial((), ())).history
+        history = runner.run(_using(subject, plan), Trial((), (Thread("set-up", ()),))).history
     except BadInput as error:
         key, _, problem = str(error).partition(": ")
         if key not in _KEYS:

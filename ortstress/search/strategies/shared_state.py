@@ -22,6 +22,7 @@ _MAX_LEADERS = 4
 # Two preemptions: the first at one of so many places, and the second at one of so many in each other thread.
 _FIRST_PLACES = 24
 _SECOND_PLACES = 12
+_COARSE_FRACTIONS = (0.6, 0.85)
 _TRIALS_PER_SURVEY = 20
 _MAX_PREEMPTIONS = 4
 # By rank: how much likelier a place is to be drawn.
@@ -89,8 +90,10 @@ def _search_program(program: Trial) -> Round:
     stops = yield from _survey(program)
     own = [stop for stop in stops if stop.thread == victim or stop.thread >= len(program.threads)]
     shared = [stop for stop in own if stop.rank < PRIVATE]
-    for stop in shared:
-        yield _preempted(program, stop)
+    surest = [stop for stop in shared if stop.rank == shared[0].rank]
+    yield from _each(_preempted(program, stop) for stop in surest)
+    nearby = (_preempted(program, stop) for stop in shared[len(surest) :])
+    yield from interleave([_each(_midway(program, surest, stops)), _each(nearby)], 2)
     rest = (_preempted(program, stop) for stop in own[len(shared) :])
     yield from interleave([_each(rest), _search_twice(program, shared)], 2)
 
@@ -98,6 +101,16 @@ def _search_program(program: Trial) -> Round:
 def _each(trials: Iterator[Trial]) -> Round:
     for trial in trials:  # noqa: UP028 (a plain iterator cannot be sent the outcomes)
         yield trial
+
+
+def _midway(program: Trial, firsts: Sequence[Stop], stops: Sequence[Stop]) -> Iterator[Trial]:
+    """Where two preemptions are needed, the second often has a wide window. So a few coarse ones come first."""
+    for fraction in _COARSE_FRACTIONS:
+        for first in _spread(firsts, _FIRST_PLACES):
+            others = [stop for stop in stops if stop.thread != first.thread and stop.rank < PRIVATE]
+            best = [stop for stop in others if (stop.rank, stop.thread) == (others[0].rank, others[0].thread)]
+            if best:
+                yield _preempted(program, first, best[int(fraction * len(best))])
 
 
 def _search_twice(program: Trial, firsts: Sequence[Stop]) -> Round:

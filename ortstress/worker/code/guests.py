@@ -13,6 +13,7 @@ import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from time import monotonic
+from types import FrameType
 from typing import TYPE_CHECKING
 
 from ortstress.data.sites import python_site
@@ -50,6 +51,14 @@ def acting_as(guest: "Guest | None") -> Iterator[None]:
         yield
     finally:
         here.guest = previous
+
+
+def stop_instruction_events() -> None:
+    """Before tracing ends in this thread. Python 3.12 crashes in a frame that still asks for them."""
+    frame: FrameType | None = sys._getframe()
+    while frame is not None:
+        frame.f_trace_opcodes = False
+        frame = frame.f_back
 
 
 class Waitable:
@@ -141,6 +150,7 @@ class Guest:
 
     def leave_control(self) -> None:
         if self.entered is not None:
+            stop_instruction_events()
             self.entered.leave()
             self.entered = None
 

@@ -27,8 +27,8 @@ from ortstress.worker.code.values import Opaque, Result
 _SLIPS = ("NameError", "AttributeError", "TypeError", "ImportError", "ModuleNotFoundError", "UnboundLocalError")
 # A package that takes longer to import again is imported once.
 _MAX_REIMPORT_SECONDS = 0.25
-_TYPICAL_CALL_SECONDS = 1e-3
-_LEARNING_SECONDS = 1.0
+# For the second run, so that times and thread ids show as gaps at once. Rarer variation is learnt when it matters.
+_OTHERWISE = Conditions(stride=2e-3, spare_threads=1)
 # Every library calls these, and the core calls them itself.
 _RUNTIMES = ("libc.", "libc-", "libm.", "libdl.", "libpthread", "libstdc++", "libgcc", "libpython", "libonnxruntime")
 
@@ -64,8 +64,6 @@ def take_inventory(loader: Loader, oracle: Oracle) -> Inventory:
     if loader.missing:
         advice = "Give the name that you import, and with --python an interpreter that has it."
         raise BadInput(f"control: {sys.executable} has no module '{loader.missing[0]}'. {advice}")
-    deadline = time.monotonic() + _LEARNING_SECONDS
-    oracle.learn_variation(order, _TYPICAL_CALL_SECONDS, lambda: time.monotonic() < deadline)
     inventory.gaps = [("outputs_not_compared", gap) for gap in [*gaps_of(oracle), *_blind_spots(results, run)]]
     inventory.reimports_packages = loader.reimports_packages
     if not loader.reimports_packages:
@@ -88,12 +86,12 @@ def _run_again(loader: Loader, oracle: Oracle, order: Sequence[Request], first: 
     """Also finds out whether the installed packages bear being imported again."""
     if loader.has_installed_packages:
         with contextlib.suppress(BadInput):
-            run = oracle.run(order, Conditions())
+            run = oracle.run(order, _OTHERWISE)
             if _raised(run) <= _raised(first) and loader.import_seconds < _MAX_REIMPORT_SECONDS:
                 return run
         loader.stop_reimporting_packages()
         oracle.unsteady.clear()
-    return oracle.run(order, Conditions())
+    return oracle.run(order, _OTHERWISE)
 
 
 def _raised(run: SerialRun) -> set[str]:

@@ -19,7 +19,8 @@ _MAX_RUNS = 80
 _MAX_VISITS = 50_000
 # A part that takes one of two values at random passes for steady once in 2 ** this.
 _REPEATS = 8
-_LAGGING_RUNS = 24
+# With started threads: as many again, and this many in all once any result has depended on them.
+_LAGGING_RUNS = 32
 _MAX_KEPT_BYTES = 1 << 28
 
 
@@ -149,7 +150,7 @@ class Oracle:
             if number < 2 or more():
                 self.run(order, Conditions(stride=2 * seconds / (1 + number), spare_threads=1 + number % 3))
         for number in range(_LAGGING_RUNS if self._has_started_threads else 0):
-            if number < 2 or more():
+            if number < 2 or (more() and (number < _REPEATS or self.lagging)):
                 self.run(order, Conditions(lag=random.Random(number), lag_seconds=seconds))
         return True
 

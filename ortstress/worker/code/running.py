@@ -86,7 +86,7 @@ _loaded: dict[str, LoadedCode] = {}
 def start_code(context: PlanContext, trial: Trial, control: Control) -> "RunningCode | None":
     """None if the trial makes no use of any code."""
     plan = context.plan.code
-    if plan is None or (trial.threads and not any(step.action.calls_code for step in trial.steps)):
+    if plan is None or (trial.steps and not any(step.action.calls_code for step in trial.steps)):
         return None
     code = _loaded.get(key := repr(dataclasses.replace(plan, known_gaps=())))
     if code is None:
@@ -110,7 +110,7 @@ class RunningCode:
         self._tracer = Tracer(code.loader.label_of, trial.schedule, self._survey)
         # In these the calls go on and on, and time is real.
         self._expectations = code.expectations if trial.mode in (Mode.LOAD, Mode.LEAK) else None
-        self._life = self._start_life(control) if trial.threads else None
+        self._life = self._start_life(control) if trial.steps else None
 
     def _start_life(self, control: Control) -> Life:
         code, trial, is_endless = self._code, self._trial, self._expectations is not None

@@ -4,6 +4,7 @@ Each line is a point. Tracing instructions is several times slower, so it is don
 functions where the schedule has a preemption within a line.
 """
 
+import functools
 import sys
 from collections import Counter
 from collections.abc import Callable
@@ -14,7 +15,7 @@ from typing import Any
 from ortstress.data.sites import Site
 from ortstress.data.trial import Schedule
 from ortstress.scheduler.python_sites import Sites, sites_of
-from ortstress.worker.code.guests import Guest
+from ortstress.worker.code.guests import Guest, stop_instruction_events
 from ortstress.worker.code.sharing import Survey
 
 TraceFunction = Callable[[FrameType, str, Any], Any]
@@ -41,8 +42,8 @@ class Tracer:
 
     def start(self, guest: Guest, frame: FrameType | None = None) -> None:
         on_call = self._trace_function(guest)
-        # Python 3.12 sends no instruction events unless some frame asked for them before tracing began.
-        sys._getframe().f_trace_opcodes = self._makes_points
+        if self._makes_points:
+            _allow_instruction_events()
         sys.settrace(on_call)
         while frame is not None:
             if frame.f_code.co_name != "<module>":
@@ -116,7 +117,18 @@ class Tracer:
         return on_event
 
 
+@functools.cache
+def _allow_instruction_events() -> None:
+    """Python 3.12 sends none unless some frame has asked for them before tracing began. This one never runs."""
+    idle: Any = (None for _ in ())
+    idle.gi_frame.f_trace_opcodes = True
+
+
 def _count_round(guest: Guest, rounds: Counter[Site], site: Site, only_waits: bool) -> None:
     rounds[site] += 1
     if rounds[site] % (_ROUNDS_OF_A_WAITING_LOOP if only_waits else _ROUNDS_OF_A_WORKING_LOOP) == 0:
-        guest.sleep(_YIELD_SECONDS)
+        try:
+            guest.sleep(_YIELD_SECONDS)
+        except BaseException:
+            stop_instruction_events()  # Python ends the tracing of a thread whose trace function raises
+            raise
