@@ -7,23 +7,27 @@ from ortstress.campaign.coverage import records_by_model
 from ortstress.data.memory import NEW_SESSIONS, NEW_SHAPES
 from ortstress.engine.results import Finding, Gap
 from ortstress.engine.subject import Subject
+from ortstress.scenario.schema import Search
 from ortstress.search.strategies.leaks import looks_at
 from ortstress.text import plural
 
 
 def gaps_of(subjects: Sequence[Subject], counts: Counts, findings: Sequence[Finding]) -> list[Gap]:
     """A gap that several variants share is one gap."""
+    if not subjects:
+        return []
+    more = _how_to_search_more(subjects[0].variant.scenario.search, findings)
     labels: dict[Gap, dict[str, None]] = {}
     for subject in subjects:
         label = subject.variant.label
-        found = [*_from_setup(subject, subjects), *_from_search(subject, counts), *_from_checks(label, counts)]
+        found = [*_from_setup(subject, subjects), *_from_search(subject, counts, more), *_from_checks(label, counts)]
         # A look at memory that ends in a finding measures nothing, and would do so again.
         if not any(seen.variant == label for finding in findings for seen in finding.variants):
-            found += _from_memory(subject, subjects, counts)
+            found += _from_memory(subject, subjects, counts, more)
         for gap in found:
             labels.setdefault(gap, {})[label] = None
     merged = [Gap(gap.kind, gap.message, tuple(filter(None, where))) for gap, where in labels.items()]
-    return [*merged, *_from_writes(subjects, counts)]
+    return [*merged, *_from_writes(counts, more)]
 
 
 def _from_setup(subject: Subject, subjects: Sequence[Subject]) -> Iterator[Gap]:
@@ -44,13 +48,13 @@ def _from_setup(subject: Subject, subjects: Sequence[Subject]) -> Iterator[Gap]:
         yield Gap("no_runs", "No step runs a model, so no answer was checked under stress. Add a `run` step.")
 
 
-def _from_search(subject: Subject, counts: Counts) -> Iterator[Gap]:
+def _from_search(subject: Subject, counts: Counts, more: str) -> Iterator[Gap]:
     scenario, label, explored = subject.variant.scenario, subject.variant.label, counts.explored
     pool_works = subject.plan.uses_pool and any(record.pool_used for record in subject.setup.sessions)
     if scenario.load is not None or not (subject.is_concurrent or pool_works):
         return
     if not counts.of(label).controlled_trials:
-        remedy = "Use --strategy auto." if scenario.search.strategy == "stress" else _more_of(subject)
+        remedy = "Use --strategy auto." if scenario.search.strategy == "stress" else more
         yield Gap("no_controlled_trial", f"No trial ran under a schedule, so a narrow race would be missed. {remedy}")
         return
     if subject.build.control != "instructions":
@@ -66,16 +70,16 @@ def _from_search(subject: Subject, counts: Counts) -> Iterator[Gap]:
         problem = f"Writes to shared memory could not be watched: {explored.audit_problem.rstrip('.')}."
         yield Gap("audit_impossible", f"{problem} Run it on the CPU provider, on Linux for x86-64.")
     else:
-        yield Gap("audit_unfinished", f"The look for writes to shared memory did not finish. {_more_of(subject)}")
+        yield Gap("audit_unfinished", f"The look for writes to shared memory did not finish. {more}")
 
 
-def _more_of(subject: Subject) -> str:
-    search = subject.variant.scenario.search
-    more = "Raise search.trials" if search.trials else "Raise --budget, or add workers with -j"
-    return f"{more}, and search without search.stop_at." if search.stop_at else f"{more}."
+def _how_to_search_more(search: Search, findings: Sequence[Finding]) -> str:
+    if any(finding.kind in search.stop_at for finding in findings):
+        return "The search stopped at a finding. Run it again once that is mended."
+    return "Raise search.trials." if search.trials else "Raise --budget, or add workers with -j."
 
 
-def _from_memory(subject: Subject, subjects: Sequence[Subject], counts: Counts) -> Iterator[Gap]:
+def _from_memory(subject: Subject, subjects: Sequence[Subject], counts: Counts, more: str) -> Iterator[Gap]:
     """A search that is asked for schedules only, or for a number of trials, is not asked about memory."""
     scenario = subject.variant.scenario
     if scenario.load or scenario.search.trials or scenario.search.strategy not in ("auto", "stress"):
@@ -88,7 +92,7 @@ def _from_memory(subject: Subject, subjects: Sequence[Subject], counts: Counts) 
     missing = dict.fromkeys(trial.look.name for trial in looks_at(subject) if trial.look.name not in measured)
     if missing:
         problem = f"Memory was not measured under {' or '.join(missing)}, so a leak there would be missed."
-        yield Gap("memory_not_measured", f"{problem} {_more_of(subject)}")
+        yield Gap("memory_not_measured", f"{problem} {more}")
 
 
 def _from_checks(label: str, counts: Counts) -> Iterator[Gap]:
@@ -96,7 +100,7 @@ def _from_checks(label: str, counts: Counts) -> Iterator[Gap]:
         yield Gap("check_gave_up", f"The {each.check} check gave up: {each.message}")
 
 
-def _from_writes(subjects: Sequence[Subject], counts: Counts) -> Iterator[Gap]:
+def _from_writes(counts: Counts, more: str) -> Iterator[Gap]:
     writes = counts.explored.writes.values()
     left = [write for write in writes if not write.raced]
     if left:
@@ -104,5 +108,5 @@ def _from_writes(subjects: Sequence[Subject], counts: Counts) -> Iterator[Gap]:
         yield Gap(
             "shared_writes_not_raced",
             f"{len(left):,} of {plural(len(writes), 'shared write')} had no rival run beside them "
-            f"({unlocked or 'none'} of these with no lock held). {_more_of(subjects[0])}",
+            f"({unlocked or 'none'} of these with no lock held). {more}",
         )

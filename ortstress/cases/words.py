@@ -36,9 +36,11 @@ def contract_sentence(finding: Finding) -> str:
 
 def size_sentence(finding: Finding) -> str:
     size = f"{plural(finding.threads, 'thread')}, {plural(finding.steps, 'step')}"
+    if finding.threads < 2 and not finding.preemptions:
+        return size
     if finding.control != "none":
         return f"{size}, {plural(finding.preemptions, 'preemption')}"
-    return f"{size}, free-running" if finding.threads > 1 else size
+    return f"{size}, free-running"
 
 
 def place_sentence(finding: Finding) -> str:
