@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from ortstress.checks.evidence import Symptom
 from ortstress.data.audit import Target
 from ortstress.data.sites import is_native
-from ortstress.data.trial import Position, Trial
+from ortstress.data.trial import Mode, Position, Trial
 from ortstress.engine.outcome import Outcome
 from ortstress.engine.results import Finding
 from ortstress.engine.subject import Subject
@@ -33,7 +33,8 @@ def preference(outcome: Outcome) -> tuple[object, ...]:
     trial = outcome.trial
     # A fault that needs no preemption is better told without one, and any other by the write that it races.
     is_blind = bool(trial.schedule and trial.schedule.preemptions) and raced_write(trial) is None
-    flaws = trial.schedule is None, bool(outcome.history.lapses), stops_beneath_code(outcome.subject, trial), is_blind
+    is_left_to_chance = trial.schedule is None and (trial.mode is not Mode.SERIAL or outcome.subject.plan.uses_pool)
+    flaws = is_left_to_chance, bool(outcome.history.lapses), stops_beneath_code(outcome.subject, trial), is_blind
     return *flaws, size_of(trial), repr(trial.schedule)
 
 

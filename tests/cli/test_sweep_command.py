@@ -1,6 +1,5 @@
 import pytest
 from support.culprits import drifting_at
-from support.lab import trials
 from support.models import one_node
 
 
@@ -25,7 +24,7 @@ def models(cli):
 def test_each_model_has_a_row_and_a_bad_one_stops_nothing_and_equal_causes_merge(cli, models):
     drifting_at(models / "first.onnx", 0, 1)
     drifting_at(models / "second.onnx", 1, 2)
-    result = sweep(cli, "models", "--strategy=explore", *trials(30), "--set=search.stop_at=wrong_output")
+    result = sweep(cli, "models", "--budget=5m")
     assert result.status == 1
     assert verdicts(result) == {
         "models/corrupt.onnx": "inconclusive",
@@ -39,7 +38,7 @@ def test_each_model_has_a_row_and_a_bad_one_stops_nothing_and_equal_causes_merge
 
 
 def test_a_model_that_could_not_be_tested_is_no_pass(cli, models):
-    result = sweep(cli, "models", "--strategy=explore", *trials(30))
+    result = sweep(cli, "models", "--budget=5m")
     assert (result.status, result.report["reason"]) == (3, "1 of 2 models could not be judged")
 
 
@@ -61,7 +60,7 @@ def test_a_slice_of_the_corpus_finds_the_drift_of_batch_normalization_and_nothin
 
 @pytest.mark.releases
 def test_the_corpus_finds_the_half_precision_fault_of_an_old_release(cli, release):
-    result = sweep(cli, "--operator=SkipLayerNormalization", f"--python={release('1.20.0')}", *trials(8), "--budget=3s")
+    result = sweep(cli, "--operator=SkipLayerNormalization", f"--python={release('1.20.0')}")
     failed = [name for name, verdict in verdicts(result).items() if verdict == "fail"]
     assert failed and all("float16" in name for name in failed)
     assert result.finding("wrong_output")["op_type"] == "SkipLayerNormalization"

@@ -36,7 +36,8 @@ def test_a_race_at_one_node_of_300_is_named_and_cut_out_and_replays_every_time(l
 def test_a_crash_gets_its_function_and_a_stack_with_none_of_our_frames(lab, planted):
     finding, _, _ = explained(lab, scenario(["run"], ["run"], **planted("CheckThenUse")), "crash")
     assert finding.function == "CheckThenUse"
-    assert finding.stacks[0].title.endswith("which crashed") and finding.stacks[0].frames[0].startswith("CheckThenUse")
+    (crashed,) = [stack for stack in finding.stacks if stack.title.endswith("which crashed")]
+    assert crashed.frames[0].startswith("CheckThenUse")
     modules = {frame.rpartition("[")[2].partition("+")[0] for stack in finding.stacks for frame in stack.frames}
     assert modules <= {"faulty", "onnxruntime_pybind11_state", "libc"}
 

@@ -118,7 +118,8 @@ class Cutter:
 
 def bypassed(model: ModelProto, node: NodeProto, source: str) -> ModelProto:
     """Without the node: each of its outputs is a copy of `source`."""
-    links = [helper.make_node("Identity", [source], [name]) for name in node.output if name]
+    # An Identity would be optimized away, and the source would then be an output of the model, with other rules.
+    links = [helper.make_node("Concat", [source], [name], axis=0) for name in node.output if name]
     graph = model.graph
     nodes = [new for old in graph.node for new in (links if old.output == node.output else [old])]
     outputs = [helper.make_empty_tensor_value_info(each.name) for each in graph.output]

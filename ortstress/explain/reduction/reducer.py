@@ -103,7 +103,7 @@ class Reducer:
         return found or "the fault did not show with random weights and inputs"
 
     def _is_mere_link(self, index: int) -> bool:
-        """Whether the fault stays when an Identity takes the node's place."""
+        """Whether the fault stays when a plain copy takes the node's place."""
         node, cut = self._cutter.nodes[index], self._cut(self._kept)
         if node.op_type == "Identity":
             return True
