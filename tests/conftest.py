@@ -9,6 +9,7 @@ import hypothesis
 import pytest
 from support.lab import Cli, Lab, unavailable
 from support.models import one_node
+from support.racy import RacyLibrary
 
 from ortstress.engine.runtime import choose_runtime
 from ortstress.errors import CannotRun
@@ -60,6 +61,11 @@ def release():
 @pytest.fixture
 def cli(tmp_path):
     return Cli(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def racy(tmp_path_factory):
+    return RacyLibrary(tmp_path_factory.mktemp("racy"))
 
 
 @pytest.fixture(scope="session")

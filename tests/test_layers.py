@@ -3,6 +3,8 @@ import sys
 
 from support.lab import ROOT
 
+from ortstress.data.steps import CLOSE, STEPS
+
 LAYERS = """
     data errors text profiling live scheduler worker scenario checks engine search explain cases
     campaign report cluster testing
@@ -30,3 +32,9 @@ def test_a_worker_needs_nothing_that_its_interpreter_may_lack():
     allowed = {*sys.stdlib_module_names, "ortstress", "numpy", "anyio", "onnxruntime", "onnxruntime_ep_webgpu", "cupy"}
     paths = [path for layer in ("data", "scheduler", "worker") for path in (PACKAGE / layer).rglob("*.py")]
     assert {module.split(".")[0] for path in paths for module in imports_of(path)} <= allowed
+
+
+def test_a_steps_kind_is_compared_with_a_literal_in_at_most_three_files():
+    kind = "|".join([*STEPS, CLOSE])
+    compares = re.compile(rf"""kind (?:[=!]=|(?:not )?in) [({{\[]?"(?:{kind})"|"(?:{kind})" (?:not )?in \w*kinds""")
+    assert len([path for path in PACKAGE.rglob("*.py") if compares.search(path.read_text())]) <= 3

@@ -9,6 +9,7 @@ from ctypes import c_int64
 import numpy as np
 
 from ortstress.data.audit import Access, Audit, HeldLock, LockMode, Memory
+from ortstress.data.steps import Action
 from ortstress.data.tensors import Array
 from ortstress.scheduler.binding import MAX_FRAMES, CoreUnavailable, integers, open_core
 from ortstress.scheduler.libraries import mappings
@@ -56,14 +57,15 @@ def watched_copy(array: Array) -> Array:
 
 
 @contextlib.contextmanager
-def watching(audit: Audit, counts_gil: bool) -> Iterator[list[Access]]:
-    """Around one step, in its actor's thread. The list is filled afterwards.
-
-    Without `counts_gil`, writes that are made with the GIL held are left out.
-    """
+def watching(audit: Audit, action: Action) -> Iterator[list[Access]]:
+    """Around one step, in its actor's thread. The list is filled afterwards."""
     core = open_core()
     accesses: list[Access] = []
-    core.audit_begin_step(counts_gil, audit.shards)
+    # Around a Run, or in the user's Python, what is written with the GIL held is Python's own objects.
+    counts_gil = not (action.runs or action.calls_code)
+    # A session is destroyed only when no other thread can reach it, so then only the process's own memory counts.
+    with_sessions = not action.changes_lifetime
+    core.audit_begin_step(counts_gil, with_sessions, audit.shards)
     try:
         yield accesses
     finally:

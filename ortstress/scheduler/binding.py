@@ -60,7 +60,7 @@ _ARGUMENTS: dict[str, list[Any]] = {
     "audit_watch_input": [c_void_p, c_int64],
     "audit_watch_main_heap": [c_void_p],
     "audit_watch_reads": [c_void_p],
-    "audit_begin_step": [c_int64, c_int64],
+    "audit_begin_step": [c_int64, c_int64, c_int64],
 }
 
 

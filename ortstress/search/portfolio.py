@@ -39,7 +39,7 @@ _FAVOUR = 0.1
 # Of a fixed number of trials, the most that such a strategy takes before the rest are shared out.
 _MOST_FOR_FIRST = 0.8
 # With many variants, what is overdue must not take all the rest of the budget either.
-_LATEST_DUE = 0.7
+_LATEST_DUE = 0.85
 # As Runner.run_some.
 RunSome = Callable[[Subject, Sequence[Trial]], list[Outcome]]
 
@@ -84,8 +84,14 @@ class Searcher:
         return row.goes_first if self.strategy == self._first and row.is_cheap_for(self.subject) else 0
 
     @property
-    def place_in_line(self) -> tuple[bool, float]:
-        return self.trials >= self.first_trials, self.spent / self.weight
+    def goes_first(self) -> bool:
+        return self.has_work and self.trials < self.first_trials
+
+    @property
+    def place_in_line(self) -> tuple[bool, bool, float]:
+        # A large model may leave time for little else, and a verdict needs calls that overlapped in each variant.
+        opens = self.subject.is_large and STRATEGIES[self._first].shows_overlap and not self.trials
+        return not opens, not self.goes_first, self.spent / self.weight
 
     def is_overdue(self, seconds: float) -> bool:
         gone = seconds / self.subject.variant.scenario.search.budget
@@ -200,6 +206,8 @@ class Portfolio:
         return total
 
     def _overdue(self) -> list[Searcher]:
+        if any(searcher.goes_first for searcher in self.searchers):
+            return []
         seconds = time.monotonic() - self._began
         return [searcher for searcher in self.searchers if not searcher.taken and searcher.is_overdue(seconds)]
 

@@ -48,8 +48,7 @@ async def run_audit(context: PlanContext, trial: Trial) -> History:
             turns[actor.index].wait()
             if not (audit.shards or audit.names_nodes):
                 watch_reads(_worth_readers(running.actors, is_last=actor is running.actors[-1]))
-            # Around a Run, or in the user's Python, what is written with the GIL held is Python's own objects.
-            with watching(audit, counts_gil=not (step.action.runs or step.action.calls_code)) as accesses:
+            with watching(audit, step.action) as accesses:
                 actor.calls += actor.take_steps(await_each=True)
             actor.calls[-1].accesses = accesses
         finally:

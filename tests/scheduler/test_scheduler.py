@@ -1,15 +1,15 @@
 import dataclasses
 
 import pytest
-from support.lab import PROFILED, kinds, scenario, schedule
+from support.lab import PROFILED, kinds, points_of, replays, scenario, schedule
 
-from ortstress.campaign.events import Bus
-from ortstress.campaign.tally import Tally
 from ortstress.data.sites import module_of
+from ortstress.engine.results import Finding
+from ortstress.explain.findings import Entry
+from ortstress.explain.shrink import shrink
 from ortstress.explain.triage import Triage
 from ortstress.search.hunt import Hunter
 from ortstress.search.portfolio import Portfolio, make_searchers
-from ortstress.search.rounds import positions_of
 
 NARROW = "enabled_ was false"
 MODELS = ["mlp", "conv", "branching", "control_flow"]
@@ -17,17 +17,6 @@ MODELS = ["mlp", "conv", "branching", "control_flow"]
 
 def run_against_end(model="mlp", **session):
     return scenario(["run"], ["end_profiling"], model=f"builtin:{model}", options=PROFILED, **session)
-
-
-def replays(lab, outcome, times=10):
-    hunter = Hunter(lab.runner, lambda symptom: symptom.key == outcome.symptoms[0].key)
-    return hunter.repeat(outcome.subject, outcome.trial, times, float("inf"), renew=True).rate.hits
-
-
-def points_of(lab, subject, thread=0):
-    order = sorted(range(len(subject.threads)), key=lambda index: index != thread)
-    calls = lab.run(subject, schedule=schedule(order), survey=True).history.calls
-    return positions_of(next(call for call in calls if call.thread == thread).sites)
 
 
 def test_threads_run_in_the_schedules_order(lab):
@@ -107,7 +96,13 @@ def test_without_the_core_the_guards_are_still_explored(new_lab, monkeypatch):
 )
 def test_a_planted_fault_is_found(lab, planted, op, kind, words, preemptions):
     found = lab.hunt(lab.prepare(scenario(["run"], ["run"], **planted(op))), kind, trials=6000, match=words)
-    assert len(found.trial.schedule.preemptions) >= preemptions
+
+    def fails(trial):
+        return any(
+            each.kind == kind and words in each.message for each in lab.runner.run(found.subject, trial).symptoms
+        )
+
+    assert len(shrink(found.trial, fails, lambda: False).schedule.preemptions) == preemptions
     assert replays(lab, found, 3) == 3
 
 
@@ -140,10 +135,8 @@ def test_a_deadlock_through_the_gil_names_who_holds_and_who_waits(new_lab, relea
 
 
 def explained(lab, outcome):
-    tally = Tally(Bus())
-    tally.begin([outcome.subject])
-    tally.count(outcome, "test")
-    (entry,) = tally.entries.values()
+    (symptom,) = outcome.symptoms
+    entry = Entry(Finding(symptom.kind, symptom.message), symptom.key, {"": outcome})
     Triage(lab.runner, entry, seconds=120).explain()
     return entry.finding
 

@@ -15,6 +15,7 @@ from ortstress.engine.prepare import Preparer
 from ortstress.engine.runner import Runner
 from ortstress.scenario.sources import parse_setting, to_yaml, tree_of, variants_of
 from ortstress.search.hunt import Hunter
+from ortstress.search.rounds import positions_of
 
 ROOT = Path(__file__).parents[2]
 COMMAND = [sys.executable, "-m", "ortstress"]
@@ -37,6 +38,18 @@ def schedule(order, *preemptions):
     return Schedule(tuple(order), tuple(Preemption(thread, step, at or Position()) for thread, step, at in preemptions))
 
 
+def points_of(lab, subject, thread=0):
+    order = sorted(range(len(subject.threads)), key=lambda index: index != thread)
+    calls = lab.run(subject, schedule=schedule(order), survey=True).history.calls
+    return positions_of(next(call for call in calls if call.thread == thread).sites)
+
+
+def replays(lab, outcome, times=10):
+    """How often the outcome's first symptom comes back, each time in a new process."""
+    hunter = Hunter(lab.runner, lambda symptom: symptom.key == outcome.symptoms[0].key)
+    return hunter.repeat(outcome.subject, outcome.trial, times, float("inf"), renew=True).rate.hits
+
+
 def kinds(outcome):
     return sorted({symptom.kind for symptom in outcome.symptoms})
 
@@ -54,9 +67,11 @@ class Lab:
     def run(self, subject, **changes):
         return self.runner.run(subject, dataclasses.replace(subject.program(), **changes))
 
-    def hunt(self, subject, kind=None, trials=300, strategy="explore", match=""):
+    def hunt(self, subject, kind=None, trials=300, strategy="explore", match="", on_outcome=lambda outcome: None):
         """The first outcome with that kind of finding, or with any, within a number of trials."""
-        hunter = Hunter(self.runner, lambda symptom: kind in (None, symptom.kind) and match in symptom.message)
+        hunter = Hunter(
+            self.runner, lambda symptom: kind in (None, symptom.kind) and match in symptom.message, on_outcome
+        )
         return hunter.search([subject], strategy, float("inf"), trials=trials).outcome
 
 

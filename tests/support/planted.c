@@ -1,9 +1,11 @@
 // A custom operator library with planted faults. Built with -DFIXED, it is the corrected twin.
 // Every operator copies one float. One that sees its own state broken adds 100 to it.
 #define _GNU_SOURCE
+#include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
 #include <semaphore.h>
+#include <signal.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -122,21 +124,81 @@ static int PipeLock(Kernel* k) {
   return write(k->pipe[1], "x", 1) != 1;
 }
 
-// These misbehave only late in a session's life, so that the serial references are unharmed.
+// These are correct too, and answer wrongly if they can tell that they are being controlled.
+
+static int KeepsErrno(Kernel* k) {
+  void* block = malloc(1);
+  errno = 0;
+  free(block);
+  return errno != 0;
+}
+
+static int KeepsRounding(Kernel* k) {
+  enum { ROUND_UP = 0x4000 };
+  unsigned usual = __builtin_ia32_stmxcsr();
+  __builtin_ia32_ldmxcsr(usual | ROUND_UP);
+  volatile float third = 1;
+  free(malloc(1));
+  third /= 3;
+  int is_changed = !(__builtin_ia32_stmxcsr() & ROUND_UP) || third * 3 < 1;
+  __builtin_ia32_ldmxcsr(usual);
+  return is_changed;
+}
+
+static int BlocksSignals(Kernel* k) {
+  sigset_t all, usual, seen;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &usual);
+  free(malloc(1));
+  pthread_sigmask(SIG_SETMASK, &usual, &seen);
+  return !sigismember(&seen, SIGTRAP) || sigismember(&usual, SIGTRAP);
+}
+
+static __thread volatile int traps;
+static void count_trap(int number) { traps++; }
+
+static int HandlesOwnTrap(Kernel* k) {
+  signal(SIGTRAP, count_trap);
+  traps = 0;
+  free(malloc(1));
+  __asm__ volatile("int3");
+  return traps != 1;
+}
+
+// These misbehave only in a trial's threads, and late, so that the serial references are unharmed.
+
+enum { LATE = 5 };
+static int next_ticket(Kernel* k) { return gettid() == getpid() ? 0 : NEXT(k->tickets); }
 
 static int Hang(Kernel* k) {
-  while (NEXT(k->tickets) >= 5) pause();
+  while (next_ticket(k) >= LATE) pause();
   return 0;
 }
 
+static int HangElsewhere(Kernel* k) {
+  while (next_ticket(k) >= LATE) pause();
+  return 0;
+}
+
+static int Crashes(Kernel* k) { return next_ticket(k) == LATE ? *(volatile int*)8 : 0; }
+static int CrashesElsewhere(Kernel* k) { return next_ticket(k) == LATE ? *(volatile int*)16 : 0; }
+
+static int Breakpoint(Kernel* k) {
+  if (next_ticket(k) == LATE) __asm__ volatile("int3");
+  return 0;
+}
+
+static int recurse(volatile int depth) { return depth < 0 ? 0 : recurse(depth + 1) + depth; }
+static int Overflows(Kernel* k) { return next_ticket(k) == LATE ? recurse(0) : 0; }
+
 static int Slow(Kernel* k) {
-  if (NEXT(k->tickets) == 5)
+  if (next_ticket(k) == LATE)
     for (clock_t until = clock() + 3 * CLOCKS_PER_SEC; clock() < until;) continue;
   return 0;
 }
 
 static int Stall(Kernel* k) {
-  if (NEXT(k->tickets) == 50) usleep(500000);
+  if (next_ticket(k) == 50) usleep(500000);
   return 0;
 }
 
@@ -150,13 +212,13 @@ static int Leak(Kernel* k) {
 }
 
 static int Overwrites(Kernel* k) {
-  if (NEXT(k->tickets) == 5) *k->earlier_output += 100;
+  if (next_ticket(k) == LATE) *k->earlier_output += 100;
   return 0;
 }
 
 // Wrong on a session's third run, in every other trial. The count is the length of a file.
 static int Unsteady(Kernel* k) {
-  if (NEXT(k->tickets) != 2) return 0;
+  if (next_ticket(k) != 2) return 0;
   int file = open(getenv("PLANTED_COUNTER"), O_WRONLY | O_APPEND | O_CREAT, 0600);
   int wrong = write(file, "x", 1) == 1 && lseek(file, 0, SEEK_CUR) % 2;
   close(file);
@@ -166,7 +228,7 @@ static int Unsteady(Kernel* k) {
 // Says that a run is under way, then waits for the test: both through the FIFOs that it names.
 static int Gate(Kernel* k) {
   char byte;
-  if (NEXT(k->tickets) != 5 || access(getenv("PLANTED_ENTERED"), F_OK)) return 0;
+  if (next_ticket(k) != LATE || access(getenv("PLANTED_ENTERED"), F_OK)) return 0;
   int entered = open(getenv("PLANTED_ENTERED"), O_WRONLY);
   dprintf(entered, "%d", getpid());
   close(entered);
@@ -214,7 +276,9 @@ static long one(void) { return 1; }
 #define OP(body) {8, create, get_name, zero, one, one, one, one, compute, free, zero, zero, #body, body}
 static Op ops[] = {OP(CheckThenUse), OP(LostUpdate), OP(TwoPreemptions), OP(LockInversion), OP(KeepsLock),
                    OP(ReusedAddresses), OP(SpinLock), OP(Semaphore), OP(Hang), OP(Slow), OP(Stall), OP(Leak),
-                   OP(Overwrites), OP(Unsteady), OP(Gate), OP(PipeLock)};
+                   OP(Overwrites), OP(Unsteady), OP(Gate), OP(PipeLock),
+                   OP(KeepsErrno), OP(KeepsRounding), OP(BlocksSignals), OP(HandlesOwnTrap), OP(HangElsewhere),
+                   OP(Crashes), OP(CrashesElsewhere), OP(Breakpoint), OP(Overflows)};
 
 void* RegisterCustomOps(void* options, void* (**base)(uint32_t)) {
   static void* domain;

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <condition_variable>
 #include <cstdint>
 #include <cstring>
 #include <future>
@@ -272,6 +273,35 @@ struct Statistics : Kernel {
   }
 };
 
+// Correct in both builds: a thread that lives as long as the kernel does its copying.
+struct HelperThread : Kernel {
+  std::mutex turn, lock;
+  std::condition_variable changed;
+  Request* pending = nullptr;
+  bool is_over = false;
+  std::thread helper{[this] {
+    std::unique_lock<std::mutex> held(lock);
+    for (; changed.wait(held, [this] { return pending || is_over; }), !is_over; changed.notify_all()) {
+      copy(pending->x, pending->y, pending->size);
+      pending = nullptr;
+    }
+  }};
+  void compute(Request r) override {
+    std::lock_guard<std::mutex> mine(turn);
+    std::unique_lock<std::mutex> held(lock);
+    pending = &r;
+    changed.notify_all();
+    changed.wait(held, [this] { return !pending; });
+  }
+  ~HelperThread() override {
+    lock.lock();
+    is_over = true;
+    lock.unlock();
+    changed.notify_all();
+    helper.join();
+  }
+};
+
 // The little of ORT's C API that a custom operator needs, by index into its table.
 enum { CREATE_DOMAIN = 26, DOMAIN_ADD = 27, ADD_DOMAIN = 28, TENSOR_DATA = 51, DIMENSIONS = 62, TYPE_AND_SHAPE = 65 };
 enum { GET_INPUT = 90, GET_OUTPUT = 91, RELEASE_TYPE_AND_SHAPE = 99 };
@@ -300,7 +330,8 @@ struct Op {
   uint32_t version = 8;
   Kernel* (*create)();
   const char* (*get_name)(Op*) = [](Op* op) { return op->name; };
-  long (*provider)() = zero, (*input_type)() = one, (*input_count)() = one, (*output_type)() = one, (*output_count)() = one;
+  long (*provider)() = zero, (*input_type)() = one, (*input_count)() = one, (*output_type)() = one,
+       (*output_count)() = one;
   void (*compute)(Kernel*, void*) = ::compute;
   void (*destroy)(Kernel*) = [](Kernel* kernel) { delete kernel; };
   long (*input_kind)() = zero, (*output_kind)() = zero;
@@ -309,9 +340,10 @@ struct Op {
 };
 
 #define OP(Name) Op(#Name, []() -> Kernel* { return new Name; })
-static Op ops[] = {OP(ScratchMember),  OP(CopiedScratch), OP(ReplacedBuffer),   OP(ShapeMember),   OP(LazyTable),
-                   OP(OncePerProcess), OP(FlagBeforeData), OP(StaticScratch),   OP(UnderReadersLock), OP(BorrowedValue),
-                   OP(BorrowedInput),  OP(UnlockedReader), OP(ShapeCache),      OP(OwnThreads),    OP(Statistics)};
+static Op ops[] = {OP(ScratchMember),    OP(CopiedScratch),  OP(ReplacedBuffer), OP(ShapeMember),
+                   OP(LazyTable),        OP(OncePerProcess), OP(FlagBeforeData), OP(StaticScratch),
+                   OP(UnderReadersLock), OP(BorrowedValue),  OP(BorrowedInput),  OP(UnlockedReader),
+                   OP(ShapeCache),       OP(OwnThreads),     OP(Statistics),     OP(HelperThread)};
 
 extern "C" void* RegisterCustomOps(void* options, Function* (**base)(uint32_t)) {
   static void* domain;

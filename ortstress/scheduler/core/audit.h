@@ -46,7 +46,7 @@ span heap_seal(void);
 // pages.c: which memory is protected.
 memory_kind kind_of(uintptr_t address);
 bool is_protected(uintptr_t address);
-void protect_old_memory(void);
+void protect_old_memory(bool with_sessions);
 void unprotect_all(void);
 void protect_also(span pages);
 void unprotect_extra(span pages);

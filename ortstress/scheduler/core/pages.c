@@ -96,14 +96,14 @@ static void apply(int rights) {
   open_count = 0;
 }
 
-void protect_old_memory(void) {
+void protect_old_memory(bool with_sessions) {
   old_heap = heap_seal();
   old_count = extra_count = escaped_count = 0;
-  old[old_count++] = (watched_span){old_heap, HEAP};
+  if (with_sessions) old[old_count++] = (watched_span){old_heap, HEAP};
   if (main_heap_begin) old[old_count++] = (watched_span){{main_heap_begin, (uintptr_t)sbrk(0) & -PAGE}, HEAP};
   for (int i = 0; i < module_data_count && old_count < MAX_SPANS / 2; i++)
     old[old_count++] = (watched_span){module_data[i], GLOBAL};
-  for (int i = 0; i < added_count; i++) old[old_count++] = added[i];
+  for (int i = 0; with_sessions && i < added_count; i++) old[old_count++] = added[i];
   apply(PROT_READ);
 }
 

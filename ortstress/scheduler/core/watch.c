@@ -212,7 +212,7 @@ void watch_release(void* block, site_id site) {
   mark_as_call(record_access(my_actor, site, (uintptr_t)block, kind, false));
 }
 
-EXPORT void audit_begin_step(int64_t with_gil, int64_t shards) {
+EXPORT void audit_begin_step(int64_t with_gil, int64_t with_sessions, int64_t shards) {
   static bool has_handler;
   // A fault may come inside the trap handler, or inside this one.
   if (!has_handler) take_signal(SIGSEGV, on_fault, SA_NODEFER | SA_ONSTACK);
@@ -223,7 +223,7 @@ EXPORT void audit_begin_step(int64_t with_gil, int64_t shards) {
   begin_records();
   begin_shards();
   is_watching = true;
-  protect_old_memory();
+  protect_old_memory(with_sessions);
 }
 
 EXPORT void audit_end_step(void) {

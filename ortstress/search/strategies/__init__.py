@@ -36,7 +36,9 @@ class Strategy:
     head_start: int = 0
     # Until its search ends, it makes this many trials before any other strategy, and most of those after them.
     goes_first: int = 0
-    # Where it is not, it takes ordinary turns.
+    # One trial of it is enough for calls to overlap.
+    shows_overlap: bool = False
+    # For other subjects it does not go first.
     is_cheap_for: Callable[[Subject], bool] = lambda subject: True
     # Once this share of the budget is gone it goes before all others, so that slow trials cannot crowd it out.
     due: float = math.inf
@@ -64,7 +66,7 @@ STRATEGIES = {
         goes_first=60,
         is_cheap_for=_starts_quickly,
     ),
-    "stress": Strategy(search_stress, controlled=False, weight=3.0),
+    "stress": Strategy(search_stress, controlled=False, weight=3.0, shows_overlap=True),
     "boundary": Strategy(
         search_all_boundaries, controlled=True, weight=1.5, then="random", parts=3, is_exhaustive=True, head_start=40
     ),

@@ -25,8 +25,6 @@ _LIKELY_RANK = 7
 _LIKELY_RANK_IF_LARGE = 4
 # So that one script with many leads does not keep the others from being audited.
 _MOST_LIKELY_RACES = 60
-# Stops in one trial of routine writes. Each may cost a rival's run, and the budget is looked at between trials.
-_STOPS_IN_BULK = 32
 # Beyond this the other strategies are the better use of the budget.
 _MOST_UNLIKELY_RACES = 600
 
@@ -118,7 +116,7 @@ class _DirectedSearch:
         groups = defaultdict(list)
         for lead in sorted({lead.site: lead for lead in reversed(writes)}.values(), key=lambda lead: lead.access.time):
             # What only one step wrote, a rival's run at an earlier stop might write in the victim's place.
-            is_one_off = states[lead.site] == 1 and script.steps[lead.step].action.runs
+            is_one_off = states[lead.site] == 1 and script.is_plain
             groups[lead.step, lead.started, section_of(lead) if is_one_off else None].append(lead)
         for group in groups.values():
             yield from self._race_group(script, group)
@@ -128,13 +126,14 @@ class _DirectedSearch:
         stops = [(lead, at) for lead in group for at in stops_around(lead)]
         is_first = True
         while stops := [(lead, at) for lead, at in stops if _is_after(lead, at) in self._missing[lead.site]]:
-            race = race_in_bulk(script, stops[:_STOPS_IN_BULK])
+            race = race_in_bulk(script, stops)
             raced = yield from self._run_one(race)
             if not raced and not is_first:
                 self._forget_unreached(race)
                 stops = stops[len(race.stops) :]
-            tried = [(lead, dataclasses.replace(at, site=STEP_ENTRY, nth=0)) for lead, at in stops[:_STOPS_IN_BULK]]
-            stops, is_first = tried + stops[_STOPS_IN_BULK:], False
+                continue
+            tried = [(lead, dataclasses.replace(at, site=STEP_ENTRY, nth=0)) for lead, at in race.stops]
+            stops, is_first = tried + stops[len(tried) :], False
 
     def _run(self, races: Sequence[Race]) -> Round:
         for race in races:

@@ -26,6 +26,9 @@ _TWO_STOPS = 8
 _IN_ORT = 3
 # Pairs of stops grow as the square of this.
 _MOST_SECOND_STOPS = 6
+# In one trial. The budget is looked at between trials, and the core arms up to 512 stops.
+_MOST_TURNS = 20
+_MOST_STOPS = 400
 # Which of an instruction's writes in a shard to stop at: the first may be one that no other shard repeats.
 _SHARD_PASSES = (1, 2, 9, 30)
 
@@ -173,12 +176,22 @@ def section_of(lead: Lead) -> object:
 
 
 def race_in_bulk(script: Script, stops: Sequence[tuple[Lead, Position]]) -> Race:
-    """One trial for many stops. A rival that waits for the victim's lock needs one turn for the whole section."""
+    """For as many of the stops as fit.
+
+    A rival that waits for the victim's lock needs one turn for the whole section.
+    """
     rival, _ = next(_rivals_for(script, stops[0][0]))
     # The cheapest input will do: what is raced here does not depend on the values.
     rival = tuple(dataclasses.replace(step, input=inputs_by_shape(script.subject, step)[0][-1]) for step in rival)
-    sections = {section_of(lead) if lead.access.locks else at for lead, at in stops}
-    return Race(script, stops, [rival] * len(sections))
+    turns: set[object] = set()
+    taken: list[tuple[Lead, Position]] = []
+    for lead, at in stops[:_MOST_STOPS]:
+        turn = section_of(lead) if lead.access.locks else at
+        if turn not in turns and len(turns) == _MOST_TURNS:
+            break
+        turns.add(turn)
+        taken.append((lead, at))
+    return Race(script, taken, [rival] * len(turns))
 
 
 def races_of_shard(script: Script, lead: Lead) -> Iterator[Race]:

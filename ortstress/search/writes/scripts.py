@@ -42,6 +42,11 @@ class Script:
     creates_first: bool = False
 
     @property
+    def is_plain(self) -> bool:
+        """Whether it is one kind of call, over several inputs."""
+        return all(map(_is_plain, self.steps))
+
+    @property
     def program(self) -> Trial:
         """With no threads yet."""
         program = self.subject.program()
@@ -74,7 +79,7 @@ def scripts_of(subject: Subject) -> list[Script]:
         others = [other for other in subject.threads if other is not thread]
         for script in _scripts_of_thread(subject, thread, others):
             scripts.setdefault(tuple(step.signature for step in script.steps), script)
-    return sorted(scripts.values(), key=lambda script: not all(map(_is_plain, script.steps)))
+    return sorted(scripts.values(), key=lambda script: not script.is_plain)
 
 
 def _scripts_of_thread(subject: Subject, thread: Thread, others: Sequence[Thread]) -> Iterator[Script]:
