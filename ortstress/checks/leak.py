@@ -6,8 +6,6 @@ from ortstress.checks.evidence import Evidence, GaveUp, Symptom
 from ortstress.data.memory import NEW_SHAPES, UNITS
 from ortstress.data.trial import Mode
 
-# With fewer calls than this, all that was seen may be a warm-up.
-_LEAST_CALLS = 16
 # From here on, noise no longer makes three rounds look steady.
 _CALLS_TO_SUSPECT = 256
 # A model that ran on less than this share of the new shapes was not really tried on them.
@@ -20,7 +18,7 @@ def check_leak(evidence: Evidence) -> Iterator[Symptom | GaveUp]:
         return
     growth, calls, unit = record.growth(look), record.samples[-1].calls, UNITS[look.varies]
     kept = f"about {growth.bytes_per_call:,.0f} bytes for each {unit}"
-    if growth.is_leak and calls >= _LEAST_CALLS:
+    if record.shows_leak(look):
         yield Symptom("leak", look.varies, f"memory grows by {kept}, and had not come to rest after {calls:,} of them")
     elif any(call.error or call.mismatch for call in evidence.history.calls):
         return  # that finding ended the look

@@ -26,6 +26,8 @@ _LEAST_RESIDENT_BYTES = 256
 _SUSPICIOUS_SHARE = 1 / 4
 # So many rounds in a row must grow. One or two may be an arena's steps.
 _STEADY_ROUNDS = 3
+# In the two rounds before those, ORT plans its memory and the threads first meet, so the arena grows anyway.
+_LEAST_ROUNDS = _STEADY_ROUNDS + 2
 # A warm-up costs each call at most half as much as in the round before. A leak stays level.
 _LEVEL = 0.6
 
@@ -74,10 +76,6 @@ class Growth:
     # It is more than this measure's noise.
     is_clear: bool = False
 
-    @property
-    def is_leak(self) -> bool:
-        return self.is_steady and self.is_clear
-
 
 @dataclass
 class MemoryRecord:
@@ -94,7 +92,11 @@ class MemoryRecord:
         live = _growth([(each.calls, each.live) for each in recent], look.least_bytes, noise)
         least = max(look.least_bytes, _LEAST_RESIDENT_BYTES)
         resident = _growth([(each.calls, each.resident) for each in recent], least, _RESIDENT_NOISE)
-        return max(live, resident, key=lambda growth: (growth.is_leak, growth.goes_on))
+        return max(live, resident, key=lambda growth: (growth.is_steady and growth.is_clear, growth.goes_on))
+
+    def shows_leak(self, look: Look) -> bool:
+        growth = self.growth(look)
+        return growth.is_steady and growth.is_clear and len(self.samples) >= _LEAST_ROUNDS
 
 
 def _growth(sizes: list[tuple[int, int]], least_bytes: float, noise: int) -> Growth:

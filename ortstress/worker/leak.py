@@ -128,7 +128,7 @@ class _Stopwatch:
 def _wants_another_round(trial: Trial, record: MemoryRecord, seconds: float) -> bool:
     """It would take as long as all before it."""
     growth, calls = record.growth(trial.look), record.samples[-1].calls
-    if growth.is_leak and growth.bytes_per_call * calls / 2 >= _MOST_BYTES_IN_A_ROUND:
+    if record.shows_leak(trial.look) and growth.bytes_per_call * calls / 2 >= _MOST_BYTES_IN_A_ROUND:
         return False
     most_calls, more_seconds = _MOST_CALLS, trial.look.confirm_seconds
     if len(record.samples) < _LEAST_SAMPLES:

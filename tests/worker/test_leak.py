@@ -88,7 +88,7 @@ def test_a_little_for_each_new_shape_is_shown_and_is_no_leak(lab):
 
 
 def test_a_cache_that_grows_with_new_shapes_is_a_leak_that_memory_patterns_explain(cli):
-    data = scenario(RUN, model=many_tensors(cli.folder, 100), dims={"length": {"low": 1, "high": 4000}})
+    data = scenario(RUN, model=many_tensors(cli.folder, 100), dims={"length": {"low": 1, "high": 2000}})
     result = cli("run", data, "--strategy=stress", "--set=search.stop_at=leak", *trials(40))
     finding = result.finding("leak")
     assert "each new shape" in finding["message"] and finding["stopped_by"] == ["enable_mem_pattern"], result.text
