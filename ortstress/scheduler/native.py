@@ -77,7 +77,8 @@ class NativeControl:
                 preemption.walk, preemption.stack = (c_int64 * MAX_WALK)(), (c_int64 * MAX_FRAMES)()
         order = (c_int64 * self._threads)(*schedule.order)
         # Asked for each trial, since importing a module can turn a free-threaded interpreter's GIL on.
-        gil = _CHECK_GIL if getattr(sys, "_is_gil_enabled", lambda: True)() else None
+        self._has_gil = getattr(sys, "_is_gil_enabled", lambda: True)()
+        gil = _CHECK_GIL if self._has_gil else None
         spin_ns = int(spin_seconds * 1e9)
         self._core.sched_begin(len(order), order, self._preemptions, len(self._preemptions), spin_ns, gil, survey)
 
@@ -123,8 +124,9 @@ class NativeControl:
         self._core.sched_cancel(thread)
 
     def enter(self, thread: int) -> None:
-        self._core.sched_enter(thread)
+        # Without a GIL this stops every thread, which one that is parked inside Python would hold up.
         start_tracing(self._core.sched_point)
+        self._core.sched_enter(thread)
 
     def begin_step(self, thread: int, step: int) -> None:
         self._core.sched_begin_step(step)
@@ -137,8 +139,10 @@ class NativeControl:
         call.sites = _surveyed(record)
 
     def leave(self) -> None:
-        stop_tracing()
         self._core.sched_leave()
+        # For the same reason, an interpreter without a GIL leaves it on. Its points do nothing in a free thread.
+        if self._has_gil:
+            stop_tracing()
 
     def report(self, history: History) -> None:
         history.lapses = self._core.sched_lapses()

@@ -4,6 +4,7 @@ A searcher is one seeded stream of trials. What a searcher tries depends only on
 outcomes, so the trials do not depend on how many workers take turns with the searchers.
 """
 
+import math
 import threading
 import time
 from collections import deque
@@ -40,6 +41,8 @@ _FAVOUR = 0.1
 _MOST_FOR_FIRST = 0.8
 # With many variants, what is overdue must not take all the rest of the budget either.
 _LATEST_DUE = 0.85
+# The share of the budget by which every variant must have had a trial of free threads.
+_OVERLAP_DUE = 0.25
 # As Runner.run_some.
 RunSome = Callable[[Subject, Sequence[Trial]], list[Outcome]]
 
@@ -67,7 +70,6 @@ class Searcher:
     def _begin(self, strategy: str | None) -> None:
         while strategy is not None and self._is_copy and STRATEGIES[strategy].is_exhaustive:
             strategy = STRATEGIES[strategy].then if self._hands_over else None
-        self._outcome: Outcome | None = None
         self._search: Search | Round | None = None
         self.strategy = strategy or ""
         if strategy is not None:
@@ -87,39 +89,45 @@ class Searcher:
     def goes_first(self) -> bool:
         return self.has_work and self.trials < self.first_trials
 
-    @property
-    def place_in_line(self) -> tuple[bool, bool, float]:
-        # A large model may leave time for little else, and a verdict needs calls that overlapped in each variant.
-        opens = self.subject.is_large and STRATEGIES[self._first].shows_overlap and not self.trials
-        return not opens, not self.goes_first, self.spent / self.weight
+    def lacks_overlap(self, seconds: float) -> bool:
+        """A verdict needs calls that overlapped in each variant, however slow the trials before this one are."""
+        if not (self.has_work and STRATEGIES[self._first].shows_overlap and self.trials == 0):
+            return False
+        return self.subject.is_large or seconds >= _OVERLAP_DUE * self.subject.variant.scenario.search.budget
 
     def is_overdue(self, seconds: float) -> bool:
         gone = seconds / self.subject.variant.scenario.search.budget
         return self.has_work and STRATEGIES[self.strategy].due <= gone < _LATEST_DUE
 
-    def turn(self, run_some: RunSome, must_end: Callable[[], bool]) -> Iterator[Outcome]:
-        left, strategy = float(_TURN), self.strategy
+    def turn(self, run_some: RunSome, must_end: Callable[[], bool]) -> Iterator[tuple[str, Outcome]]:
+        left, strategy, is_favoured = float(_TURN), self.strategy, self.first_trials > 0
+        is_opening = self.lacks_overlap(math.inf)
         while left > 0 and self.strategy == strategy and (batch := self._next_batch(left)):
             for outcome in run_some(self.subject, batch):
                 self._waiting.popleft()
-                self._outcome = outcome
                 self.trials += 1
                 cost = _cost(self.subject, outcome.trial) + _cost_of_death(outcome.history.death)
                 left -= cost
-                self.spent += cost * _FAVOUR if self.first_trials else cost
-                yield outcome
-            if must_end():
+                self.spent += cost * _FAVOUR if is_favoured else cost
+                # At once, so that what the strategy has explored includes a run's last trial.
+                if not self._waiting:
+                    self._ask_strategy(outcome)
+                yield strategy, outcome
+            if is_opening or must_end():
                 return
 
+    def _ask_strategy(self, outcome: Outcome | None) -> None:
+        assert self._search is not None
+        try:
+            given = next(self._search) if outcome is None else self._search.send(outcome)
+            self._waiting += given if isinstance(given, list) else [given]
+        except StopIteration:
+            self._begin(STRATEGIES[self.strategy].then if self._hands_over else None)
+
     def _next_batch(self, allowance: float) -> list[Trial]:
-        """Empty when its quota is reached, or when it has just come to the end of a strategy."""
+        """Empty when its quota is reached, or when its strategy had no trial to make."""
         if not self._waiting and self.has_work:
-            assert self._search is not None
-            try:
-                given = next(self._search) if self._outcome is None else self._search.send(self._outcome)
-                self._waiting += given if isinstance(given, list) else [given]
-            except StopIteration:
-                self._begin(STRATEGIES[self.strategy].then if self._hands_over else None)
+            self._ask_strategy(None)
         batch: list[Trial] = []
         for trial in self._waiting:
             if allowance <= 0 or self.trials + len(batch) >= self.quota:
@@ -206,10 +214,12 @@ class Portfolio:
         return total
 
     def _overdue(self) -> list[Searcher]:
-        if any(searcher.goes_first for searcher in self.searchers):
-            return []
         seconds = time.monotonic() - self._began
-        return [searcher for searcher in self.searchers if not searcher.taken and searcher.is_overdue(seconds)]
+        free = [searcher for searcher in self.searchers if not searcher.taken]
+        lacking = [searcher for searcher in free if searcher.lacks_overlap(seconds)]
+        if lacking or any(searcher.goes_first for searcher in self.searchers):
+            return lacking
+        return [searcher for searcher in free if searcher.is_overdue(seconds)]
 
     def outcomes(self, run_some: RunSome) -> Iterator[tuple[str, Outcome]]:
         """For one worker, each with its strategy. Turns go to the free searcher that is furthest behind its share."""
@@ -218,11 +228,12 @@ class Portfolio:
                 free = [searcher for searcher in self.searchers if searcher.has_work and not searcher.taken]
                 if not free:
                     return
-                searcher = min(self._overdue() or free, key=lambda searcher: searcher.place_in_line)
+                searcher = min(
+                    self._overdue() or free,
+                    key=lambda searcher: (not searcher.goes_first, searcher.spent / searcher.weight),
+                )
                 searcher.taken = True
             try:
-                yield from (
-                    (searcher.strategy, outcome) for outcome in searcher.turn(run_some, lambda: bool(self._overdue()))
-                )
+                yield from searcher.turn(run_some, lambda: bool(self._overdue()))
             finally:
                 searcher.taken = False

@@ -8,10 +8,13 @@
 // No hook here has a floating-point argument, and each passes on as many integers as any takes.
 #define ARGUMENTS uintptr_t a, uintptr_t b, uintptr_t c
 
+// A free thread comes this way millions of times a second, and is spared the call.
+#define POINT(kind) (me() ? point(CALLER, kind) : (void)0)
+
 // In an audit, blocks come from its own heap, which knows their age.
 #define ALLOCATOR(name, size, alignment)                           \
   HOOK(void*, name, ARGUMENTS) {                                   \
-    point(CALLER, ALLOCATES);                                      \
+    POINT(ALLOCATES);                                              \
     void* block = is_auditing ? heap_take(size, alignment) : NULL; \
     return block ? block : real_##name(a, b, c);                   \
   }
@@ -28,7 +31,7 @@ ALLOCATOR(_ZnwmSt11align_val_t, a, b)
 ALLOCATOR(_ZnamSt11align_val_t, a, b)
 
 HOOK(int, posix_memalign, void** block, size_t alignment, size_t size) {
-  point(CALLER, ALLOCATES);
+  POINT(ALLOCATES);
   void* taken = is_auditing ? heap_take(size, alignment) : NULL;
   if (!taken) return real_posix_memalign(block, alignment, size);
   *block = taken;
@@ -64,7 +67,7 @@ const hook_row allocator_hooks[] = {ROW(malloc),
 #define RELEASER(name)                                                        \
   HOOK(void, name, void* block, uintptr_t b, uintptr_t c) {                   \
     site_id site = CALLER;                                                    \
-    point(site, ALLOCATES);                                                   \
+    if (site) point(site, ALLOCATES);                                         \
     if (!is_auditing || !heap_release(block, site)) real_##name(block, b, c); \
   }
 RELEASER(free)
@@ -96,7 +99,7 @@ const hook_row release_hooks[] = {
 
 #define PLAIN_POINT(name, kind)      \
   HOOK(uintptr_t, name, ARGUMENTS) { \
-    point(CALLER, kind);             \
+    POINT(kind);                     \
     IN_RUNTIME;                      \
     return real_##name(a, b, c);     \
   }

@@ -46,18 +46,21 @@ class Race:
     # Where the rival stops in its turn, so that the victim goes on while both are under way.
     rival_at: Position | None = None
     shares_inputs: bool = False
+    # If the victim stops beside a read: the write that it races.
+    write: Lead | None = None
 
     def trial(self) -> Trial:
         script, first = self.script, self.stops[0][0]
-        victim = Thread(script.owner, (script.steps[first.step],))
+        names = script.names_for(script.steps[first.step], self.turns[0][-1] if self.turns else None)
+        victim = Thread(names[VICTIM], (script.steps[first.step],))
         lead_in = script.steps[: first.step if self.lead_in is None else self.lead_in]
         if self.turns:
-            threads = [victim, Thread(script.other, (*lead_in, *itertools.chain(*self.turns)))]
+            threads = [victim, Thread(names[RIVAL], (*lead_in, *itertools.chain(*self.turns)))]
             starts = itertools.accumulate((len(turn) for turn in self.turns[:-1]), initial=len(lead_in))
             pauses = [Preemption(RIVAL, start) for start in starts if start]
             order: tuple[int, ...] = (RIVAL, VICTIM) if lead_in else (VICTIM, RIVAL)
         else:
-            threads, pauses, order = [Thread(script.owner, (*lead_in, *victim.steps))], [], (VICTIM,)
+            threads, pauses, order = [Thread(victim.name, (*lead_in, *victim.steps))], [], (VICTIM,)
         if self.rival_at is not None:
             pauses.append(Preemption(RIVAL, len(threads[RIVAL].steps) - 1, self.rival_at))
         step = len(threads[VICTIM].steps) - 1
@@ -74,7 +77,7 @@ class Race:
             schedule=Schedule(order, (*stops, *pauses)),
             fresh_process=program.fresh_process or is_cold,
             shares_inputs=self.shares_inputs,
-            target=first.target if all(lead.site == first.site for lead, _ in self.stops) else None,
+            target=(self.write or first).target if all(lead.site == first.site for lead, _ in self.stops) else None,
         )
 
     def raced(self, outcome: Outcome) -> set[int]:
@@ -133,7 +136,7 @@ def _races_of_read(script: Script, lead: Lead, leads: Sequence[Lead]) -> Iterato
     writers = [
         other for other in leads if not other.access.is_read and other.access.address // 8 == lead.access.address // 8
     ]
-    for step in dict.fromkeys(writer.step for writer in writers):
+    for step, write in {writer.step: writer for writer in writers}.items():
         writing = script.steps[step]
         is_own = writing.signature == script.steps[lead.step].signature
         if is_own and not any(rival[-1].signature == writing.signature for rival in script.rivals):
@@ -142,7 +145,7 @@ def _races_of_read(script: Script, lead: Lead, leads: Sequence[Lead]) -> Iterato
             writing = _with_other_input(script, writing, writing)
         for at, unlikely in [(lead.after(), 0), (lead.after_last(), _AFTER_LAST)]:
             if at is not None:
-                yield Race(script, [(lead, at)], [(writing,)], _READ + unlikely, lead_in=step)
+                yield Race(script, [(lead, at)], [(writing,)], _READ + unlikely, lead_in=step, write=write)
 
 
 def _rivals_for(script: Script, lead: Lead) -> Iterator[tuple[Rival, int]]:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -30,9 +31,6 @@ Rival = tuple[Step, ...]
 @dataclass(frozen=True, eq=False)
 class Script:
     subject: Subject
-    # The thread whose steps these are, and one that can run beside it.
-    owner: str
-    other: str
     steps: tuple[Step, ...]
     # What other threads may do meanwhile: each is one step, after those that it needs. Plain runs come first.
     rivals: tuple[Rival, ...]
@@ -56,9 +54,18 @@ class Script:
         from_template = self.subject.plan.code is None
         return Trial(sessions, (), from_template=from_template, fresh_process=self.creates_first)
 
+    def names_for(self, victim: Step, rival: Step | None) -> tuple[str, str]:
+        """Two threads of the scenario that take these steps."""
+        takers = [
+            [thread.name for thread in self.subject.threads if _kind_of(step) in map(_kind_of, thread.steps)]
+            for step in (victim, rival or victim)
+        ]
+        pairs = list(itertools.product(*takers))
+        return next(((one, other) for one, other in pairs if one != other), (takers[0][0], takers[1][0]))
+
     def one_by_one(self, audit: Audit | None = None) -> Trial:
         """With no audit, this surveys the same steps as an ordinary trial takes them."""
-        threads = tuple(Thread(self.owner, (step,)) for step in self.steps)
+        threads = tuple(Thread(self.names_for(step, None)[0], (step,)) for step in self.steps)
         trial = dataclasses.replace(self.program, threads=threads, schedule=Schedule(tuple(range(len(threads)))))
         return dataclasses.replace(trial, survey=True, audit=audit, from_template=trial.from_template or bool(audit))
 
@@ -86,7 +93,7 @@ def _scripts_of_thread(subject: Subject, thread: Thread, others: Sequence[Thread
     distinct = {_kind_of(step): step for step in reversed(thread.steps) if _can_be_audited(step)}
     own = [distinct[kind] for kind in dict.fromkeys(map(_kind_of, thread.steps)) if kind in distinct]
     rivals = _rivals(others)
-    script = functools.partial(Script, subject, thread.name, others[0].name if others else "", rivals=rivals)
+    script = functools.partial(Script, subject, rivals=rivals)
     for step in filter(_is_plain, own):
         yield script(steps=tuple(dataclasses.replace(step, input=number) for number in _inputs_to_audit(subject, step)))
     if all(map(_is_plain, own)):
