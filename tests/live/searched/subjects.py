@@ -111,7 +111,7 @@ def ask(state, visitor, **request):
     conversation.answer(json.dumps(request).encode())
     conversation.attend()
     (reply,) = [each for each in map(json.loads, conversation.visitor.take().splitlines()) if each.get("reply")]
-    assert reply["event"] != "refused" or "another listener" in reply["message"], reply
+    assert reply["event"] != "refused" or "another listener" in reply["message"], reply["message"]
     return reply
 
 
