@@ -60,7 +60,7 @@ def test_a_slice_of_the_corpus_finds_the_drift_of_batch_normalization_and_nothin
 
 @pytest.mark.releases
 def test_the_corpus_finds_the_half_precision_fault_of_an_old_release(cli, release):
-    result = sweep(cli, "--operator=SkipLayerNormalization", f"--python={release('1.20.0')}")
+    result = sweep(cli, "--operator=SkipLayerNormalization", f"--python={release('1.20.0')}", "--budget=2s")
     failed = [name for name, verdict in verdicts(result).items() if verdict == "fail"]
     assert failed and all("float16" in name for name in failed)
     assert result.finding("wrong_output")["op_type"] == "SkipLayerNormalization"

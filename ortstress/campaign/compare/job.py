@@ -123,7 +123,8 @@ class Compare:
         ]
         report = replace(new, findings=findings, variants=[], gaps=[*new.gaps, *self._gaps], seconds=self.tally.seconds)
         report.comparison = msgspec.to_builtins(self.comparison)
-        report.notes = [*new.notes, *self.comparison.sentences()]
+        if not unfinished:
+            report.notes = [*new.notes, *self.comparison.sentences()]
         doubts = [
             f"the {side} release: {r.reason}" for side, r in (("old", old), ("new", new)) if r.verdict == "inconclusive"
         ]

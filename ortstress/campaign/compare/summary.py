@@ -23,6 +23,8 @@ class Comparison(Struct):
 
     def sentences(self) -> Iterator[str]:
         """The findings that came are the report's own."""
+        counts = f"{len(self.came)} came, {len(self.went)} went and {len(self.stayed)} stayed"
+        yield f"From ONNX Runtime {self.old} to {self.new}, of the searches' findings {counts}."
         for finding in self.went:
             yield f"Gone in {self.new}: {finding}"
         for finding in self.stayed:
