@@ -2,6 +2,7 @@ import json
 import re
 
 import pytest
+from support.code import calling, with_wrappers
 from support.lab import PROFILED, ROOT, scenario
 
 TEST = """
@@ -75,3 +76,8 @@ def test_a_scenario_is_skipped_only_for_what_is_absent_here(pytester):
     dying = {"code": {"file": "dies.py"}, "actors": {"caller": {"steps": [{"call": "leave"}]}}}
     pytester.makefile(".yaml", test_absent=json.dumps(absent), test_dying=json.dumps(dying))
     pytester.runpytest_subprocess().assert_outcomes(skipped=1, failed=1)
+
+
+def test_interleavings_draws_schedules_of_the_users_code(pytester):
+    result = run_test(pytester, calling(with_wrappers(pytester.path) / "racy.py", "Buffer"))
+    result.stdout.fnmatch_lines(["*wrong_output*", "*predict(*", "*Replay it with: ortstress replay*--allow-code"])

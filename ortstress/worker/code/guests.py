@@ -23,8 +23,10 @@ if TYPE_CHECKING:
     from ortstress.worker.code.world import World
 
 WAITING = python_site("waiting in your code")
-# A caller that has no timeout gets this one. It expires only when nothing else can happen.
-FOR_EVER = 1e6
+# A longer timeout counts as none.
+_FOR_EVER = 1e6
+# A caller with no timeout asks the scheduler for this one, and so learns when no thread can run.
+_PARKED_SECONDS = 1000.0
 # How often a thread that runs free looks whether all the others are waiting too.
 _LOOK_SECONDS = 0.001
 
@@ -82,6 +84,8 @@ class Wait:
     seen: int
     # On the world's clock.
     deadline: float
+    # The same in real time.
+    real_deadline: float
 
     @property
     def is_pending(self) -> bool:
@@ -112,7 +116,7 @@ class Guest:
 
     def wait(self, on: Waitable, seen: int, deadline: float = math.inf) -> bool:
         """Until `on` has changed since `seen`. False once the deadline has passed."""
-        wait = self.waiting = Wait(on, seen, deadline)
+        wait = self.waiting = Wait(on, seen, deadline, monotonic() + deadline - self.world.clock.elapsed)
         if self.is_caller:
             self.world.release_held_threads()
         try:
@@ -158,9 +162,9 @@ class Guest:
         control = self.world.control
         timeout: float | None = max(0.0, wait.deadline - self.world.clock.elapsed)
         if wait.deadline == math.inf:
-            timeout = FOR_EVER if self.is_caller else None
+            timeout = _PARKED_SECONDS if self.is_caller else None
         has_changed = control.wait_while(wait.on.changes, wait.seen, WAITING, timeout=timeout)
-        return not has_changed and control.current_thread() is not None
+        return not has_changed and control.current_thread() is not None and self.world.is_next(wait)
 
     def _sleep(self, wait: Wait) -> bool:
         self.leave_control()
@@ -181,7 +185,7 @@ class Guest:
 
 def wait_for(guest: Guest, on: Waitable, attempt: Callable[[], bool], timeout: float | None) -> bool:
     """Tries again at every change of `on`."""
-    is_timed = timeout is not None and timeout < FOR_EVER
+    is_timed = timeout is not None and timeout < _FOR_EVER
     deadline = guest.world.clock.elapsed + (timeout or 0.0) if is_timed else math.inf
     while True:
         seen = on.changes.value

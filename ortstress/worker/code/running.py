@@ -119,9 +119,10 @@ class RunningCode:
         world = World(code.loader.label_of, Clock(control.controlled), keeps_real_time=is_endless)
         world.show_life = code.show_life
         life = Life(code.loader, world, None if is_endless else self._tracer, [each.name for each in trial.threads])
+        # Then a caller that waits cannot count on those that have not begun.
+        takes_turns = trial.serial or trial.audit is not None
         for index, guest in enumerate(life.callers):
-            # In a serial trial the others never run meanwhile.
-            guest.index, guest.is_done = index, trial.serial or not self._requests[index]
+            guest.index, guest.is_done = index, takes_turns or not self._requests[index]
         life.begin(control)
         return life
 

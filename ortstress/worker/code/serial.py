@@ -78,6 +78,8 @@ def run_serially(loader: Loader, order: Sequence[Request], conditions: Condition
     life = Life(loader, world, Tracer(loader.label_of, None, None), [f"thread {each}" for each in threads])
     run.setup_seconds = time.monotonic() - began
     control = CoarseControl(Schedule(tuple(range(len(threads)))), False, _PATIENCE_SECONDS)
+    for caller in life.callers:
+        caller.is_done = True  # but for its turns
     life.begin(control)
     # The place in the order whose turn it is.
     turn = ctypes.c_int()
@@ -88,6 +90,7 @@ def run_serially(loader: Loader, order: Sequence[Request], conditions: Condition
 
     def take_turn(guest: Guest, request: Request) -> None:
         began = time.monotonic()
+        guest.is_done = False
         run.results.append(life.call(guest, request.action, request.input))
         run.slowest_call_seconds = max(run.slowest_call_seconds, time.monotonic() - began)
         run.has_started_threads |= bool(started)
@@ -99,6 +102,7 @@ def run_serially(loader: Loader, order: Sequence[Request], conditions: Condition
             run.ending = life.end(guest)
         elif dice is not None:
             life.let_started_threads_run(guest, dice.choice([0.0, 2 * _LAG_SECONDS, conditions.lag_seconds]))
+        guest.is_done = True
         turn.value += 1
 
     def take_turns(index: int) -> None:

@@ -124,6 +124,17 @@ class World:
             return False
         return wait.deadline <= min(other.deadline for other in waits)
 
+    def is_next(self, wait: Wait) -> bool:
+        """Whether a wait that the scheduler has timed out is due. A guest may be waiting for a free native thread."""
+        if wait.deadline <= self.clock.elapsed:
+            return True
+        if waits := self._all_waits():
+            return wait.deadline <= min(other.deadline for other in waits)
+        if monotonic() >= wait.real_deadline:
+            return True
+        sleep(_LOOK_SECONDS)
+        return False
+
     def _all_waits(self) -> list[Wait]:
         """Empty unless a caller waits, and so does everybody else."""
         callers = [guest for guest in self.callers if not guest.is_done]
@@ -136,8 +147,7 @@ class World:
         """Called when the wait is due. False if it should go on after all."""
         if self.keeps_real_time:
             return True
-        is_idle = self.control.current_thread() is not None or bool(self._all_waits())
-        self.idle_timeouts = self.idle_timeouts + 1 if is_idle else 0
+        self.idle_timeouts = self.idle_timeouts + 1 if self._all_waits() else 0
         is_hopeless = wait.deadline == math.inf or self.idle_timeouts > _MAX_IDLE_TIMEOUTS
         # Halfway, so that those who poll have time to see what a native thread has done meanwhile.
         if World.hears_from_outside or is_hopeless or self.idle_timeouts == _MAX_IDLE_TIMEOUTS // 2:

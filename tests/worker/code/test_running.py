@@ -218,3 +218,31 @@ def test_a_library_loaded_by_ctypes_is_preempted_inside(lab, tmp_path):
     file = written(tmp_path, "import ctypes\npredict = ctypes.CDLL('./echo.so').echo")
     found = lab.hunt(lab.prepare(calling(file, None, [PREDICT], [PREDICT])), "wrong_output", trials=60, strategy="pct")
     assert any(switch.where.startswith("echo+") for switch in found.history.switches)
+
+
+def test_waiting_for_a_free_native_thread_is_neither_a_deadlock_nor_a_timeout(lab, tmp_path):
+    source = """
+        #include <linux/futex.h>
+        #include <pthread.h>
+        #include <sys/syscall.h>
+        #include <unistd.h>
+        static volatile int asked, done;
+        static void* serve(void* nothing) {
+          for (;; usleep(2000)) if (asked) asked = 0, done = 1, syscall(SYS_futex, &done, FUTEX_WAKE, 1);
+        }
+        __attribute__((constructor)) static void start(void) { pthread_t thread; pthread_create(&thread, 0, serve, 0); }
+        void work(void) { for (done = 0, asked = 1; !done;) syscall(SYS_futex, &done, FUTEX_WAIT, 0, 0); }
+    """
+    subprocess.run(["cc", "-shared", "-fPIC", written(tmp_path, source, "w.c"), "-o", tmp_path / "w.so"], check=True)
+    source = """
+        import ctypes, threading
+
+        library, lock = ctypes.CDLL("./w.so"), threading.Lock()
+
+        def predict(value):
+            assert lock.acquire(timeout=-1 if value == 1 else 60)
+            library.work()
+            lock.release()
+    """
+    subject = lab.prepare(calling(written(tmp_path, source), None))
+    assert [kinds(lab.run(subject, schedule=schedule(order))) for order in ([0, 1], [1, 0])] == [[], []]
