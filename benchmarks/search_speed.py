@@ -2,9 +2,7 @@
 
 import os
 import random
-import re
 import statistics
-import subprocess
 import tempfile
 import threading
 import time
@@ -72,19 +70,10 @@ def bare_rate():
         return 1500 / (time.monotonic() - began)
 
 
-def rate_printed_by(command):
-    return float(re.search(r"([\d.]+) per s", subprocess.getoutput(command))[1])
-
-
-def throughput(beside=None):
-    """`beside` is another scheduler's command, on the same model, which prints "N per s"."""
-    rounds = [(trial_rate(1), trial_rate(2), bare_rate(), beside and rate_printed_by(beside)) for _ in range(8)]
-    one, two, bare, other = zip(*rounds, strict=True)
+def throughput():
+    one, two, bare = zip(*[(trial_rate(1), trial_rate(2), bare_rate()) for _ in range(8)], strict=True)
     rate = f"{statistics.mean(one):.0f} trials/s"
     row("Controlled trials, over a bare loop of their ORT calls", with_interval(np.divide(one, bare)), "", rate)
-    if beside:
-        detail = f"{rate}, against {statistics.mean(other):.0f}"
-        row("Controlled trials, over the single-stepping prototype", with_interval(np.divide(one, other)), "3", detail)
     row(
         "Controlled trials, -j 2 over -j 1",
         with_interval(np.divide(two, one)),
