@@ -5,6 +5,9 @@ from dataclasses import dataclass, field
 from ortstress.data.sites import Site
 from ortstress.data.trial import Position, Thread
 
+# Which of the controlled modules are imported anew for each trial.
+NOTHING, OWN_MODULES, EVERYTHING = range(3)
+
 
 @dataclass(frozen=True)
 class CodePlan:
@@ -24,7 +27,7 @@ class CodePlan:
     atol: float | None = None
     # These come from the inventory.
     libraries: tuple[str, ...] = ()
-    reimports_packages: bool = True
+    reimports: int = EVERYTHING
     # The gaps that it has reported, which no trial need report again.
     known_gaps: tuple[str, ...] = ()
 
@@ -46,7 +49,8 @@ class Inventory:
     libraries: list[str] = field(default_factory=list)
     # So that the supervisor can name a site after the worker has died.
     site_names: list[str] = field(default_factory=list)
-    reimports_packages: bool = True
+    # The code does not bear the plan's `reimports`, and nothing else here is filled in.
+    needs_fewer_reimports: bool = False
     has_gil: bool = True
     # What a new worker pays once: imports, and sessions that are kept.
     first_import_seconds: float = 0.0

@@ -21,23 +21,18 @@ def with_code(runner: Runner, subject: Subject) -> Subject:
     if variant.scenario.code is None:
         return subject
     plan = _plan_of(variant, subject.threads)
-    try:
-        history = runner.run(_using(subject, plan), Trial((), (Thread("set-up", ()),))).history
-    except BadInput as error:
-        key, _, problem = str(error).partition(": ")
-        if key not in _KEYS:
-            raise
-        variant.fail(_KEYS[key], problem)
-    # Code that crashes on its own leaves none, and the first trial will show that crash.
-    inventory = (history.code and history.code.inventory) or Inventory(sources=[plan.file] if plan.file else [])
+    inventory = _inventory_of(runner, subject, plan)
+    while inventory.needs_fewer_reimports:
+        plan = dataclasses.replace(plan, reimports=plan.reimports - 1)
+        inventory = _inventory_of(runner, subject, plan)
     for name in inventory.site_names:
         python_site(name)
-    libraries = tuple(inventory.libraries) if subject.build.control == "instructions" else ()
+    attached = [os.path.realpath(library) for library in subject.plan.process.custom_ops]
+    libraries = tuple(library for library in inventory.libraries if library not in attached)
+    if subject.build.control != "instructions":
+        libraries = ()
     gaps = tuple(message for _, message in inventory.gaps)
-    plan = dataclasses.replace(
-        plan, libraries=libraries, reimports_packages=inventory.reimports_packages, known_gaps=gaps
-    )
-    subject = _using(subject, plan)
+    subject = _using(subject, dataclasses.replace(plan, libraries=libraries, known_gaps=gaps))
     modules = (*subject.build.modules, *map(os.path.basename, libraries))
     return dataclasses.replace(
         subject,
@@ -48,9 +43,23 @@ def with_code(runner: Runner, subject: Subject) -> Subject:
     )
 
 
+def _inventory_of(runner: Runner, subject: Subject, plan: CodePlan) -> Inventory:
+    try:
+        record = runner.run(_using(subject, plan), Trial((), (Thread("set-up", ()),))).history.code
+    except BadInput as error:
+        key, _, problem = str(error).partition(": ")
+        if key not in _KEYS:
+            raise
+        subject.variant.fail(_KEYS[key], problem)
+    if record is None or record.inventory is None:
+        # The code has crashed on its own, and the first trial will show that.
+        return Inventory(sources=[plan.file] if plan.file else [])
+    return record.inventory
+
+
 def _using(subject: Subject, code: CodePlan) -> Subject:
     """Code that differs in any of these would find another's modules, or libraries, in a shared worker."""
-    key = repr((code.module, code.roots, code.control, code.libraries, code.reimports_packages))
+    key = repr((code.module, code.roots, code.control, code.libraries, code.reimports))
     process = dataclasses.replace(subject.plan.process, code=key)
     return dataclasses.replace(subject, plan=dataclasses.replace(subject.plan, process=process, code=code))
 

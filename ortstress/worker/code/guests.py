@@ -104,6 +104,8 @@ class Guest:
         self.waiting: Wait | None = None
         self.is_done = False
         self.is_dismissed = False
+        # It was started by a module that is not imported again.
+        self.is_permanent = False
         # It is blocked in something that is not modelled, such as a socket.
         self.is_elsewhere = False
         # For a started thread: the control that it is to enter at its next wait, and the one that it has entered.

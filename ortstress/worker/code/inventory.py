@@ -14,14 +14,14 @@ from textwrap import indent
 from types import CodeType, FrameType
 from typing import Any
 
-from ortstress.data.code import CodePlan, Inventory
+from ortstress.data.code import EVERYTHING, NOTHING, OWN_MODULES, CodePlan, Inventory
 from ortstress.errors import BadInput
 from ortstress.scheduler.python_sites import PLACES, sites_of, syntax_of
 from ortstress.worker.code.judging import gaps_of
 from ortstress.worker.code.loader import Loader
 from ortstress.worker.code.oracle import Oracle
 from ortstress.worker.code.serial import Conditions, Request, SerialRun
-from ortstress.worker.code.values import Opaque, Result
+from ortstress.worker.code.values import ROOT, Opaque, Result
 
 # Raised by every call of a function, these are slips, where another may be what the function is there for.
 _SLIPS = ("NameError", "AttributeError", "TypeError", "ImportError", "ModuleNotFoundError", "UnboundLocalError")
@@ -55,6 +55,8 @@ def take_inventory(loader: Loader, oracle: Oracle) -> Inventory:
         inventory = Inventory(first_import_seconds=time.monotonic() - began)
         order = oracle.complete_order(requests).order or requests
         run = _run_again(loader, oracle, order, first)
+    if run is None:
+        return Inventory(needs_fewer_reimports=True)
     inventory.first_import_seconds = max(0.0, inventory.first_import_seconds - run.setup_seconds)
     inventory.setup_seconds, inventory.call_seconds = run.setup_seconds, run.slowest_call_seconds
     results = defaultdict(list)
@@ -64,11 +66,13 @@ def take_inventory(loader: Loader, oracle: Oracle) -> Inventory:
     if loader.missing:
         advice = "Give the name that you import, and with --python an interpreter that has it."
         raise BadInput(f"control: {sys.executable} has no module '{loader.missing[0]}'. {advice}")
-    inventory.gaps = [("outputs_not_compared", gap) for gap in [*gaps_of(oracle), *_blind_spots(results, run)]]
-    inventory.reimports_packages = loader.reimports_packages
-    if not loader.reimports_packages:
-        gap = "the packages in `control` are imported once, so a race on their first use gets one chance per process."
-        inventory.gaps.append(("globals_not_reset", f"{gap} Reset their globals in `setup`."))
+    inventory.gaps = [
+        ("outputs_not_compared", gap) for gap in [*gaps_of(oracle), *_blind_spots(loader.plan, results, run)]
+    ]
+    if loader.plan.reimports < EVERYTHING:
+        what = "The packages in `control`" if loader.plan.reimports == OWN_MODULES else "Your modules"
+        gap = f"{what} do not bear being imported for each trial, so their globals keep their values."
+        inventory.gaps.append(("globals_not_reset", f"{gap} Reset those in `setup`, to race their first use."))
     for package in sorted(set(noted["creator"])):
         gap = f"{package} creates a session, but its own lines are never preempted. Add it to `control`."
         inventory.gaps.append(("package_not_controlled", gap))
@@ -82,16 +86,18 @@ def take_inventory(loader: Loader, oracle: Oracle) -> Inventory:
     return inventory
 
 
-def _run_again(loader: Loader, oracle: Oracle, order: Sequence[Request], first: SerialRun) -> SerialRun:
-    """Also finds out whether the installed packages bear being imported again."""
-    if loader.has_installed_packages:
-        with contextlib.suppress(BadInput):
-            run = oracle.run(order, _OTHERWISE)
-            if _raised(run) <= _raised(first) and loader.import_seconds < _MAX_REIMPORT_SECONDS:
-                return run
-        loader.stop_reimporting_packages()
-        oracle.unsteady.clear()
-    return oracle.run(order, _OTHERWISE)
+def _run_again(loader: Loader, oracle: Oracle, order: Sequence[Request], first: SerialRun) -> SerialRun | None:
+    """None if the code does not bear being imported again, as when it registers a name with a library."""
+    if loader.plan.reimports == NOTHING:
+        return oracle.run(order, _OTHERWISE)
+    try:
+        run = oracle.run(order, _OTHERWISE)
+    except BadInput:
+        return None
+    has_packages = loader.plan.reimports == EVERYTHING and loader.has_installed_packages
+    if has_packages and (loader.import_seconds > _MAX_REIMPORT_SECONDS or not _raised(run) <= _raised(first)):
+        return None
+    return run
 
 
 def _raised(run: SerialRun) -> set[str]:
@@ -115,7 +121,9 @@ def _refuse_slips(plan: CodePlan, results: dict[str, list[Result]], run: SerialR
             raise BadInput(f"call: a thread that the code starts fails:\n{indent(failed.traceback, '  ')}")
 
 
-def _blind_spots(results: dict[str, list[Result]], run: SerialRun) -> Iterator[str]:
+def _blind_spots(plan: CodePlan, results: dict[str, list[Result]], run: SerialRun) -> Iterator[str]:
+    if plan.check is None and all(each.parts.get(ROOT) is None for own in results.values() for each in own):
+        yield "The functions return nothing, so only exceptions and hangs count. Return answers, or add a `check`."
     for function, own in results.items():
         if all(result.raised for result in own):
             yield f"{function} always raises {own[0].error}. If it should not, mend it: its answers are not tested."
@@ -133,6 +141,8 @@ def _noting(loader: Loader) -> Iterator[dict[str, list[str]]]:
     global _noted
     noted = _noted = defaultdict(list)
     create = onnxruntime.InferenceSession.__init__
+    register = onnxruntime.SessionOptions.register_custom_ops_library
+    bound_register = vars(onnxruntime.SessionOptions)["register_custom_ops_library"]
 
     @functools.wraps(create)
     def create_and_note(session: Any, *arguments: Any, **keywords: Any) -> None:
@@ -143,6 +153,10 @@ def _noting(loader: Loader) -> Iterator[dict[str, list[str]]]:
             if package not in sys.stdlib_module_names:
                 _note("creator", package)
         create(session, *arguments, **keywords)
+
+    def register_and_note(options: Any, path: str) -> None:
+        _note("library", path)
+        register(options, path)
 
     def audit(event: str, arguments: tuple[Any, ...]) -> None:
         if _noted is not noted:
@@ -156,9 +170,11 @@ def _noting(loader: Loader) -> Iterator[dict[str, list[str]]]:
 
     sys.addaudithook(audit)
     onnxruntime.InferenceSession.__init__ = create_and_note
+    onnxruntime.SessionOptions.register_custom_ops_library = register_and_note
     try:
         yield noted
     finally:
+        onnxruntime.SessionOptions.register_custom_ops_library = bound_register
         onnxruntime.InferenceSession.__init__, _noted = create, None
 
 
@@ -196,7 +212,13 @@ def _libraries(loader: Loader, loaded: Sequence[str]) -> list[str]:
     mapped = {fields[5] for line in lines if len(fields := line.split(maxsplit=5)) == 6 and "x" in fields[1]}
     names = tuple(os.path.basename(os.path.realpath(name)) for name in loaded)
     wanted = [path for path in mapped if loader.owns_library(path) or os.path.basename(path).startswith(names)]
-    return [path for path in _existing(wanted) if not os.path.basename(path).startswith(_RUNTIMES)]
+    # One of custom operators has been unloaded with its last session.
+    wanted += [name for name in loaded if os.sep in name]
+    return [
+        path
+        for path in _existing([os.path.realpath(each) for each in wanted])
+        if not os.path.basename(path).startswith(_RUNTIMES)
+    ]
 
 
 def _site_names(loader: Loader) -> list[str]:

@@ -17,11 +17,13 @@ from types import FrameType, ModuleType
 from typing import Any
 
 import ortstress
+from ortstress.data.code import EVERYTHING
 from ortstress.data.sites import python_site
 from ortstress.data.steps import CallCode
 from ortstress.errors import BadInput, suggest
 from ortstress.scheduler.control import Control
 from ortstress.worker.code.guests import Guest, Stuck, acting_as
+from ortstress.worker.code.leftovers import Leftovers
 from ortstress.worker.code.loader import Loader
 from ortstress.worker.code.tracing import Tracer
 from ortstress.worker.code.values import Result, result_of, result_of_error
@@ -47,6 +49,7 @@ class Life:
         self._tracer = tracer
         self._host = Guest(world, "the set-up", is_caller=True)
         self._host.ident = threading.get_ident()
+        self._leftovers = Leftovers()
         self._state: tuple[Any, ...] = ()
         self._functions: dict[str, Callable[..., Any]] = {}
         if tracer is not None:
@@ -65,6 +68,9 @@ class Life:
     def _set_up(self) -> None:
         plan = self._loader.plan
         module = self._attempt("file" if plan.file else "module", "importing it", self._loader.load)
+        if self._loader.loads == 1 and plan.reimports < EVERYTHING:
+            for guest in started:
+                guest.is_permanent = True
         if plan.setup is not None:
             self._state = (self._attempt("setup", plan.setup, _find(module, plan.setup, "setup")),)
         called = [step.action for thread in plan.program for step in thread.steps]
@@ -145,7 +151,7 @@ class Life:
         world.callers, world.trace = [], lambda guest, frame: None
         frames = sys._current_frames()
         for guest in started[:]:
-            if self._runs_users_code(frames.get(guest.ident)):
+            if not guest.is_permanent and self._runs_users_code(frames.get(guest.ident)):
                 guest.is_dismissed = True
                 guest.wake()
         del frames
@@ -154,14 +160,17 @@ class Life:
         self._state, self._tracer = (), None
         self._functions.clear()
         self._loader.forget()
+        self._leftovers.remove()
         # Automatic collection is off, so all that this life made is still young. An executor's threads end with it.
         gc.collect(0)
         world.settle()
 
     def _runs_users_code(self, frame: FrameType | None) -> bool:
+        loader = self._loader
         while frame is not None:
-            code = frame.f_code
-            if self._loader.is_reimported(code.co_filename) or code.co_qualname == "Timer.run":
+            code, file = frame.f_code, frame.f_code.co_filename
+            is_users = loader.label_of(file) is not None and (loader.is_own(file) or loader.is_reimported(file))
+            if is_users or code.co_qualname == "Timer.run":
                 return True
             frame = frame.f_back
         return False

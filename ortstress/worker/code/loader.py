@@ -14,7 +14,7 @@ from pathlib import Path
 from types import CodeType, ModuleType
 
 import ortstress
-from ortstress.data.code import CodePlan
+from ortstress.data.code import EVERYTHING, OWN_MODULES, CodePlan
 from ortstress.worker.code.kept_sessions import KeptSessions
 
 _NEVER_OWN = tuple(Path(path).resolve() for path in (sysconfig.get_path("stdlib"), *ortstress.__path__))
@@ -50,18 +50,16 @@ class _Reimporter(SourceFileLoader):
 class Loader:
     def __init__(self, plan: CodePlan) -> None:
         self.plan = plan
-        self.reimports_packages = plan.reimports_packages
         self.sessions = KeptSessions()
         # Every file of the user's own that has been imported.
         self.sources: set[str] = set()
-        # What the last import brought that the next should bring again, and whether each is the user's own.
-        self._imported: dict[str, bool] = {}
+        # The controlled modules that have been imported since the last `forget`, with their files.
+        self._imported: dict[str, str] = {}
         # Whether any module that is installed, and not the user's own, has been controlled.
         self.has_installed_packages = False
         # The CPU time of the last import.
         self.import_seconds = 0.0
-        # The installed modules as first imported, to go back to.
-        self._originals: dict[str, ModuleType] = {}
+        self.loads = 0
         self._labels: dict[str, str | None] = {}
         self._is_name_taken = plan.file is not None and plan.module in {*sys.modules, *sys.stdlib_module_names}
         # The controlled packages' folders, and the names of those not found yet: the code may extend sys.path itself.
@@ -84,6 +82,7 @@ class Loader:
                 self._labels.clear()
 
     def load(self) -> ModuleType:
+        self.loads += 1
         began = time.thread_time()
         module = self._import()
         self.import_seconds = time.thread_time() - began
@@ -93,6 +92,8 @@ class Loader:
         if self.plan.file is None:
             return importlib.import_module(self.plan.module)
         name = "your_code" if self._is_name_taken else self.plan.module
+        if name in sys.modules:
+            return sys.modules[name]
         loader = _Reimporter(name, self.plan.file, self)
         spec = importlib.util.spec_from_file_location(name, self.plan.file, loader=loader)
         assert spec is not None
@@ -101,19 +102,13 @@ class Loader:
         return module
 
     def forget(self) -> None:
-        for name, is_own in list(self._imported.items()):
-            if is_own or self.reimports_packages:
-                module = sys.modules.pop(name, None)
+        for name, file in self._imported.items():
+            if self.is_reimported(file):
+                sys.modules.pop(name, None)
                 parent, _, last = name.rpartition(".")
-                if module is not None and parent in sys.modules and parent not in self._imported:
+                if parent in sys.modules and parent not in self._imported:
                     vars(sys.modules[parent]).pop(last, None)
-                if module is not None and not is_own:
-                    self._originals.setdefault(name, module)
         self._imported.clear()
-
-    def stop_reimporting_packages(self) -> None:
-        self.reimports_packages = False
-        sys.modules.update(self._originals)
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
         others = [finder for finder in sys.meta_path if finder is not self and hasattr(finder, "find_spec")]
@@ -124,8 +119,8 @@ class Loader:
         return spec
 
     def note_import(self, name: str, file: str) -> None:
-        self._imported[name] = self.is_own(file)
-        if self._imported[name]:
+        self._imported[name] = file
+        if self.is_own(file):
             self.sources.add(file)
         else:
             self.has_installed_packages = True
@@ -148,7 +143,9 @@ class Loader:
         return not any(path.resolve().is_relative_to(other) for other in _NEVER_OWN)
 
     def is_reimported(self, file: str) -> bool:
-        return self.label_of(file) is not None and (self.reimports_packages or self.is_own(file))
+        if self.label_of(file) is None:
+            return False
+        return self.plan.reimports >= (OWN_MODULES if self.is_own(file) else EVERYTHING)
 
     def owns_library(self, file: str) -> bool:
         """Wheels keep the libraries that they bundle beside the package, in NAME.libs."""

@@ -192,6 +192,72 @@ def test_an_installed_package_is_preempted_only_if_it_is_named(lab, tmp_path, co
     assert (hunt(lab, calling(file, None, control=control)) is not None) == is_found
 
 
+def test_code_that_fails_on_a_second_import_is_imported_once(lab, tmp_path):
+    source = """
+        import builtins, queue, threading
+
+        assert not hasattr(builtins, "registered")
+        builtins.registered, requests = True, queue.Queue()
+
+        def serve():
+            while True:
+                requests.get().put(1)
+
+        threading.Thread(target=serve).start()
+
+        def predict(value):
+            requests.put(answer := queue.Queue())
+            return answer.get()
+    """
+    subject = lab.prepare(calling(written(tmp_path, source), None))
+    assert [kind for kind, _ in subject.inventory.gaps] == ["globals_not_reset"]
+    assert lab.hunt(subject, trials=10, strategy="shared_state") is None
+
+
+def test_a_trial_leaves_no_thread_or_log_handler_behind(lab, tmp_path):
+    source = """
+        import atexit, concurrent.futures, logging, threading
+
+        logging.getLogger("service").addHandler(logging.NullHandler())
+
+        def make():
+            executor = concurrent.futures.ThreadPoolExecutor(1, "leftover")
+            atexit.register(executor.shutdown)
+            threading.Thread(target=lambda: threading.Event().wait(), name="leftover").start()
+            return executor
+
+        def predict(executor, value):
+            executor.submit(int).result()
+            threads = [thread for thread in threading.enumerate() if "leftover" in thread.name and thread.is_alive()]
+            return len(threads), len(logging.getLogger("service").handlers)
+    """
+    subject = lab.prepare(calling(written(tmp_path, source), "make"))
+    assert lab.hunt(subject, trials=5, strategy="shared_state") is None and subject.inventory.gaps == []
+
+
+def test_functions_that_return_nothing_need_a_check(lab, service):
+    unchecked, checked = (calling(service, "Service", calls("add", "add"), check=name) for name in (None, "is_two"))
+    assert "add a `check`" in lab.prepare(unchecked).inventory.gaps[0][1]
+    assert lab.prepare(checked).inventory.gaps == []
+
+
+def test_a_custom_operator_in_the_codes_own_session_is_preempted_inside(lab, tmp_path, planted):
+    session = planted("LostUpdate")
+    source = f"""
+        import numpy as np, onnxruntime as ort
+
+        def make():
+            options = ort.SessionOptions()
+            options.intra_op_num_threads = 1
+            options.register_custom_ops_library({session["custom_ops"][0]!r})
+            return ort.InferenceSession({str(session["model"])!r}, options)
+
+        def predict(session, value):
+            return session.run(None, dict(x=np.float32([value])))
+    """
+    assert lab.hunt(lab.prepare(calling(written(tmp_path, source), "make")), "wrong_output", strategy="audit")
+
+
 def test_an_uncontrolled_package_that_creates_a_session_is_a_gap(lab, tmp_path):
     with_wrappers(tmp_path)
     (tmp_path / "site-packages").mkdir()
