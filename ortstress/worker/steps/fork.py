@@ -26,7 +26,7 @@ if (child := os.fork()) == 0:
         del session, live[name]
     os._exit(0)
 if status := os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]):
-    fail(f"the forked child ended with {status} (-14: it hung)")
+    fail(f"the forked child ended with {status}", "hang" if status == -signal.SIGALRM else "crash")
 """
 }
 
