@@ -12,7 +12,7 @@ from ortstress.data.audit import Access, Audit, HeldLock, LockMode, Memory
 from ortstress.data.steps import Action
 from ortstress.data.tensors import Array
 from ortstress.scheduler.binding import MAX_FRAMES, CoreUnavailable, integers, open_core
-from ortstress.scheduler.libraries import mappings
+from ortstress.scheduler.libraries import main_heap_begin
 
 # As in core/audit.h.
 _MAX_ACCESSES = 4096
@@ -35,15 +35,14 @@ class _AccessRecord(ctypes.Structure):
     )
 
 
-def begin_audit() -> None:
+def begin_audit(audit: Audit) -> None:
     """From here on, controlled code allocates from the audit's heap. Call it before any session is created."""
     core = open_core()
     if core.audit_take_over_heap():
         raise CoreUnavailable("the system refuses the address space that the audit needs: lift `ulimit -v`")
-    for begin, _, _, name in mappings():
-        if name == "[heap]":
-            core.audit_watch_main_heap(begin)
-            break
+    core.audit_watch_main_heap(main_heap_begin())
+    if not audit.names_nodes:  # which goes by the profiler's times
+        core.audit_slow_clock()
 
 
 def watched_copy(array: Array) -> Array:

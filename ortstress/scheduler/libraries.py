@@ -6,6 +6,7 @@ from pathlib import Path
 
 from ortstress.scheduler.binding import CoreUnavailable, open_core
 
+_MAPS = Path("/proc/self/maps")
 # The path of each controlled library. A site's module number is its place here, plus one.
 attached: list[str] = []
 
@@ -18,13 +19,16 @@ def take_control(libraries: Sequence[str]) -> None:
 
 def attach_library(path: str) -> None:
     """Loads it if need be. Not while a trial runs."""
-    core, before = open_core(), _anonymous_memory()
-    if core.sched_attach(os.fsencode(path)):
+    core, encoded = open_core(), os.fsencode(path)
+    # Parsed afterwards, so that Python maps no memory of its own between the two.
+    before, status, after = _MAPS.read_bytes(), core.sched_attach(encoded), _MAPS.read_bytes()
+    if status:
         raise CoreUnavailable(f"this system does not let {Path(path).name} be patched in memory")
     attached.append(path)
     # A large static buffer is mapped by the library's constructors, before any hook can see it.
-    for begin, end in _anonymous_memory():
-        for old_begin, old_end in before:  # the kernel joins a new mapping with its neighbours
+    older = _writable(before, name=b"")
+    for begin, end in _writable(after, name=b""):
+        for old_begin, old_end in older:  # the kernel joins a new mapping with its neighbours
             if begin < old_begin < end:
                 end = old_begin
             elif old_begin <= begin < old_end:
@@ -32,14 +36,15 @@ def attach_library(path: str) -> None:
         core.sched_add_module_data(begin, end)
 
 
-def mappings() -> list[tuple[int, int, str, str]]:
-    """This process's memory: each mapping's bounds, rights and name."""
-    rows = (line.split(maxsplit=5) for line in Path("/proc/self/maps").read_bytes().splitlines())
-    return [
-        (int(span.split(b"-")[0], 16), int(span.split(b"-")[1], 16), rights.decode(), os.fsdecode(b"".join(name)))
-        for span, rights, _, _, _, *name in rows
-    ]
+def main_heap_begin() -> int:
+    """Where malloc's first heap begins, or 0 if it has none."""
+    return next((begin for begin, _ in _writable(_MAPS.read_bytes(), name=b"[heap]")), 0)
 
 
-def _anonymous_memory() -> list[tuple[int, int]]:
-    return [(begin, end) for begin, end, rights, name in mappings() if rights == "rw-p" and not name]
+def _writable(maps: bytes, name: bytes) -> list[tuple[int, int]]:
+    bounds = []
+    for span, rights, _, _, _, *named in (line.split(maxsplit=5) for line in maps.splitlines()):
+        if rights == b"rw-p" and b"".join(named) == name:
+            begin, end = span.split(b"-")
+            bounds.append((int(begin, 16), int(end, 16)))
+    return bounds

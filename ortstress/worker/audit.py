@@ -7,6 +7,7 @@ import contextlib
 import dataclasses
 import itertools
 import json
+import threading
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -30,7 +31,7 @@ async def run_audit(context: PlanContext, trial: Trial) -> History:
     audit = trial.audit
     assert audit is not None
     try:
-        begin_audit()
+        begin_audit(audit)
     except CoreUnavailable as reason:
         return History(audit_problem=str(reason))
     context.plan = _for_audit(context.plan, audit)
@@ -40,6 +41,8 @@ async def run_audit(context: PlanContext, trial: Trial) -> History:
         feed.update({name: watched_copy(value) for name, value in feed.items() if isinstance(value, np.ndarray)})
     turns = [control.Event() for _ in range(len(trial.threads) + 1)]
     turns[0].set()
+    # A thread ends with its signals blocked, and a fault on a watched page would then be fatal.
+    all_done = threading.Barrier(len(trial.threads))
 
     def take_watched_step(actor: Actor) -> None:
         (step,) = actor.thread.steps
@@ -54,6 +57,7 @@ async def run_audit(context: PlanContext, trial: Trial) -> History:
         finally:
             turns[actor.index + 1].set()
             control.leave()
+            all_done.wait()
 
     await running.start_together(take_watched_step)
     history = running.finish()

@@ -103,12 +103,24 @@ const hook_row release_hooks[] = {
     IN_RUNTIME;                      \
     return real_##name(a, b, c);     \
   }
-PLAIN_POINT(_ZNSt6chrono3_V212system_clock3nowEv, CALLS)
 PLAIN_POINT(_ZNSt6chrono3_V212steady_clock3nowEv, CALLS)
 PLAIN_POINT(PyEval_SaveThread, CALLS)
 PLAIN_POINT(PyEval_RestoreThread, TAKES_GIL)
 PLAIN_POINT(PyEval_AcquireThread, TAKES_GIL)
 PLAIN_POINT(PyGILState_Ensure, TAKES_GIL)
+
+// ORT's Run takes another path once some seconds have passed, even with telemetry off. An audit is slow, and
+// what it lists must not depend on how slow, so ORT's wall clock is slowed too.
+enum { AUDIT_SLOWDOWN = 1000 };
+static int64_t slow_since;
+EXPORT void audit_slow_clock(void) { slow_since = now(CLOCK_REALTIME); }
+
+HOOK(int64_t, _ZNSt6chrono3_V212system_clock3nowEv, void) {
+  site_id site = CALLER;
+  if (site) point(site, CALLS);
+  int64_t time = real__ZNSt6chrono3_V212system_clock3nowEv();
+  return slow_since && site >> MODULE_SHIFT == ORT_MODULE ? slow_since + (time - slow_since) / AUDIT_SLOWDOWN : time;
+}
 
 // No point. It counts a thread's destructors in the loader's records, which an audit would take for the program's.
 HOOK(int, __cxa_thread_atexit, ARGUMENTS) {

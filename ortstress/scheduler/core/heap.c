@@ -2,6 +2,7 @@
 // Pages whose blocks are all freed go back to the kernel.
 #include "audit.h"
 
+#include <malloc.h>
 #include <sys/mman.h>
 
 // Address space only. A session's creation passes a few times its model's size through it.
@@ -46,6 +47,8 @@ EXPORT int64_t audit_take_over_heap(void) {
   pages = reserve(REGION_BYTES / PAGE * sizeof *pages);
   if (!region || !pages) return -1;
   top = sealed = (uintptr_t)region;
+  // What libc allocates for a thread must not come from its main heap, which is watched.
+  mallopt(M_ARENA_MAX, MAX_ACTORS);
   // Any library may come to free a block of ours, and std::string allocates in the C++ runtime.
   redirect_everywhere(release_hooks);
   redirect_in_cxx_runtime(allocator_hooks);

@@ -73,7 +73,8 @@ class _DirectedSearch:
                 yield from self._run(likely)
             if self._may_use_threads(script):
                 yield from self._race_shards(script)
-        self._explored.audits_finished.add(self._subject.variant.label)
+        if not self._explored.audit_problem:
+            self._explored.audits_finished.add(self._subject.variant.label)
         for script, leads in audited:
             yield from self._race_the_rest(script, leads)
         yield from self._run(sorted(unlikely, key=lambda race: race.rank)[:_MOST_UNLIKELY_RACES])

@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -19,9 +20,10 @@ _AFTER_LAST = 2
 _OTHER_SHAPE = 2
 _SECOND_SESSION = 1
 _OTHER_KIND_OF_RIVAL = 1
-_LATER_STATE = 4
+# The first state in which a write was seen, the first with another shape, and up to three more.
+_STATES = (0, 2, 5, 9, 13)
 _READ = 3
-_TWO_STOPS = 8
+_TWO_STOPS = 5
 # Much of what looks unlocked in ORT is an atomic store, and ORT has had far more testing than a custom operator.
 _IN_ORT = 3
 # Pairs of stops grow as the square of this.
@@ -104,16 +106,31 @@ def stops_around(lead: Lead) -> list[Position]:
 def races_of(script: Script, leads: Sequence[Lead]) -> list[Race]:
     """For the leads that are not routine, one stop at a time, the likeliest first."""
     races: list[Race] = []
-    states: dict[tuple[int, bool], int] = {}
     suspects = [lead for lead in leads if not lead.is_routine]
-    for lead in suspects:
-        seen = states[lead.site, lead.access.is_read] = states.get((lead.site, lead.access.is_read), -1) + 1
-        rank = _LATER_STATE * seen + WEAKEST_FIRST.index(lead.locking) // 2
+    for lead, state in _states_worth_racing(script, suspects):
+        rank = _STATES[state] + WEAKEST_FIRST.index(lead.locking) // 2
         if module_of(lead.site) == ORT_MODULE:
             rank += _IN_ORT
         own = _races_of_read(script, lead, leads) if lead.access.is_read else _races_of_write(script, lead, suspects)
         races += [dataclasses.replace(race, rank=rank + race.rank) for race in own]
     return sorted(races, key=lambda race: race.rank)
+
+
+def _states_worth_racing(script: Script, leads: Sequence[Lead]) -> Iterator[tuple[Lead, int]]:
+    """Each access's sightings in the script, numbered from the most promising."""
+    sightings = defaultdict(list)
+    for lead in leads:
+        sightings[lead.site, lead.access.is_read].append(lead)
+    for first, *later in sightings.values():
+        reshaped = [lead for lead in later if _shape_of(script, lead) != _shape_of(script, first)][:1]
+        yield first, 0
+        yield from ((lead, 1) for lead in reshaped)
+        yield from zip((lead for lead in later if lead not in reshaped), range(2, len(_STATES)), strict=False)
+
+
+def _shape_of(script: Script, lead: Lead) -> int:
+    step = script.steps[lead.step]
+    return next(number for number, group in enumerate(inputs_by_shape(script.subject, step)) if step.input in group)
 
 
 def _races_of_write(script: Script, lead: Lead, leads: Sequence[Lead]) -> Iterator[Race]:
@@ -136,7 +153,10 @@ def _races_of_read(script: Script, lead: Lead, leads: Sequence[Lead]) -> Iterato
     writers = [
         other for other in leads if not other.access.is_read and other.access.address // 8 == lead.access.address // 8
     ]
-    for step, write in {writer.step: writer for writer in writers}.items():
+    # The earliest writer of each kind and shape.
+    kinds = {(script.steps[each.step].signature, _shape_of(script, each)): each for each in reversed(writers)}
+    for write in reversed(kinds.values()):
+        step = write.step
         writing = script.steps[step]
         is_own = writing.signature == script.steps[lead.step].signature
         if is_own and not any(rival[-1].signature == writing.signature for rival in script.rivals):

@@ -21,7 +21,7 @@ from ortstress.worker.reference import References
 _MOST_INPUTS = 6
 _MOST_SHAPES_OF_LARGE = 2
 # Each step of an audit has a thread, and a longer script shows few new states.
-_MOST_STEPS = 16
+_MOST_STEPS = 12
 # Each kind of rival multiplies the trials for a write.
 _MOST_RIVALS = 6
 
@@ -162,4 +162,6 @@ def _inputs_to_audit(subject: Subject, step: Step) -> list[int]:
         return first + [group[0] for group in larger[: _MOST_SHAPES_OF_LARGE - 1]]
     rest = [group[0] for group in larger] + smallest[2:] + [number for group in larger for number in group[1:]]
     # The last goes back to a shape that has been seen, which a cache may have dropped.
-    return [*first, *rest][:_MOST_INPUTS] + smallest[: bool(larger)]
+    inputs = [*first, *rest][:_MOST_INPUTS] + smallest[: bool(larger)]
+    # A custom operator may write only now and then, as when it refreshes or evicts.
+    return list(itertools.islice(itertools.cycle(inputs), _MOST_STEPS)) if subject.plan.process.custom_ops else inputs
