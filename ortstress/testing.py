@@ -30,8 +30,14 @@ from ortstress.search.rounds import drive
 from ortstress.search.strategies.generated import survey_positions, trials
 from ortstress.text import printable
 
-_SURVEY_TRIALS, _LARGE_SURVEY_TRIALS = 200, 20
-_RATE_TRIES, _RATE_SECONDS = 5, 1.0
+# About a second of boundary search, before the first draw.
+_SURVEY_TRIALS = 200
+# The same where each trial is far dearer.
+_LARGE_SURVEY_TRIALS = 20
+# Enough to tell a steady failure from an unsteady one.
+_RATE_TRIES = 5
+# Hypothesis meets many failures while it shrinks, so none may take long.
+_RATE_SECONDS = 1.0
 
 
 class Bench:

@@ -39,14 +39,15 @@ def source_rows(outcome: Outcome, symptom: Symptom) -> list[tuple[int, str]]:
     for call in calls:
         if (call.end, call.thread) in returned or not call.traits.calls_code:
             timed.append((call.begin, _BEGINS, call.thread, call_text(trial.threads[call.thread].steps[call.step])))
-    for switch in history.switches if trial.schedule else []:
-        preemption = trial.schedule.preemptions[switch.preemption]  # type: ignore[union-attr]
+    for switch in history.switches:
+        assert trial.schedule is not None
+        preemption = trial.schedule.preemptions[switch.preemption]
         if preemption.at.site != STEP_ENTRY:
             timed.append((switch.begin, _IS_PREEMPTED, preemption.thread, f"  preempted at {switch.where}"))
     rows = [(thread, text) for _, _, thread, text in sorted(timed, key=lambda row: row[:2])]
     if not any(FAILS in text for _, text in rows):
         thread = rows[-1][0] if symptom.thread is None else symptom.thread
-        rows.append((thread, f"{FAILS} {symptom.cause or symptom.kind} {'fails' if symptom.thread is None else ''}"))
+        rows.append((thread, f"{FAILS} {symptom.cause or symptom.kind}"))
     if len(rows) > _MAX_ROWS:
         half = _MAX_ROWS // 2
         rows = [*rows[:half], (rows[half][0], f"… {len(rows) - _MAX_ROWS} more"), *rows[-half:]]
@@ -59,8 +60,10 @@ def code_notes(hunter: Hunter, outcome: Outcome) -> list[str]:
     if subject.inventory is None or not subject.inventory.has_gil or trial.schedule is None:
         return []
     history = hunter.attempt(subject, dataclasses.replace(trial, survey=True)).history
+    if history.code is None:
+        return []
     where = {switch.preemption: switch.where for switch in history.switches}
-    for detour in history.code.detours if history.code else []:
+    for detour in history.code.detours:
         moved = (_moved(trial, detour.preemption, Position(site, nth)) for site, nth in detour.instead)
         if not any(hunter.quarry_in(hunter.attempt(subject, each)) for each in moved):
             return [

@@ -116,7 +116,7 @@ def _refuse_slips(plan: CodePlan, results: dict[str, list[Result]], run: SerialR
     failed = run.ending.failed_check if run.ending else None
     if failed is not None and failed.raised in _SLIPS:
         raise BadInput(f"check: {plan.check} fails before any stress:\n{indent(failed.traceback, '  ')}")
-    for _, failed in run.ending.thread_errors if run.ending else []:
+    for _, failed in run.thread_errors:
         if failed.raised in _SLIPS:
             raise BadInput(f"call: a thread that the code starts fails:\n{indent(failed.traceback, '  ')}")
 
@@ -130,7 +130,7 @@ def _blind_spots(plan: CodePlan, results: dict[str, list[Result]], run: SerialRu
         opaque = {path: part for result in own for path, part in result.parts.items() if isinstance(part, Opaque)}
         for path, part in list(opaque.items())[:1]:
             yield f"{function}: {path} is {part}, whose contents cannot be compared. Return arrays or plain values."
-    for guest, failed in run.ending.thread_errors if run.ending else []:
+    for guest, failed in run.thread_errors:
         yield f"{guest.name}, which the code starts, dies of {failed.error} in serial runs too. Mend it."
 
 

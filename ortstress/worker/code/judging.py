@@ -91,11 +91,13 @@ class Judge:
         else:
             call = self._calls[observed.request.thread, observed.step]
             call.mismatch = describe_mismatch(self._oracle, observed.request, observed.result, expected)
-            twins = (other for other in self._seen.calls if str(other.request) != str(observed.request))
-            for twin in twins if observed.result.parts.get(ROOT) is not None else ():
-                if twin.result and self._oracle.matches(observed, twin.result):
-                    call.mismatch += f"; {twin.request} gave the same"
-                    break
+            twins = [other.request for other in self._seen.calls if self._gave_the_same(other, observed)]
+            if twins and observed.result.parts.get(ROOT) is not None:
+                call.mismatch += f"; {twins[0]} gave the same"
+
+    def _gave_the_same(self, other: Observed, observed: Observed) -> bool:
+        is_another_call = str(other.request) != str(observed.request)
+        return is_another_call and other.result is not None and self._oracle.matches(observed, other.result)
 
     def _blame_error(self, observed: Observed, result: Result) -> None:
         request = observed.request
@@ -139,7 +141,7 @@ def check_failure(check: str | None, result: Result, also_serially: bool = False
     if reason == "AssertionError":
         reason = next((line.strip() for line in reversed(result.traceback.splitlines()) if "assert" in line), reason)
     also = "; it also fails when the calls are made one at a time" if also_serially else ""
-    return Failure("assertion", "check", f"{check} fails: {reason}{also}")
+    return Failure("assertion", "the check fails", f"{check} fails: {reason}{also}")
 
 
 def thread_failure(index: int | None, result: Result) -> Failure:

@@ -27,13 +27,16 @@ class Expectations:
         self._is_comparable = order is not None
         # A check that counts the calls of one pass cannot hold after many.
         self.can_check = self._is_comparable
-        for conditions in (Conditions(), Conditions(stride=_STRIDE_SECONDS, spare_threads=1)) if order else ():
-            passes = (order or []) * _PASSES
-            run = oracle.run(passes, conditions)
-            self.can_check &= run.ending is not None and run.ending.failed_check is None
-            for request, result in zip(passes, run.results, strict=False):
-                self._learn(request, result)
         self._has_check = plan.check is not None
+        if order is not None:
+            self._run(order * _PASSES, Conditions())
+            self._run(order * _PASSES, Conditions(stride=_STRIDE_SECONDS, spare_threads=1))
+
+    def _run(self, order: list[Request], conditions: Conditions) -> None:
+        run = self._oracle.run(order, conditions)
+        self.can_check &= run.ending is not None and run.ending.failed_check is None
+        for request, result in zip(order, run.results, strict=False):
+            self._learn(request, result)
 
     def _learn(self, request: Request, result: Result) -> None:
         self._raises[request.function].add(result.raised)

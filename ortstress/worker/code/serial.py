@@ -68,6 +68,10 @@ class SerialRun:
     setup_seconds: float = 0.0
     slowest_call_seconds: float = 0.0
 
+    @property
+    def thread_errors(self) -> list[tuple[Guest, Result]]:
+        return self.ending.thread_errors if self.ending else []
+
 
 RunOrder = Callable[[Sequence[Request], Conditions], SerialRun]
 
@@ -99,6 +103,8 @@ def run_serially(loader: Loader, order: Sequence[Request], conditions: Condition
             return
         if turn.value == len(order) - 1:
             world.before_lock = lambda guest: None
+            if dice is not None:
+                life.let_started_threads_run(guest, 2 * _LAG_SECONDS)
             run.ending = life.end(guest)
         elif dice is not None:
             life.let_started_threads_run(guest, dice.choice([0.0, 2 * _LAG_SECONDS, conditions.lag_seconds]))

@@ -8,7 +8,15 @@ import functools
 import inspect
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
-from types import BuiltinFunctionType, FrameType, FunctionType, MemberDescriptorType, MethodType, ModuleType
+from types import (
+    BuiltinFunctionType,
+    FrameType,
+    FunctionType,
+    MemberDescriptorType,
+    MethodDescriptorType,
+    MethodType,
+    ModuleType,
+)
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -75,25 +83,26 @@ class Survey:
 
     def note_stop(self, guest: Guest, site: Site, touches: dict[Key, int] | None) -> None:
         walk = self._walks[guest]
-        if guest.world.control.current_thread() is not None and len(walk.passed) < _MAX_STOPS:
+        if (guest.is_caller or guest.entered is not None) and len(walk.passed) < _MAX_STOPS:
             nth = walk.visits[walk.step, site]
             walk.passed.append(_Passed(site, nth, walk.step, touches or {}, walk.is_gil_offered))
             walk.visits[walk.step, site], walk.is_gil_offered = nth + 1, False
 
     def visit_line(self, frame: FrameType) -> dict[Key, int]:
         touches: dict[Key, int] = {}
+        variables = frame.f_locals
         for path in _paths_by_line(frame.f_code.co_filename).get(frame.f_lineno, ()):
-            for key, how in self._follow(frame, path):
+            for key, how in self._follow(frame, variables, path):
                 touches[key] = max(how, touches.get(key, READ))
         return touches
 
-    def _follow(self, frame: FrameType, path: _Path) -> list[tuple[Key, int]]:
+    def _follow(self, frame: FrameType, variables: dict[str, Any], path: _Path) -> list[tuple[Key, int]]:
         first, code = path.names[0], frame.f_code
         keys: list[Key] = []
-        value = frame.f_locals.get(first, _UNKNOWN)
+        value = variables.get(first, _UNKNOWN)
         if first in code.co_freevars:
             keys.append((0, first))
-        elif first and first not in (*code.co_varnames, *code.co_cellvars):
+        elif first and first not in code.co_varnames and first not in code.co_cellvars:
             keys.append((id(frame.f_globals), first))
             value = frame.f_globals.get(first, _UNKNOWN)
         owner = _UNKNOWN
@@ -104,7 +113,7 @@ class Survey:
         if path.is_assigned and keys:
             found[-1] = keys[-1], WRITE
         # A method of a built-in type, such as `append`, may change its object.
-        if inspect.ismethoddescriptor(value) and not issubclass(type(value), _FUNCTIONS):
+        if type(value) is MethodDescriptorType:
             value = owner
         elif len(path.names) == 1 and first in ("self", "cls") and not path.is_changed:
             return found
@@ -128,14 +137,16 @@ class Survey:
         """Of a site's visits that rank alike, only the first two and the last."""
         ranks, stops = self._ranks(), []
         for guest, walk in self._walks.items():
+            if guest.index is None:
+                continue
             alike: dict[tuple[int, Site, int], list[Stop]] = defaultdict(list)
             before = PRIVATE
-            for passed in walk.passed if guest.index is not None else []:
+            for passed in walk.passed:
                 own = min((ranks.get(key, PRIVATE) for key in passed.touches), default=PRIVATE)
                 rank = min(own, before)
                 if passed.site in MINOR:
                     rank = min(rank + 1, PRIVATE)
-                stop = Stop(guest.index or 0, passed.step, passed.site, passed.nth, rank)
+                stop = Stop(guest.index, passed.step, passed.site, passed.nth, rank)
                 alike[stop.step, stop.site, stop.rank][2:] = []
                 alike[stop.step, stop.site, stop.rank].append(stop)
                 before = own
@@ -171,7 +182,10 @@ class Survey:
 def _attribute(owner: Any, name: str) -> Any:
     if owner is _UNKNOWN:
         return _UNKNOWN
-    value = inspect.getattr_static(owner, name, _UNKNOWN)
+    try:
+        return object.__getattribute__(owner, "__dict__")[name]  # the usual case, and ten times faster
+    except (AttributeError, KeyError):
+        value = inspect.getattr_static(owner, name, _UNKNOWN)
     if type(value) is MemberDescriptorType:
         try:
             return value.__get__(owner)

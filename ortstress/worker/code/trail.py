@@ -30,8 +30,8 @@ def shown_lines(trail: Sequence[Line], titles: Collection[str]) -> list[tuple[in
     names = set()
     for number, turn in enumerate(turns):
         resumed = next((later for later in turns[number + 1 :] if later[0][1] == turn[0][1]), None)
-        for _, _, site in [*turn[-_LAST:], *resumed[:_FIRST]] if resumed else []:
-            names |= _names_in(site)
+        if resumed is not None:
+            names.update(*(_names_in(site) for _, _, site in [*turn[-_LAST:], *resumed[:_FIRST]]))
     return [row for turn in turns for row in _rows_of(turn, names)]
 
 

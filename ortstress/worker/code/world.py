@@ -84,8 +84,8 @@ class World:
         """Ends the set-up. The threads that it started come under control."""
         self.settle()
         self.control, self.callers, self.is_setting_up = control, callers, False
-        for guest in started[:] if control.controlled else []:
-            if guest.waiting is not None:
+        for guest in started[:]:
+            if control.controlled and guest.waiting is not None:
                 guest.invite(control)
         self._gate.announce()
 
