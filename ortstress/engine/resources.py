@@ -25,9 +25,7 @@ _PROBE_BYTES = 1 << 20
 _SHORT_SHARE = 1 / 4
 
 
-def rule_out_shortage(
-    symptoms: Sequence[Symptom], stderr: str, traces: Path, pid: int, plan: Plan | None = None
-) -> None:
+def rule_out_shortage(symptoms: Sequence[Symptom], stderr: str, traces: Path, pid: int, plan: Plan) -> None:
     """Raises CannotRun if these symptoms may come from a full disk, memory or GPU."""
     if any(symptom.kind.startswith("trace_") for symptom in symptoms):
         _require_disk_space(traces)
@@ -35,7 +33,7 @@ def rule_out_shortage(
     if any(symptom.kind == "crash" for symptom in symptoms):
         texts.append(stderr)
     failures = [text for text in texts if _NO_MEMORY.search(text)]
-    if plan is not None and any(_is_device_full(plan, text) for text in failures):
+    if any(_is_device_full(plan, text) for text in failures):
         advice = "free some, or use fewer lanes, sessions or smaller inputs"
         raise CannotRun(f"the GPU ran out of memory. That is no finding against ORT: {advice}.")
     if failures and _may_be_short(pid, failures):
