@@ -22,7 +22,8 @@ def gaps_of(subjects: Sequence[Subject], counts: Counts, findings: Sequence[Find
         label = subject.variant.label
         found = [*_from_setup(subject, subjects), *_from_search(subject, counts, more), *_from_checks(label, counts)]
         # A look at memory that ends in a finding measures nothing, and would do so again.
-        if not any(seen.variant == label for finding in findings for seen in finding.variants):
+        in_the_way = [finding for finding in findings if not finding.known or finding.kind == "leak"]
+        if not any(seen.variant == label for finding in in_the_way for seen in finding.variants):
             found += _from_memory(subject, subjects, counts, more)
         for gap in found:
             labels.setdefault(gap, {})[label] = None

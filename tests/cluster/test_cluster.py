@@ -9,7 +9,9 @@ import time
 
 import psutil
 import pytest
+from support.culprits import drifting_at
 from support.lab import finish, scenario, trials, unavailable
+from support.models import one_node
 
 LOCAL = ["--host=127.0.0.1", "--no-dashboard", "--dashboard-address=127.0.0.1:0"]
 
@@ -55,6 +57,14 @@ def test_a_crash_comes_back_as_a_finding_and_the_dask_workers_live(cli, cluster,
     result = cli("run", data, f"--cluster={address}", "--strategy=explore", "--set=search.stop_at=crash", "--budget=3m")
     assert result.finding("crash")["replay"]["hits"] > 0 and worker.poll() is None
     assert "lost" not in result.text
+
+
+def test_a_sweep_searches_each_model_on_the_cluster(cli, cluster):
+    one_node(cli.folder / "sound.onnx", "Relu")
+    drifting_at(cli.folder / "drifting.onnx", 0, 1)
+    result = cli("sweep", ".", f"--cluster={cluster[0]}", "-j2", "--out=swept")
+    result.out = cli.folder / "swept"
+    assert [row["verdict"] for row in result.report["models"]] == ["fail", "pass"]
 
 
 def test_a_killed_worker_loses_no_finding(cli, cluster, planted):
