@@ -1,6 +1,11 @@
+import random
+
 import pytest
 from support.code import calling, written
 from support.lab import PROFILED, kinds, scenario, schedule
+
+from ortstress.search.rounds import Assignment, drive
+from ortstress.search.strategies.exits import search_exits
 
 SIGTERM = {"exit": {"by": "sigterm"}}
 
@@ -20,8 +25,16 @@ def test_sigterm_leaves_a_profile_empty_where_a_normal_end_writes_it(lab, step, 
 @pytest.mark.releases
 def test_ort_aborts_if_python_ends_during_a_run(new_lab, release):
     lab = new_lab(release("1.20.1"))
-    found = lab.hunt(lab.prepare(scenario(["run"], ["exit"])), "crash", trials=60, strategy="random")
-    assert found.history.death.signal == "SIGABRT"
+    subject = lab.prepare(scenario(["run"], ["run"], ["exit"]))
+    deaths = []
+
+    def run(trial):
+        outcome = lab.runner.run(subject, trial)
+        deaths.append(outcome.history.death)
+        return outcome
+
+    drive(search_exits(Assignment(subject, random.Random(0))), run)
+    assert {death.signal for death in deaths if death} == {"SIGABRT"}
 
 
 def test_sigterm_runs_the_codes_own_handler(lab, tmp_path):
