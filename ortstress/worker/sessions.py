@@ -45,6 +45,8 @@ class Sessions:
         steps = trial.steps
         self._starts = [step.session for step in steps if step.action.opens_window]
         self._may_start = trial.load is not None
+        # In an audit, a window's twin outlives it. Destroying one writes all over memory that nobody can reach.
+        self._spared: list[Session] | None = [] if trial.audit else None
         self.windows: list[history.Window] = []
         self.live: dict[str, Instance] = {}
         self._twins = {name: self._open(name, is_twin=True) for name in trial.twins}
@@ -71,6 +73,7 @@ class Sessions:
         )
         graph = GraphSession(context, plan, self._starts.count(name)) if plan.graph else None
         made: list[weakref.ref[Session]] = []
+        spared = self._spared
 
         def opener(prefix: str | None) -> Session:
             if graph is not None:
@@ -83,6 +86,8 @@ class Sessions:
                 session = context.driver.open(plan, prefix)
             if not made:
                 made.append(weakref.ref(session))
+            elif spared is not None:
+                spared.append(session)
             return session
 
         def observe(window: Window) -> Window:

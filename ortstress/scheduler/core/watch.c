@@ -84,14 +84,17 @@ static void close_at(actor* self, uintptr_t address) {
   set_breakpoints(self, 0);
 }
 
+// With the GIL held, a write to the main heap is to Python's own objects.
+static bool is_pythons(uintptr_t address) {
+  return holds_gil() && !(counts_gil && (heap_owns((void*)address) || kind_of(address) == GLOBAL));
+}
+
 // memcpy, a tree's rebalancing and the like belong to the controlled code that called them.
 static void fault_in_call(actor* self, uintptr_t at, uintptr_t address, bool is_write) {
   site_id caller;
   // The dynamic loader keeps each thread's table of thread-local storage on the heap.
   bool is_in_loader = at >= _r_debug.r_ldbase && at < _r_debug.r_ldbase + LOADER_CODE_BYTES;
-  // With the GIL held, a write to the main heap is the interpreter's.
-  bool is_pythons = holds_gil() && !(counts_gil && (heap_owns((void*)address) || kind_of(address) == GLOBAL));
-  if (is_in_loader || is_pythons || !controlled_frames(&caller, 1)) return;
+  if (is_in_loader || is_pythons(address) || !controlled_frames(&caller, 1)) return;
   if (watches_shards) {
     if (is_write) note_shard_write(self, caller, address, false, true);
   } else if (kind_of(address) && (is_write || is_read_watched(address))) {
@@ -106,7 +109,7 @@ static bool note_access(actor* self, site_id site, uintptr_t address, bool is_wr
   if (watches_shards) return note_shard_write(self, site, address, is_atomic(code), false);
   if (!is_write && !is_read_watched(address)) return ++idle_reads < MOST_IDLE_READS;
   if (!kind_of(address)) return ++idle_reads < MOST_IDLE_READS;  // the neighbour of a block that escaped
-  if (holds_gil() && !counts_gil) return true;
+  if (is_pythons(address)) return true;
   access_record* record = record_access(self, site, address, kind_of(address), !is_write);
   if (!record) return false;
   record->is_atomic = is_atomic(code);
@@ -207,7 +210,7 @@ void watch_point(actor* self, point_kind kind) {
 // Freeing a block changes it for whoever else has its address.
 void watch_release(void* block, site_id site) {
   memory_kind kind = kind_of((uintptr_t)block);
-  if (!site || !kind || !me() || watches_shards || (holds_gil() && !counts_gil)) return;
+  if (!site || !kind || !me() || watches_shards || is_pythons((uintptr_t)block)) return;
   IN_RUNTIME;
   mark_as_call(record_access(my_actor, site, (uintptr_t)block, kind, false));
 }
