@@ -5,13 +5,14 @@ from pathlib import Path
 from typing import Any
 
 from ortstress.scenario.inputs.files import TEST_DATA
+from ortstress.scenario.inputs.maker import LARGE_MODEL_BYTES
 from ortstress.scenario.model import inspect_model
 
 MODEL_SUFFIXES = (".onnx", ".ort")
 
 
 def suite_for(path: Path) -> dict[str, Any]:
-    inspect_model(path)
+    is_large = inspect_model(path).size > LARGE_MODEL_BYTES
     callers = {"threads": 3, "steps": ["run", {"run": {"hold": False}}]}
     windows = {"steps": ["start_profiling", {"sleep": "5ms"}, "end_profiling"]}
     churn = {"steps": ["create_session", "run", "drop_session"]}
@@ -30,7 +31,8 @@ def suite_for(path: Path) -> dict[str, Any]:
                 {"callers": callers | {"threads": 2}, "churn": churn},
             ],
         },
-        "search": {"budget": "30s"},
+        # A large model needs the longer time for every shared write to be raced, and its memory measured.
+        "search": {"budget": "60s" if is_large else "30s"},
     }
 
 

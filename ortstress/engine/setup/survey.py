@@ -36,8 +36,8 @@ def survey(references: ReferenceMaker, plan: SessionPlan, attempts: Sequence[Att
     creation_seconds = min(attempt.observation.answer.creation_seconds for attempt in attempts)
     for number, attempt in enumerate(attempts):
         if attempt.has_died:
-            fault = dataclasses.replace(attempt.observation, request=SerialRequest((number,)))
-            return Survey(plan, first_seconds, creation_seconds, fault)
+            death = dataclasses.replace(attempt.observation, request=SerialRequest((number,)))
+            return Survey(plan, first_seconds, creation_seconds, death)
     plan = settle_noise(references, plan, first_seconds)
     # Each input follows itself or another, and the first is also run twice in a row.
     numbers = range(plan.input_count)

@@ -1,5 +1,6 @@
 """The strategy table. Each strategy is one file, with a generator that yields trials and is sent their outcomes."""
 
+from ortstress.search.strategies.exits import has_exit, search_exits
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -56,6 +57,7 @@ def _has_code(subject: Subject) -> bool:
 
 
 STRATEGIES = {
+    "exits": Strategy(search_exits, controlled=True, weight=6.0, is_exhaustive=True, goes_first=30, applies=has_exit),
     "shared_state": Strategy(search_shared_state, controlled=True, weight=6.0, goes_first=60, applies=_has_code),
     "audit": Strategy(
         search_shared_writes,

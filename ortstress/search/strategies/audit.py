@@ -127,7 +127,7 @@ class _DirectedSearch:
         stops = [(lead, at) for lead in group for at in stops_around(lead)]
         is_first = True
         while stops := [(lead, at) for lead, at in stops if _is_after(lead, at) in self._missing[lead.site]]:
-            race = race_in_bulk(script, stops)
+            race = race_in_bulk(script, stops, is_hopeful=is_first and script.is_plain)
             raced = yield from self._run_one(race)
             if not raced and not is_first:
                 self._forget_unreached(race)

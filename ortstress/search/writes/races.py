@@ -29,7 +29,7 @@ _IN_ORT = 3
 # Pairs of stops grow as the square of this.
 _MOST_SECOND_STOPS = 6
 # In one trial. The budget is looked at between trials, and the core arms up to 512 stops.
-_MOST_TURNS = 20
+_MOST_TURNS = 24
 _MOST_STOPS = 400
 # Which of an instruction's writes in a shard to stop at: the first may be one that no other shard repeats.
 _SHARD_PASSES = (1, 2, 9, 30)
@@ -198,10 +198,11 @@ def section_of(lead: Lead) -> object:
     return lead.access.section if lead.access.locks else lead.site
 
 
-def race_in_bulk(script: Script, stops: Sequence[tuple[Lead, Position]]) -> Race:
+def race_in_bulk(script: Script, stops: Sequence[tuple[Lead, Position]], is_hopeful: bool) -> Race:
     """For as many of the stops as fit.
 
-    A rival that waits for the victim's lock needs one turn for the whole section.
+    A rival that waits for the victim's lock needs one turn for the whole section. That is sure of the GIL,
+    and with `is_hopeful` it is taken for granted of any lock.
     """
     rival, _ = next(_rivals_for(script, stops[0][0]))
     # The cheapest input will do: what is raced here does not depend on the values.
@@ -209,7 +210,8 @@ def race_in_bulk(script: Script, stops: Sequence[tuple[Lead, Position]]) -> Race
     turns: set[object] = set()
     taken: list[tuple[Lead, Position]] = []
     for lead, at in stops[:_MOST_STOPS]:
-        turn = section_of(lead) if lead.access.locks else at
+        is_waited_for = any(is_hopeful or lock.mode == "gil" for lock in lead.access.locks)
+        turn = section_of(lead) if is_waited_for else at
         if turn not in turns and len(turns) == _MOST_TURNS:
             break
         turns.add(turn)

@@ -10,7 +10,7 @@ import numpy as np
 
 from ortstress.data.audit import Audit
 from ortstress.data.plan import SERIAL_OPTIONS
-from ortstress.data.steps import CreateSession
+from ortstress.data.steps import CreateSession, DropSession
 from ortstress.data.trial import Schedule, Step, Thread, Trial
 from ortstress.engine.subject import Subject
 from ortstress.search.pairs import situations_of
@@ -105,7 +105,9 @@ def _scripts_of_thread(subject: Subject, thread: Thread, others: Sequence[Thread
     baseline_steps = len(steps)
     for step, following in zip(own, [*own[1:], None], strict=True):
         steps.append(step)
-        if step.session in run_on and not _is_plain(step) and not (following and _is_plain(following)):
+        # After a drop, a run would only create the session again.
+        needs_no_run = _is_plain(step) or isinstance(step.action, DropSession) or (following and _is_plain(following))
+        if step.session in run_on and not needs_no_run:
             steps.append(run_on[step.session])
     yield script(steps=tuple(steps[:_MOST_STEPS]), baseline_steps=baseline_steps)
     if isinstance(own[0].action, CreateSession) and not subject.is_large:
