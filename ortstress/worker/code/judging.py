@@ -70,7 +70,11 @@ class Judge:
         if oracle.learn_variation(complete, self._seen.seconds, lambda: time.monotonic() < deadline):
             timed = oracle.search(calls, keeps_timing=True)
         if timed.order is None and not timed.is_exhausted:
-            self.record.gaps.append(_TOO_MANY_ORDERS)
+            stray = oracle.find_stray(calls)
+            if stray.culprit is None:
+                self.record.gaps.append(_TOO_MANY_ORDERS)
+            else:
+                self._blame(stray)
             return complete
         found = timed.order or oracle.search(calls, keeps_timing=False).order
         if found is None:

@@ -15,6 +15,10 @@ from ortstress.worker.code.values import Comparer, Result
 
 # New serial runs for one search. Two threads of four calls each have 70 orders in all.
 _MAX_RUNS = 80
+# Fewer for a long program: this many calls in all.
+_MAX_CALLS = 4000
+# Equal answers to one request, after as many different pasts, show that it depends on none.
+_STEADY_ANSWERS = 16
 # Steps through known orders for one search, which cost no run.
 _MAX_VISITS = 50_000
 # A part that takes one of two values at random passes for steady once in 2 ** this.
@@ -101,7 +105,7 @@ class Oracle:
                 continue
             rest = [other for other in waiting if other is not call]
             if call.request not in node.following:
-                if (runs := runs + 1) > _MAX_RUNS:
+                if (runs := runs + 1) > min(_MAX_RUNS, 1 + _MAX_CALLS // len(calls)):
                     break
                 self.run([*order, call.request, *(other.request for other in rest)], Conditions())
             # Missing if an earlier call, which did not get stuck before, did so this time.
@@ -116,6 +120,20 @@ class Oracle:
     def complete_order(self, requests: Sequence[Request]) -> Search:
         """One in which every call returns, if there is any. `requests` is the order to try first."""
         return self.search([Observed(request, None, end=place) for place, request in enumerate(requests)], False)
+
+    def find_stray(self, calls: Sequence[Observed]) -> Search:
+        """Where the orders are too many: a call that did not give the one answer that its request gives serially."""
+        answers: dict[str, list[Result]] = defaultdict(list)
+        for order in (sorted(calls, key=lambda call: call.begin), sorted(calls, key=lambda call: call.end)):
+            requests = [call.request for call in order]
+            for request, result in zip(requests, self.run(requests, Conditions()).results, strict=False):
+                answers[str(request)].append(result)
+        for call in calls:
+            serial = answers[str(call.request)]
+            is_odd = len(serial) >= _STEADY_ANSWERS and not self.matches(call, serial[0])
+            if is_odd and all(self.matches(Observed(call.request, other), serial[0]) for other in serial):
+                return Search(culprit=call, expected=serial[0])
+        return Search()
 
     def ending_of(self, order: Sequence[Request]) -> Ending | None:
         node = self._root

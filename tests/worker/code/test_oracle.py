@@ -97,3 +97,9 @@ def test_a_search_with_too_many_orders_says_that_it_did_not_finish():
     oracle = oracle_of(lambda: lambda request: result_of(0))
     found = oracle.search(overlapping([0] * 6, [0] * 6, [0] * 5 + [1]), keeps_timing=True)
     assert found.order is None and not found.is_exhausted
+
+
+def test_among_too_many_orders_only_an_answer_that_never_varies_is_held_against_a_call():
+    calls = overlapping([0] * 6, [0] * 6, [0] * 5 + [99])
+    assert oracle_of(lambda: lambda request: result_of(0)).find_stray(calls).culprit is calls[-1]
+    assert oracle_of(counter).find_stray(calls).culprit is None
