@@ -42,7 +42,7 @@ _MOST_FOR_FIRST = 0.8
 # With many variants, what is overdue must not take all the rest of the budget either.
 _LATEST_DUE = 0.85
 # The share of the budget by which every variant must have had a trial of free threads.
-_OVERLAP_DUE = 0.25
+_OVERLAP_DUE = 0.5
 # As Runner.run_some.
 RunSome = Callable[[Subject, Sequence[Trial]], list[Outcome]]
 
@@ -93,7 +93,7 @@ class Searcher:
         """A verdict needs calls that overlapped in each variant, however slow the trials before this one are."""
         if not (self.has_work and STRATEGIES[self._first].shows_overlap and self.trials == 0):
             return False
-        return self.subject.is_large or seconds >= _OVERLAP_DUE * self.subject.variant.scenario.search.budget
+        return seconds >= _OVERLAP_DUE * self.subject.variant.scenario.search.budget
 
     def is_overdue(self, seconds: float) -> bool:
         gone = seconds / self.subject.variant.scenario.search.budget

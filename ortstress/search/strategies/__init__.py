@@ -1,6 +1,5 @@
 """The strategy table. Each strategy is one file, with a generator that yields trials and is sent their outcomes."""
 
-from ortstress.search.strategies.exits import has_exit, search_exits
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,6 +8,7 @@ from ortstress.engine.subject import Subject
 from ortstress.search.rounds import Assignment, Round, Search
 from ortstress.search.strategies.audit import search_shared_writes
 from ortstress.search.strategies.boundary import search_all_boundaries
+from ortstress.search.strategies.exits import has_exit, search_exits
 from ortstress.search.strategies.generated import search_generated
 from ortstress.search.strategies.leaks import search_leaks
 from ortstress.search.strategies.pct import search_pct
