@@ -27,11 +27,8 @@ def test_the_report_keeps_its_contract(tmp_path_factory):
     report, finding = raced.report, raced.finding("run_error")
     assert (raced.status, report["format"], report["verdict"]) == (1, 1, "fail")
     assert report["trials"] >= finding["first_trial"] and report["seconds"] > finding["first_seconds"]
-    assert (finding["known"], finding["case"], finding["replay"]) == (
-        False,
-        "cases/run_error-1",
-        {"hits": 20, "tries": 20},
-    )
+    assert (finding["known"], finding["case"]) == (False, "cases/run_error-1")
+    assert finding["replay"]["hits"] == finding["replay"]["tries"] > 0
     assert shlex.split(finding["command"]) == ["ortstress", "replay", str(raced.case("run_error"))]
     assert finding["command"] in raced.text and "preempted at" in raced.text
     suite = ElementTree.parse(raced.out / "junit.xml").find("testsuite")

@@ -1,6 +1,7 @@
 """Repeats one small program with plain threads until it fails. Usage: python repro.py [SECONDS]
 
 It needs onnxruntime and numpy only. ISSUE.md gives its measured hit rate.
+It exits with 0 if nothing failed, and with 3 if it cannot run here. Anything else is a fault.
 """
 
 import faulthandler
@@ -8,19 +9,24 @@ import glob
 import json
 import os
 import random
+import signal
 import sys
 import tempfile
 import threading
 import time
 
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-import numpy as np
-import onnxruntime as ort
-
 SEEN_ON = '1.32.0'
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+try:
+    import numpy as np
+    import onnxruntime as ort
+except ImportError as error:
+    print(f"{error}. Install it with: pip install onnxruntime=={SEEN_ON}")
+    sys.exit(3)
+
 EXPECTED = 'run_error: run failed: profiler.cc:27 onnxruntime::TimePoint onnxruntime::profiling::Profiler::Start() enabled_ was false.'
 SESSIONS = {
-    'main': {'folder': 'session-0', 'inputs': ['x'], 'provider': ('CPUExecutionProvider', {}), 'options': {'enable_profiling': True, 'intra_op_num_threads': 1}, 'config': {}, 'custom_ops': []},
+    'main': {'folder': 'session-0', 'model': 'session-0/model.onnx', 'inputs': ['x'], 'provider': ('CPUExecutionProvider', {}), 'options': {'enable_profiling': True, 'intra_op_num_threads': 1}, 'config': {}, 'custom_ops': [], 'guard': 'none'},
 }
 # Each step: kind, session, which input, settings.
 THREADS = [
@@ -29,21 +35,33 @@ THREADS = [
     [('run', 'main', 0, {})],
     [('run', 'main', 0, {})],
 ]
+HANG_SECONDS = 5
 HERE = os.path.dirname(os.path.abspath(__file__))
 
 
-def fail(why):
-    print(f"FAILED in try {tries} on ORT {ort.__version__}: {why}", flush=True)
+def fail(why, kind="run_error"):
+    print(f"FAILED with {kind} in try {tries} on ORT {ort.__version__}: {why}", flush=True)
     os._exit(1)
 
 
-def arrays(name, kind):
-    paths = glob.glob(os.path.join(glob.escape(HERE), SESSIONS[name]["folder"], f"{kind}-*.npz"))
+def cannot_run(error_type, error, traceback):
+    sys.__excepthook__(error_type, error, traceback)
+    os._exit(3)
+
+
+def arrays(name, pattern):
+    paths = glob.glob(os.path.join(glob.escape(HERE), SESSIONS[name]["folder"], pattern))
     files = [np.load(path) for path in sorted(paths, key=lambda path: (len(path), path))]
     return [[file[f"arr_{index}"] for index in range(len(file.files))] for file in files]
 
 
-INPUTS = {name: arrays(name, "inputs") for name in SESSIONS}
+sys.excepthook = cannot_run
+threading.excepthook = lambda thread: cannot_run(*thread[:3])
+INPUTS = {name: arrays(name, "inputs-*.npz") for name in SESSIONS}
+
+
+def check(name, number, outputs):
+    """This fault is not in the answers."""
 
 
 def load(name, prefix=None):
@@ -57,7 +75,10 @@ def load(name, prefix=None):
         options.add_session_config_entry(key, value)
     for library in spec["custom_ops"]:
         options.register_custom_ops_library(os.path.join(HERE, library))
-    return ort.InferenceSession(os.path.join(HERE, spec["folder"], "model.onnx"), options, [spec["provider"]])
+    model = os.path.join(HERE, spec["model"])
+    session = ort.InferenceSession(model, options, [spec["provider"]], enable_fallback=False)
+    session.disable_fallback()
+    return session
 
 
 def perform(kind, name, number, settings):
@@ -67,14 +88,14 @@ def perform(kind, name, number, settings):
         for key, array in zip(SESSIONS[name]["inputs"], INPUTS[name][number])
     }
     options = None
-    if kind in ("run", "shrink_arena"):
-        session.run(None, feed, options)
-    elif kind == "end_profiling":
+    if kind == 'end_profiling':
         written.append(session.end_profiling())
+    elif kind == 'run':
+        check(name, number, session.run(None, feed, options))
 
 
 def actor(steps):
-    only_calls = all(step[0] in ("run", "run_iobinding", "shrink_arena") for step in steps)
+    only_calls = all(step[0] in ['run'] for step in steps)
     if tries % 2 and sys.platform == "linux":
         # On one core, a thread that wakes preempts a low-priority caller at an arbitrary instruction.
         os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
@@ -87,6 +108,8 @@ def actor(steps):
             try:
                 perform(*step)
             except Exception as error:
+                if not isinstance(error, RuntimeError) and not type(error).__module__.startswith("onnxruntime"):
+                    raise  # the script's own, and no fault of ORT
                 if "terminate flag" not in str(error):
                     fail(error)
         # Callers go on until every thread has been through its steps once.
@@ -97,10 +120,10 @@ def actor(steps):
 
 faulthandler.enable()
 deadline = time.monotonic() + float(sys.argv[1] if len(sys.argv) > 1 else 300)
-tries, resident = 0, []
+tries, sizes = 0, []
 while not tries or time.monotonic() < deadline:
     tries += 1
-    faulthandler.dump_traceback_later(5, exit=True)  # a hang
+    faulthandler.dump_traceback_later(HANG_SECONDS, exit=True)  # a hang
     with tempfile.TemporaryDirectory() as traces:
         written, pending, in_flight, finished = [], [], {}, set()
         live = {name: load(name) for name in SESSIONS}

@@ -10,4 +10,4 @@ actors:
     repeat: 3
   profiler:
     steps: [end_profiling]
-search: {strategy: explore, budget: 5.0}
+search: {budget: 40.0}
