@@ -127,6 +127,13 @@ def _skip_layer_norm() -> GraphProto:
     return _graph([node], inputs, [_tensor("y", shape, HALF)])
 
 
+def _batch_norm() -> GraphProto:
+    node = _node("BatchNormalization", "x scale bias mean variance", "y new_mean new_variance", training_mode=1)
+    values = {"scale": 1, "bias": 0, "mean": 0, "variance": 1}
+    weights = [_constant(name, [value] * 4, np.float32) for name, value in values.items()]
+    return _graph([node], [_tensor("x", [2, 4, 3])], [_tensor("y", [2, 4, 3])], *weights)
+
+
 def _strings() -> GraphProto:
     text = [_tensor(name, ["batch"], TensorProto.STRING) for name in "xy"]
     return _graph([_node("Identity", "x", "y")], text[:1], text[1:])
@@ -144,6 +151,7 @@ MODELS: dict[str, Callable[[], GraphProto]] = {
     "quoted_name": _quoted_name,
     "scatter_add": _scatter_add,
     "skip_layer_norm": _skip_layer_norm,
+    "batch_norm": _batch_norm,
     "strings": _strings,
 }
 
