@@ -9,6 +9,7 @@ import random
 from collections.abc import Iterator, Sequence
 
 from ortstress.data.code import PRIVATE, Stop
+from ortstress.data.sites import STEP_ENTRY
 from ortstress.data.trial import Preemption, Schedule, Thread, Trial
 from ortstress.engine.outcome import Outcome
 from ortstress.engine.subject import Subject
@@ -92,6 +93,8 @@ def _search_program(program: Trial) -> Round:
     shared = [stop for stop in own if stop.rank < PRIVATE]
     surest = [stop for stop in shared if stop.rank == shared[0].rank]
     yield from _each(_preempted(program, stop) for stop in surest)
+    if any(stop.thread >= len(program.threads) for stop in shared):
+        yield from _search_late_arrival(program)
     nearby = (_preempted(program, stop) for stop in shared[len(surest) :])
     yield from interleave([_each(_midway(program, surest, stops)), _each(nearby)], 2)
     rest = (_preempted(program, stop) for stop in own[len(shared) :])
@@ -101,6 +104,16 @@ def _search_program(program: Trial) -> Round:
 def _each(trials: Iterator[Trial]) -> Round:
     for trial in trials:  # noqa: UP028 (a plain iterator cannot be sent the outcomes)
         yield trial
+
+
+def _search_late_arrival(program: Trial) -> Round:
+    """A started thread runs only once all callers wait. So the last is held back, and arrives while it is at work."""
+    assert program.schedule is not None
+    late = Stop(program.schedule.order[-1], 0, STEP_ENTRY, 0, PRIVATE)
+    stops = yield from _survey(program, late)
+    shared = [stop for stop in stops if stop.thread >= len(program.threads) and stop.rank < PRIVATE]
+    for stop in _spread(shared, _FIRST_PLACES):
+        yield _preempted(program, late, stop)
 
 
 def _midway(program: Trial, firsts: Sequence[Stop], stops: Sequence[Stop]) -> Iterator[Trial]:

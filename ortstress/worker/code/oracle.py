@@ -147,6 +147,8 @@ class Oracle:
         self._has_started_threads |= run.has_started_threads
         for request, result in zip(order, run.results, strict=False):
             if request not in node.following:
+                if conditions.lag is not None:
+                    return run
                 node.following[request] = Node(result)
                 self._kept_bytes += result.size
             node = node.following[request]
@@ -154,9 +156,12 @@ class Oracle:
                 return run
             if conditions.lag is None:
                 self.unsteady[request.function].update(list(self.differences(request, result, node.result)))
+            elif result.raised and not node.result.raised:
+                return run  # a call that fails because a started thread lags has lost a race with it
             elif not self.matches(Observed(request, result), node.result):
                 self.lagging[request.function, request.argument] += [result, node.result]
-        node.ending = node.ending or run.ending
+        if conditions.lag is None:
+            node.ending = node.ending or run.ending
         return run
 
     def learn_variation(self, order: Sequence[Request], seconds: float, more: Callable[[], bool]) -> bool:

@@ -80,7 +80,7 @@ def result_of(value: object) -> Result:
 
 def result_of_error(error: BaseException, traceback: str) -> Result:
     kind, message = type(error).__name__, " ".join(str(error).split())
-    parts = {ROOT: Layout(f"raising {kind}"), f"{ROOT}.message": _ADDRESS.sub("0x…", message)}
+    parts = {ROOT: Layout(f"the exception {kind}"), f"{ROOT}.message": _ADDRESS.sub("0x…", message)}
     return Result(parts, kind, f"{kind}: {message}".removesuffix(": "), traceback)
 
 
