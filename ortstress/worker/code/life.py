@@ -111,7 +111,7 @@ class Life:
                 result = result_of_error(error, users_traceback(error))
             finally:
                 sys.settrace(outer_trace)
-        self.world.idle_timeouts = 0
+        self.world.note_progress()
         is_stuck = any(blockage.guest is guest for blockage in self.world.blockages)
         return Result(is_stuck=True) if is_stuck else result
 

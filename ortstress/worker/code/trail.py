@@ -27,7 +27,7 @@ def shown_lines(trail: Sequence[Line], titles: Collection[str]) -> list[tuple[in
     trail = [line for line in trail if line[2] not in repeats]
     turns = [list(turn) for _, turn in itertools.groupby(trail, key=lambda line: line[1])]
     # Where a thread stopped, and went on later, is where the race is.
-    names = set()
+    names: set[str] = set()
     for number, turn in enumerate(turns):
         resumed = next((later for later in turns[number + 1 :] if later[0][1] == turn[0][1]), None)
         if resumed is not None:

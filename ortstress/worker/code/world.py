@@ -16,6 +16,8 @@ from ortstress.worker.code.guests import Guest, Wait, Waitable
 
 # After this many timeouts with no call returning, threads that poll are taken to poll for ever.
 _MAX_IDLE_TIMEOUTS = 2000
+# Unless another is in a long timed wait, but only so often: that may be slower polling.
+_MAX_LEAPS = 8
 # During set-up, how long a started thread is held back if the thread that started it never waits.
 _HOLD_SECONDS = 1.0
 # A thread that has slept this long outside any modelled wait is blocked in something else.
@@ -50,15 +52,18 @@ class World:
         self.control: Control = FreeRunning()
         # Makes points in the calling thread, also in the frames above the given one.
         self.trace: Callable[[Guest, FrameType | None], None] = lambda guest, frame: None
-        # Called by a started thread before it takes a lock, and by a caller that is in a timed wait.
+        # Called by a started thread before it takes a lock.
         self.before_lock: Callable[[Guest], None] = lambda guest: None
+        # Tells the watchdog that a wait is no hang.
         self.show_life: Callable[[], None] = lambda: None
         self.callers: list[Guest] = []
         # Empty until the world is stuck.
         self.blockages: list[Blockage] = []
         # What started threads have raised.
         self.errors: list[tuple[Guest, BaseException]] = []
-        self.idle_timeouts = 0
+        # Both since a call last returned.
+        self.idle_timeouts = self.leaps = 0
+        self._long_waits: list[Wait] = []
         self.is_setting_up = True
         # Threads that set-up starts wait here, so that their first steps can race with the first calls.
         self._gate = Waitable()
@@ -148,6 +153,12 @@ class World:
         if self.keeps_real_time:
             return True
         self.idle_timeouts = self.idle_timeouts + 1 if self._all_waits() else 0
+        if self.idle_timeouts:
+            self.show_life()  # this count has its own limit
+        if self.idle_timeouts == _MAX_IDLE_TIMEOUTS // 2:
+            self._long_waits = self._all_waits()
+        if self.idle_timeouts > _MAX_IDLE_TIMEOUTS:
+            self._leap()
         is_hopeless = wait.deadline == math.inf or self.idle_timeouts > _MAX_IDLE_TIMEOUTS
         # Halfway, so that those who poll have time to see what a native thread has done meanwhile.
         if World.hears_from_outside or is_hopeless or self.idle_timeouts == _MAX_IDLE_TIMEOUTS // 2:
@@ -161,6 +172,18 @@ class World:
             return False
         self.clock.skip_to(wait.deadline)
         return True
+
+    def _leap(self) -> None:
+        """A long timeout may still be to come behind all that polling. Time goes straight to it."""
+        timed = [wait for wait in self._all_waits() if wait in self._long_waits and wait.deadline < math.inf]
+        if timed and self.leaps < _MAX_LEAPS:
+            first = min(timed, key=lambda wait: wait.deadline)
+            self.leaps, self.idle_timeouts = self.leaps + 1, 0
+            self.clock.skip_to(first.deadline)
+            first.on.announce()
+
+    def note_progress(self) -> None:
+        self.idle_timeouts = self.leaps = 0
 
     def _declare_stuck(self) -> None:
         frames = sys._current_frames()

@@ -129,6 +129,25 @@ def test_a_timeout_takes_no_real_time(lab, service, order):
     assert kinds(outcome) == [] and subject.inventory.gaps == []
 
 
+def test_a_thread_that_polls_neither_hides_a_deadlock_nor_makes_one_of_a_long_wait(lab, tmp_path):
+    source = """
+        import threading, time
+
+        def poll():
+            while True:
+                time.sleep(0.001)
+
+        threading.Thread(target=poll).start()
+
+        def wait(timeout):
+            return threading.Event().wait(timeout)
+    """
+    for timeout, expected in ((600, []), (None, ["hang"])):
+        step = {"call": {"function": "wait", "args": [timeout]}}
+        subject = lab.prepare(calling(written(tmp_path, source), None, [step]))
+        assert kinds(lab.run(subject, schedule=schedule([0]))) == expected
+
+
 def test_a_spinning_loop_lets_the_others_run(lab, service):
     subject = lab.prepare(calling(service, "Service", calls("spin"), calls("add")))
     assert kinds(lab.run(subject, schedule=schedule([0, 1]))) == []
