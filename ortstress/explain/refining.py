@@ -43,7 +43,9 @@ class Refiner:
         return catch
 
     def _measure(self, trial: Trial, share: float, tries: int) -> Catch:
-        self._hunter.runner.renew(self._subject)
+        # Code with no session is imported anew for each trial anyway, and a new worker may take seconds.
+        if self._subject.plan.sessions or not self._subject.plan.code:
+            self._hunter.runner.renew(self._subject)
         return self._hunter.repeat(self._subject, trial, tries, self._seconds * share)
 
     def _improve(self, original: Trial, first: Catch) -> Catch:
