@@ -23,6 +23,8 @@ from ortstress.text import plural
 _POOL = "sessions.main.options.intra_op_num_threads"
 # Two runs each, since many faults leave the first answer right.
 _CALLERS = {"callers": {"threads": 2, "steps": ["run"], "repeat": 2}}
+# Of eight bits over the corpus's range of -1 to 1. A kernel may quantize each thread's share with its own scale.
+_QUANTIZATION_STEP = 2 / 255
 # The directed search ends by itself, so the budget is only a limit. One wrong answer says all that more would.
 _SEARCH = {"strategy": "audit", "budget": "30s", "stop_at": ["wrong_output"]}
 
@@ -161,6 +163,8 @@ def _scenario_of_operator(model: CorpusModel, folder: Path) -> tuple[Node, Path]
         # An optimizer would fold or replace the one node that is under test.
         "options": {"graph_optimization_level": "ORT_DISABLE_ALL", "intra_op_num_threads": 2 if model.is_large else 1},
     }
+    if model.is_large and model.is_quantized:
+        session["tolerance"] = {"atol": _QUANTIZATION_STEP}
     scenario = {"name": model.name, "sessions": {"main": session}, "actors": _CALLERS, "search": _SEARCH}
     return tree_of(scenario, model.name), path
 

@@ -30,6 +30,14 @@ class CorpusModel:
     # Whether the samples are large enough for the pool to split the work.
     is_large: bool
 
+    @property
+    def is_quantized(self) -> bool:
+        graph = self.model.graph
+        types = [each.data_type for each in graph.initializer] + [
+            each.type.tensor_type.elem_type for each in graph.input
+        ]
+        return TensorProto.INT8 in types or TensorProto.UINT8 in types
+
     def save(self, folder: Path) -> Path:
         """As ONNX lays its own tests out. Returns the model's path."""
         for number, feeds in enumerate(self.samples):
