@@ -15,12 +15,17 @@ from ortstress.engine.prepare import Preparer
 from ortstress.engine.results import Rate
 from ortstress.engine.runner import Runner
 from ortstress.engine.runtime import choose_runtime, releases_between, version_key
+from ortstress.engine.subject import Subject
 from ortstress.errors import BadInput, CannotRun, OrtStressError
 from ortstress.scenario.variant import Variant
-from ortstress.search.hunt import Hunter, narrowed_to
+from ortstress.search.hunt import Catch, Hunter, narrowed_to
 
 # A release that has failed this often has the fault, and its rate is known well enough for the confidence.
 _ENOUGH_HITS = 5
+# A search's first trials only watch, so no release is called clean before each strategy has had a turn,
+_LEAST_TRIALS = 20
+# unless even that takes this long.
+_MOST_EXTRA_SECONDS = 60
 
 
 @dataclass
@@ -75,15 +80,22 @@ class Bisection:
         self._kind = self._kind or symptom.kind
         return symptom.kind == self._kind
 
+    def _search(self, hunter: Hunter, subjects: Sequence[Subject], strategy: str | None) -> Catch:
+        catch = hunter.search(subjects, strategy, self._seconds, _ENOUGH_HITS)
+        least = _LEAST_TRIALS * len(subjects)
+        if catch.rate.hits or catch.rate.tries >= least:
+            return catch
+        return hunter.search(subjects, strategy, _MOST_EXTRA_SECONDS, _ENOUGH_HITS, least)
+
     def _fails(self, version: str) -> bool:
         python, target = choose_runtime(version, None, self._tell).python, self._target
         with scratch_folder() as scratch, Runner(python, Path(scratch), threading.Event()) as runner:
             preparer, hunter = Preparer(runner, self._tell), Hunter(runner, self._is_quarry)
             if not isinstance(target, OpenedCase):
-                catch = hunter.search([preparer.prepare(v) for v in target], None, self._seconds, _ENOUGH_HITS)
+                catch = self._search(hunter, [preparer.prepare(variant) for variant in target], None)
             elif target.record.trial.schedule and target.record.trial.schedule.preemptions:
                 subject = narrowed_to(target.prepare(preparer), target.record.trial)
-                catch = hunter.search([subject], "auto", self._seconds, _ENOUGH_HITS)
+                catch = self._search(hunter, [subject], "auto")
             else:
                 catch = hunter.repeat(
                     target.prepare(preparer), target.record.trial, sys.maxsize, self._seconds, _ENOUGH_HITS
