@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from onnx import GraphProto, ModelProto, NodeProto, helper, numpy_helper
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
 from ortstress.scenario.model import ModelInfo, load_model, nodes_of
 from ortstress.scenario.model_graph import all_nodes, draws, subgraphs
@@ -101,6 +101,7 @@ class Wiring:
     outputs: tuple[str, ...]
     # A subgraph, a function or chance may lie between its inputs and its outputs.
     is_opaque: bool
+    has_8_bit_weights: bool
 
 
 def with_all_outputs(model: ModelInfo, folder: Path) -> tuple[Path, list[str], list[Wiring]]:
@@ -108,12 +109,14 @@ def with_all_outputs(model: ModelInfo, folder: Path) -> tuple[Path, list[str], l
     copy = load_model(model.path)
     graph: GraphProto = copy.graph
     functions = {function.name for function in copy.functions}
+    narrow = {each.name for each in graph.initializer if each.data_type in (TensorProto.INT8, TensorProto.UINT8)}
     wiring = [
         Wiring(
             f"{node.op_type} node '{node.name or node.output[0]}'",
             frozenset(name for inner in all_nodes([node]) for name in inner.input),
             tuple(filter(None, node.output)),
             any(True for _ in subgraphs(node)) or node.op_type in functions or draws(node, {}),
+            not narrow.isdisjoint(node.input),
         )
         for node in graph.node
         if node.op_type != "Constant"

@@ -19,6 +19,8 @@ from ortstress.worker.comparison import usual_tolerance
 from ortstress.worker.reference import References, read_answer
 
 AskPool = Callable[[SessionPlan, SerialRequest], Observation]
+# A kernel may quantize each part of a split batch with a scale of its own, and steps of eight bits add up.
+_QUANTIZED_TOLERANCE = 1 / 16
 
 
 def node_at_fault(references: ReferenceMaker, serial: SessionPlan, number: int, ask_pool: AskPool) -> str | None:
@@ -40,17 +42,19 @@ def node_at_fault(references: ReferenceMaker, serial: SessionPlan, number: int, 
         outputs = [name for name in node.outputs if name in changed]
         if outputs and node.inputs.isdisjoint(changed) and not node.is_opaque:
             operands = [part for name in node.inputs for part in known.get(name, ())]
-            if not any(_is_rounding(alone[name], pooled[name], operands) for name in outputs):
+            is_quantized = node.has_8_bit_weights or any(part.dtype in (np.int8, np.uint8) for part in operands)
+            if not any(_is_rounding(alone[name], pooled[name], operands, is_quantized) for name in outputs):
                 return node.name
     return None
 
 
-def _is_rounding(alone: Sequence[Array], pooled: Sequence[Array], operands: Sequence[Array]) -> bool:
+def _is_rounding(alone: Sequence[Array], pooled: Sequence[Array], operands: Sequence[Array], is_quantized: bool) -> bool:
     if len(alone) != 1 or len(pooled) != 1 or alone[0].shape != pooled[0].shape:
         return False
     tolerance = usual_tolerance(alone[0].dtype.name)
     if tolerance is None:
         return False
+    tolerance = max(tolerance, _QUANTIZED_TOLERANCE) if is_quantized else tolerance
     # Terms may cancel, so the error goes with the largest value in sight, not with the result.
     floats = [part for part in (*alone, *operands) if part.dtype.kind in "fc"]
     scale = max(float(np.abs(part[np.isfinite(part)]).max(initial=0)) for part in floats)

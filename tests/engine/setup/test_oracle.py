@@ -137,6 +137,18 @@ def test_a_label_that_the_pool_rounds_the_other_way_is_a_note(lab, tmp_path):
     assert found(lab, subject) == kinds(lab.run(subject)) == gaps(subject) == []
 
 
+def test_a_batch_that_the_pool_quantizes_in_parts_is_rounding_too(lab, tmp_path):
+    dice = np.random.default_rng(0)
+    weights = [constant(name, dice.integers(-127, 127, (1, 16, 64)), np.int8) for name in "wr"]
+    weights += [constant("scale", [0.004]), constant("zero", [0], np.int8)]
+    operands = ["x", "w", "r", *[""] * 5, *["scale", "zero"] * 2]
+    lstm = node("DynamicQuantizeLSTM", operands, ["y"], domain="com.microsoft", hidden_size=16)
+    model = save_model(tmp_path / "m.onnx", [lstm], [tensor("x", [64, 2, 16])], [tensor("y", [64, 1, 2, 16])], weights)
+    subject = lab.prepare(scenario(RUNS, RUNS, model=model, options={"intra_op_num_threads": 2}))
+    assert "That is rounding" in lab.notes[-1]
+    assert found(lab, subject) == kinds(lab.run(subject)) == []
+
+
 def test_an_answer_that_is_steadily_wrong_with_a_pool_is_no_rounding(lab, faulty):
     subject = lab.prepare(scenario(["run"], options={"intra_op_num_threads": 16}, **faulty("WrongWithPool")))
     assert [kind for kind, _ in found(lab, subject)] == ["wrong_output"]
