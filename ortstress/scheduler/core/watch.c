@@ -34,6 +34,7 @@ static THREAD_LOCAL struct {
 static THREAD_LOCAL uintptr_t closes_at;
 // The page that a loop was left working on.
 static THREAD_LOCAL bool has_loop_page;
+static THREAD_LOCAL uintptr_t retried_address;
 
 static const uint8_t* after_prefixes(const uint8_t* code) {
   while (*code == 0x66 || *code == 0x67 || *code == LOCK_PREFIX || *code == 0xF2 || (*code & 0xF0) == 0x40) code++;
@@ -95,12 +96,17 @@ static void fault_in_call(actor* self, uintptr_t at, uintptr_t address, bool is_
   // The dynamic loader keeps each thread's table of thread-local storage on the heap.
   bool is_in_loader = at >= _r_debug.r_ldbase && at < _r_debug.r_ldbase + LOADER_CODE_BYTES;
   if (is_in_loader || is_pythons(address) || !controlled_frames(&caller, 1)) return;
+  bool is_loop = false;
   if (watches_shards) {
-    if (is_write) note_shard_write(self, caller, address, false, true);
+    is_loop = is_write && !note_shard_write(self, caller, address, false, true);
   } else if (kind_of(address) && (is_write || is_read_watched(address))) {
-    mark_as_call(record_access(self, caller, address, kind_of(address), !is_write));
+    access_record* record = record_access(self, caller, address, kind_of(address), !is_write);
+    mark_as_call(record);
+    is_loop = is_write && record && record->count >= MOST_STEPPED_WRITES;
+    has_loop_page |= is_loop;
   }
-  close_at(self, address_of(caller));
+  self->progress++;
+  close_at(self, is_loop ? 0 : address_of(caller));
 }
 
 // Returns whether to step over it.
@@ -123,7 +129,14 @@ static bool note_access(actor* self, site_id site, uintptr_t address, bool is_wr
 static void on_fault(int number, siginfo_t* info, void* given) {
   ucontext_t* context = given;
   uintptr_t address = (uintptr_t)info->si_addr, at = context->uc_mcontext.gregs[REG_RIP];
-  if (info->si_code != SEGV_ACCERR || !is_protected(address)) return pass_signal_on(number, info, context);
+  if (info->si_code != SEGV_ACCERR) return pass_signal_on(number, info, context);
+  if (!is_protected(address)) {
+    // After a lapse another thread may have lifted the protection since the fault. A real fault comes again.
+    if (retried_address == address) return pass_signal_on(number, info, context);
+    retried_address = address;
+    return;
+  }
+  retried_address = 0;
   int saved_errno = errno;
   bool is_write = context->uc_mcontext.gregs[REG_ERR] & WRITE_FAULT;
   actor* self = is_watching && !runtime_depth && !closes_at ? me() : NULL;
