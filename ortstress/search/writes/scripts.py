@@ -60,7 +60,7 @@ class Script:
             [thread.name for thread in self.subject.threads if _kind_of(step) in map(_kind_of, thread.steps)]
             for step in (victim, rival or victim)
         ]
-        pairs = list(itertools.product(*takers))
+        pairs = itertools.product(*takers)
         return next(((one, other) for one, other in pairs if one != other), (takers[0][0], takers[1][0]))
 
     def one_by_one(self, audit: Audit | None = None) -> Trial:
@@ -82,7 +82,9 @@ class Script:
 def scripts_of(subject: Subject) -> list[Script]:
     """Those of plain runs come first."""
     scripts: dict[tuple[str, ...], Script] = {}
-    for thread in subject.threads:
+    # Copies of one actor give the same scripts, and there may be hundreds.
+    distinct = {tuple(step.signature for step in thread.steps): thread for thread in reversed(subject.threads)}
+    for thread in reversed(distinct.values()):
         others = [other for other in subject.threads if other is not thread]
         for script in _scripts_of_thread(subject, thread, others):
             scripts.setdefault(tuple(step.signature for step in script.steps), script)
