@@ -48,7 +48,9 @@ def node_at_fault(references: ReferenceMaker, serial: SessionPlan, number: int, 
     return None
 
 
-def _is_rounding(alone: Sequence[Array], pooled: Sequence[Array], operands: Sequence[Array], is_quantized: bool) -> bool:
+def _is_rounding(
+    alone: Sequence[Array], pooled: Sequence[Array], operands: Sequence[Array], is_quantized: bool
+) -> bool:
     if len(alone) != 1 or len(pooled) != 1 or alone[0].shape != pooled[0].shape:
         return False
     tolerance = usual_tolerance(alone[0].dtype.name)
