@@ -171,9 +171,9 @@ class Runner:
 
     def _judge(self, subject: Subject, evidence: Evidence, statistics: Statistics | None) -> Outcome:
         trial, history, traces = evidence.trial, evidence.history, dict(evidence.traces)
-        # An audit's heap and settings are not the user's, so what goes wrong there shows nothing.
+        # An audit's heap and settings are not the user's, so its runs are neither judged nor counted.
         checked = Checked() if trial.audit else check_all(evidence)
-        runs = sum(call.traits.runs for call in history.calls)
+        runs = 0 if trial.audit else sum(call.traits.runs for call in history.calls)
         if history.memory_record:
             runs = history.memory_record.runs
         outcome = Outcome(
