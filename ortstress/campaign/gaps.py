@@ -4,11 +4,10 @@ from collections.abc import Iterator, Sequence
 
 from ortstress.campaign.counts import Counts
 from ortstress.campaign.coverage import records_by_model
-from ortstress.data.memory import NEW_SESSIONS, NEW_SHAPES
 from ortstress.engine.results import Finding, Gap
 from ortstress.engine.subject import Subject
 from ortstress.scenario.schema import Search
-from ortstress.search.strategies.leaks import looks_at
+from ortstress.search.strategies.leaks import essence_of, looks_at
 from ortstress.text import plural
 
 
@@ -85,12 +84,16 @@ def _from_memory(subject: Subject, subjects: Sequence[Subject], counts: Counts, 
     scenario = subject.variant.scenario
     if scenario.load or scenario.search.trials or scenario.search.strategy not in ("auto", "stress"):
         return
-    measured = set(counts.memory.get(subject.variant.label, {}))
-    # These looks make their own calls, so they are alike in variants that differ only in their actors.
-    for other in subjects:
-        if other.plan.sessions == subject.plan.sessions and other.plan.process == subject.plan.process:
-            measured |= {NEW_SHAPES, NEW_SESSIONS}.intersection(counts.memory.get(other.variant.label, {}))
-    missing = dict.fromkeys(trial.look.name for trial in looks_at(subject) if trial.look.name not in measured)
+    measured = [
+        essence_of(other, trial)
+        for other in subjects
+        if other.plan.sessions == subject.plan.sessions
+        for trial in looks_at(other)
+        if trial.look.name in counts.memory.get(other.variant.label, {})
+    ]
+    missing = dict.fromkeys(
+        trial.look.name for trial in looks_at(subject) if essence_of(subject, trial) not in measured
+    )
     if missing:
         problem = f"Memory was not measured under {' or '.join(missing)}, so a leak there would be missed."
         yield Gap("memory_not_measured", f"{problem} {more}")

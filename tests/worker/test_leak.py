@@ -118,6 +118,15 @@ def test_a_large_model_gets_no_look_that_the_budget_cannot_afford(lab):
         search.send(lab.runner.run(subject, first))
 
 
+@pytest.mark.parametrize("is_large", [False, True])
+def test_only_a_large_model_skips_the_looks_of_an_earlier_variant(lab, is_large):
+    earlier = lab.prepare(scenario(RUN))
+    later = dataclasses.replace(earlier)
+    vars(later)["is_large"] = is_large
+    looks = search_leaks(Assignment(later, dice_for(), earlier=[earlier]))
+    assert (next(looks, None) is None) == is_large
+
+
 def test_a_forked_child_that_is_killed_for_memory_is_no_crash_of_orts(lab, leaky):
     subject = lab.prepare(scenario(["fork"], **leaky("KilledInChild")))
     with pytest.raises(CannotRun, match="lack of memory"):

@@ -32,7 +32,12 @@ _LEAST_BYTES_OF_UNASKED_SESSION = 1024
 
 
 def search_leaks(given: Assignment) -> Search:
-    for trial in looks_at(given.subject):
+    subject = given.subject
+    # A large model's looks are too dear to repeat for each variant.
+    taken = [essence_of(other, trial) for other in given.earlier if subject.is_large for trial in looks_at(other)]
+    for trial in looks_at(subject):
+        if essence_of(subject, trial) in taken:
+            continue
         outcome = yield trial
         # The later looks make the same calls, and would only find the same fault under another name.
         if outcome.symptoms and trial.look.varies == SAME_CALLS:
@@ -44,6 +49,11 @@ def looks_at(subject: Subject) -> list[Trial]:
     if subject.has_lanes:
         return []
     return [*_same_calls(subject), *_new_shapes(subject), *_new_sessions(subject)]
+
+
+def essence_of(subject: Subject, trial: Trial) -> object:
+    """Equal for looks of two variants that make the same kinds of call on the same sessions."""
+    return subject.plan.process, subject.plan.sessions, trial.look.name, {step.signature for step in trial.steps}
 
 
 def _look(subject: Subject, threads: list[Thread], look: Look) -> Trial:
