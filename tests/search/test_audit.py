@@ -53,10 +53,8 @@ def test_the_c_api_is_audited_too_and_tells_memory_and_locks(lab, racy, op, memo
 def test_an_unlocked_write_that_does_no_harm_is_a_lead_and_no_finding(cli, racy):
     result = cli("run", scenario(*TWO_RUNS, **racy.session("Statistics", nodes=FEW_NODES)), "--strategy=audit")
     writes = result.report["coverage"]["shared_writes"]
-    leads = result.report["leads"]
-    assert (result.status, writes["unlocked"], writes["raced"]) == (0, len(leads), writes["seen"])
-    # On a busy machine ORT may add a lead of its own, outside any node.
-    assert [lead["node"] for lead in leads if lead["node"]] == ["planted"]
+    assert (result.status, writes["unlocked"], writes["raced"]) == (0, 1, writes["seen"])
+    assert [lead["node"] for lead in result.report["leads"]] == ["planted"]
     assert "planted" in result.text
 
 

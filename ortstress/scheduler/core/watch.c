@@ -4,6 +4,7 @@
 
 #include <errno.h>
 #include <link.h>
+#include <unwind.h>
 
 // One instruction is stepped over this often in a step: a page of single bytes. After that it is a loop
 // over a buffer, and the page that it is working on stays open until the next point.
@@ -90,12 +91,31 @@ static bool is_pythons(uintptr_t address) {
   return holds_gil() && !(counts_gil && (heap_owns((void*)address) || kind_of(address) == GLOBAL));
 }
 
-// memcpy, a tree's rebalancing and the like belong to the controlled code that called them.
-static void fault_in_call(actor* self, uintptr_t at, uintptr_t address, bool is_write) {
-  site_id caller;
-  // The dynamic loader keeps each thread's table of thread-local storage on the heap.
+static int holds_in_tls(struct dl_phdr_info* library, size_t size, void* address) {
+  for (int i = 0; library->dlpi_tls_data && i < library->dlpi_phnum; i++)
+    if (library->dlpi_phdr[i].p_type == PT_TLS)
+      return (uintptr_t)address - (uintptr_t)library->dlpi_tls_data < library->dlpi_phdr[i].p_memsz;
+  return false;
+}
+
+// A thread's own storage may lie in the main heap, if malloc had such a block at hand.
+static bool is_thread_local(uintptr_t address) {
+  return kind_of(address) == HEAP && !heap_owns((void*)address) && dl_iterate_phdr(holds_in_tls, (void*)address);
+}
+
+// The dynamic loader gives a thread its thread-local storage at first use, from the heap. That is nobody's write.
+static _Unwind_Reason_Code find_caller(struct _Unwind_Context* context, void* caller) {
+  uintptr_t at = _Unwind_GetIP(context);
+  *(site_id*)caller = site_of(at);
   bool is_in_loader = at >= _r_debug.r_ldbase && at < _r_debug.r_ldbase + LOADER_CODE_BYTES;
-  if (is_in_loader || is_pythons(address) || !controlled_frames(&caller, 1)) return;
+  return is_in_loader || site_of(at) ? _URC_END_OF_STACK : _URC_NO_REASON;
+}
+
+// memcpy, a tree's rebalancing and the like belong to the controlled code that called them.
+static void fault_in_call(actor* self, uintptr_t address, bool is_write) {
+  site_id caller = 0;
+  if (!is_pythons(address) && !is_thread_local(address)) _Unwind_Backtrace(find_caller, &caller);
+  if (!caller) return;
   bool is_loop = false;
   if (watches_shards) {
     is_loop = is_write && !note_shard_write(self, caller, address, false, true);
@@ -115,7 +135,7 @@ static bool note_access(actor* self, site_id site, uintptr_t address, bool is_wr
   if (watches_shards) return note_shard_write(self, site, address, is_atomic(code), false);
   if (!is_write && !is_read_watched(address)) return ++idle_reads < MOST_IDLE_READS;
   if (!kind_of(address)) return ++idle_reads < MOST_IDLE_READS;  // the neighbour of a block that escaped
-  if (is_pythons(address)) return true;
+  if (is_pythons(address) || is_thread_local(address)) return true;
   access_record* record = record_access(self, site, address, kind_of(address), !is_write);
   if (!record) return false;
   record->is_atomic = is_atomic(code);
@@ -152,7 +172,7 @@ static void on_fault(int number, siginfo_t* info, void* given) {
   // The unwinder and the records may touch watched pages too.
   runtime_depth++;
   if (self && !site) {
-    fault_in_call(self, at, address, is_write);
+    fault_in_call(self, address, is_write);
   } else if (self && stepping.pages) {
     stepping.pages++;
   } else if (self) {
