@@ -25,6 +25,7 @@ from ortstress.scheduler.control import Control
 from ortstress.worker.code.guests import Guest, Stuck, acting_as
 from ortstress.worker.code.leftovers import Leftovers
 from ortstress.worker.code.loader import Loader
+from ortstress.worker.code.trace_function import set_trace
 from ortstress.worker.code.tracing import Tracer
 from ortstress.worker.code.values import Result, result_of, result_of_error
 from ortstress.worker.code.world import World, started
@@ -103,14 +104,14 @@ class Life:
                 if self._tracer is not None:
                     self._tracer.start(guest)
                 value = _finished(self._functions[action.function](*arguments))
-                sys.settrace(None)
+                set_trace(None)
                 self.world.control.point(RETURNED)
                 result = result_of(value)
             except BaseException as error:
-                sys.settrace(None)
+                set_trace(None)
                 result = result_of_error(error, users_traceback(error))
             finally:
-                sys.settrace(outer_trace)
+                set_trace(outer_trace)
         self.world.note_progress()
         is_stuck = any(blockage.guest is guest for blockage in self.world.blockages)
         return Result(is_stuck=True) if is_stuck else result

@@ -16,6 +16,7 @@ from typing import Any
 
 from ortstress.worker.code.clock import replace_clocks
 from ortstress.worker.code.guests import Dismissed, Guest, Waitable, acting_as, here, wait_for
+from ortstress.worker.code.trace_function import set_trace
 from ortstress.worker.code.world import World, started
 
 # So that a sleep of zero still comes after those who only let the others run.
@@ -121,7 +122,7 @@ def _start(thread: Any) -> None:
             if not guest.is_dismissed and not isinstance(error.__context__, Dismissed):
                 guest.world.errors.append((guest, error))
         finally:
-            sys.settrace(None)
+            set_trace(None)
             del thread.run
             guest.is_done = True
             ended.announce()

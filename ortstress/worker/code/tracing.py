@@ -5,7 +5,6 @@ functions where the schedule has a preemption within a line.
 """
 
 import functools
-import sys
 from collections import Counter
 from collections.abc import Callable
 from time import monotonic_ns
@@ -17,6 +16,7 @@ from ortstress.data.trial import Schedule
 from ortstress.scheduler.python_sites import Sites, sites_of
 from ortstress.worker.code.guests import Guest, stop_instruction_events
 from ortstress.worker.code.sharing import Survey
+from ortstress.worker.code.trace_function import set_trace
 
 TraceFunction = Callable[[FrameType, str, Any], Any]
 # A `while` loop lets the others run after this many rounds, since it may be waiting for one of them.
@@ -44,7 +44,7 @@ class Tracer:
         on_call = self._trace_function(guest)
         if self._makes_points:
             _allow_instruction_events()
-        sys.settrace(on_call)
+        set_trace(on_call)
         while frame is not None:
             if frame.f_code.co_name != "<module>":
                 frame.f_trace = on_call(frame, "call", None)
