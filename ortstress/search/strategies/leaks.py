@@ -52,8 +52,8 @@ def looks_at(subject: Subject) -> list[Trial]:
 
 
 def essence_of(subject: Subject, trial: Trial) -> object:
-    """Equal for looks of two variants that make the same kinds of call on the same sessions."""
-    return subject.plan.process, subject.plan.sessions, trial.look.name, {step.signature for step in trial.steps}
+    """Equal for looks of two variants that make the same kinds of call on the same sessions, and judge them alike."""
+    return subject.plan.process, subject.plan.sessions, trial.look, {step.signature for step in trial.steps}
 
 
 def _look(subject: Subject, threads: list[Thread], look: Look) -> Trial:
