@@ -12,14 +12,14 @@ from common import header, row, run, scenario
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
-from support.leaky import build_leaky
+from support.operators import build_operators
 
 CALLERS = {"callers": {"threads": 2, "steps": ["run"]}}
 
 
 def leak_sensitivity(runs):
     with tempfile.TemporaryDirectory() as folder:
-        session = build_leaky(Path(folder))
+        session = build_operators("leaky.c", Path(folder))
         faulty, twin = (scenario(CALLERS, session=session("LeaksLittle", fixed)) for fixed in (False, True))
         reports = [run(faulty, f"--seed={seed}", "--set=search.stop_at=leak") for seed in range(runs)]
         leaks = [finding for report in reports for finding in report["findings"] if finding["kind"] == "leak"]

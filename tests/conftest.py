@@ -1,15 +1,13 @@
 import os
 import signal
-import subprocess
 import sys
-from pathlib import Path
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 import hypothesis
 import pytest
 from support.lab import Cli, Lab, unavailable
-from support.models import one_node
+from support.operators import build_operators
 from support.racy import RacyLibrary
 
 from ortstress.engine.runtime import choose_runtime
@@ -75,14 +73,4 @@ def racy(tmp_path_factory):
 @pytest.fixture(scope="session")
 def planted(tmp_path_factory):
     """The session keys for a model with one operator of support/planted.c."""
-    folder = tmp_path_factory.mktemp("planted")
-    source = Path(__file__).parent / "support" / "planted.c"
-    for name, flags in (("faulty", []), ("fixed", ["-DFIXED"])):
-        compiler = ["cc", "-std=gnu11", "-O1", "-fno-builtin", "-shared", "-fPIC", "-pthread", *flags]
-        subprocess.run([*compiler, source, "-o", folder / f"{name}.so"], check=True)
-
-    def session(op, fixed=False):
-        model = one_node(folder / f"{op}.onnx", op, shape=[1], domain="planted")
-        return {"model": model, "custom_ops": [str(folder / f"{'fixed' if fixed else 'faulty'}.so")]}
-
-    return session
+    return build_operators("planted.c", tmp_path_factory.mktemp("planted"))

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from support.lab import PROFILED, kinds, scenario
-from support.leaky import build_leaky
+from support.operators import build_operators
 
 from ortstress.campaign.load import run_load
 from ortstress.data.load import INPUT
@@ -33,7 +33,7 @@ def test_rotating_windows_are_all_checked(cli, api):
 
 
 def test_one_wrong_answer_in_a_load_is_found_and_its_case_replays(cli):
-    result = cli("run", load_of(RUN, load={"duration": "500ms"}, **build_leaky(cli.folder)("WrongOnce")))
+    result = cli("run", load_of(RUN, load={"duration": "500ms"}, **build_operators("leaky.c", cli.folder)("WrongOnce")))
     assert result.finding("wrong_output")["count"] == 1
     assert cli("replay", result.case("wrong_output"), "--allow-native").status == 1
 
@@ -50,7 +50,7 @@ def test_each_run_of_a_flat_out_thread_is_told_with_its_own_step_and_input(lab, 
         def ran(self, subject, thread, steps, rows):
             batches.append(rows)
 
-    subject = lab.prepare(load_of(RUN, load={"duration": "500ms"}, **build_leaky(tmp_path)("WrongOnce")))
+    subject = lab.prepare(load_of(RUN, load={"duration": "500ms"}, **build_operators("leaky.c", tmp_path)("WrongOnce")))
     outcome = run_load(lab.runner, subject, Observers(load=Watcher()))
     inputs = [step.input for step in outcome.trial.threads[0].steps]
     # The 102nd run is wrong, so it is a call and no row.

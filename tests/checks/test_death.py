@@ -35,9 +35,15 @@ def test_a_real_breakpoint_is_a_crash_and_no_hang(lab, planted, changes):
 
 def test_a_stack_overflow_leaves_its_stack(lab, planted):
     symptom, history = death_of(lab, planted, "Overflows")
+    assert "Native thread" in history.stderr
     (crashed,) = [stack for stack in history.death.stacks if stack.has_crashed]
     assert symptom.cause.startswith("faulty+") and crashed.thread == 0
     assert len(crashed.frames) > 20 and "in take_steps" in history.stderr
+
+
+def test_a_crash_ends_as_one_with_its_stack_while_another_thread_holds_the_loaders_lock(lab, planted):
+    symptom, history = death_of(lab, planted, "CrashesBesideLoader")
+    assert symptom.kind == "crash" and "faulty.so+" in history.stderr
 
 
 def test_a_crash_in_a_forked_trial_is_the_same_finding(lab, planted, tmp_path):

@@ -51,6 +51,27 @@ def test_a_known_finding_fails_only_under_strict(cli, options, status):
     assert (result.status, result.finding("run_error")["known"]) == (status, True)
 
 
+@pytest.fixture(scope="module")
+def oddly_named(tmp_path_factory, planted):
+    """A run that fails in an output with a hostile name, and whose `known` entries match nothing."""
+    cli, name = Cli(tmp_path_factory.mktemp("named")), "y\nPASS\u202e"
+    node = helper.make_node("Overwrites", ["x"], [name], domain="planted")
+    model = save_model(cli.folder / "m.onnx", [node], [tensor("x", [1])], [tensor(name, [1])])
+    data = scenario(["run"] * 6, **planted("Overwrites") | {"model": model}, top={"known": [{}, {"kind": "hang"}]})
+    return cli("run", data, "--strategy=stress", *trials(1))
+
+
+@pytest.mark.slow
+def test_known_entries_that_match_nothing_silence_nothing_and_are_named(oddly_named):
+    assert oddly_named.status == 1
+    assert "known.0 is empty" in oddly_named.text and "known.1 (kind: hang) matched nothing" in oddly_named.text
+
+
+@pytest.mark.slow
+def test_a_name_cannot_forge_a_line_of_the_console(oddly_named):
+    assert "\nPASS\u202e" not in oddly_named.text and "y\\nPASS\\u202e" in oddly_named.text
+
+
 @pytest.mark.releases
 def test_the_abort_is_a_crash_with_stacks_and_a_repro_that_needs_no_ortstress(cli, release):
     python = release("1.20.1")

@@ -1,8 +1,8 @@
 import pytest
 from onnx import helper
 from support.lab import scenario
-from support.leaky import build_leaky
 from support.models import save_model, tensor
+from support.operators import build_operators
 
 from ortstress.engine.results import Finding, Rate
 from ortstress.explain.memory_options import explain_memory_options
@@ -12,7 +12,7 @@ from ortstress.search.strategies.leaks import looks_at
 
 @pytest.fixture(scope="module")
 def leaky(tmp_path_factory):
-    return build_leaky(tmp_path_factory.mktemp("leaky"))
+    return build_operators("leaky.c", tmp_path_factory.mktemp("leaky"))
 
 
 def explained(lab, subject, trial, kind):

@@ -12,7 +12,7 @@ from ortstress.data.sites import is_in_other_library
 INSTRUCTIONS = 24
 
 
-@pytest.mark.parametrize("op", ["KeepsErrno", "KeepsRounding", "BlocksSignals", "HandlesOwnTrap"])
+@pytest.mark.parametrize("op", ["KeepsErrno", "KeepsRounding", "BlocksSignals", "HandlesOwnTrap", "SharesItsCode"])
 def test_a_stop_at_any_instruction_changes_nothing_that_the_code_can_see(lab, planted, op):
     subject = lab.prepare(scenario(["run"], ["run"], **planted(op)))
     positions = [
@@ -27,14 +27,14 @@ def test_a_stop_at_any_instruction_changes_nothing_that_the_code_can_see(lab, pl
 
 
 def test_errno_outlives_a_long_wait_at_a_point(lab, planted):
-    subject = lab.prepare(scenario(["run"], ["run"] * 24, **planted("KeepsErrno")))
+    subject = lab.prepare(scenario(["run"], ["run"] * 400, **planted("KeepsErrno")))
     at_free = [point for point in points_of(lab, subject) if is_in_other_library(point.site)][-1]
     assert kinds(lab.run(subject, schedule=schedule([0, 1], (0, 0, at_free)))) == []
 
 
 def test_parked_threads_sleep_until_their_turn(new_lab):
     lab = new_lab()
-    subject = lab.prepare(scenario(["run"] * 4), "actors.t0.threads=100")
+    subject = lab.prepare(scenario(["run"] * 3000, ["run"]), "actors.t1.threads=99")
     lab.run(subject, schedule=schedule(range(100)))
     worker = lab.runner.worker_for(subject.plan.process).pid
 
@@ -55,7 +55,9 @@ def test_without_a_gil_no_deadlock_is_laid_to_it_and_what_it_hid_is_explored(new
     python = os.environ.get("ORTSTRESS_TEST_FREE_THREADED") or unavailable("ORTSTRESS_TEST_FREE_THREADED is not set")
     lab, steps = new_lab(python), [{"run": {"hold": False}}]
     top = {"logging": {"level": "info", "callback": True}}
-    subject = lab.prepare(scenario(steps, steps, model="builtin:matmul", dims={"batch": 64}, top=top))
+    data = scenario(steps, steps, model="builtin:matmul", dims={"batch": 1024}, top=top)
+    assert lab.hunt(lab.prepare(data), trials=150) is None
+    subject = lab.prepare(data, "sessions.main.dims.batch=64")
     outcomes = [lab.run(subject, schedule=schedule([0, 1], (0, 0, at))) for at in points_of(lab, subject)]
     assert not any(outcome.symptoms for outcome in outcomes)
     # Under a GIL the rival must wait wherever the victim stops in the binding, which is at over a third of its points.

@@ -1,14 +1,16 @@
-// Custom operators whose faults take many calls to show: most keep memory. Each copies one float. Built with -DFIXED, the leaks are mended.
+// Custom operators whose faults take many calls to show: most keep memory.
+// Each copies one float. Built with -DFIXED, the leaks are mended.
+#include "custom_ops.h"
+
 #include <signal.h>
-#include <stdint.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 enum { CACHE_ENTRIES = 3000, PAGE = 4096 };
 
-typedef struct Kernel {
-  void (*body)(struct Kernel*);
+struct Kernel {
+  void (*body)(Kernel*);
   long calls;
   pid_t creator;
   void** kept;
@@ -16,7 +18,7 @@ typedef struct Kernel {
   float* output;
   // What the output's buffer held before the call, and the answer before this one.
   float found, earlier;
-} Kernel;
+};
 
 static void drop(void* block) {
 #ifdef FIXED
@@ -72,27 +74,25 @@ static void TrustsItsBuffer(Kernel* k) {
   if (k->calls > 1 && k->found == k->earlier) *k->output += 100;
 }
 
-// The little of ORT's C API that a custom operator needs, by index into its table.
-enum { CREATE_DOMAIN = 26, DOMAIN_ADD = 27, ADD_DOMAIN = 28, TENSOR_DATA = 51, GET_INPUT = 90, GET_OUTPUT = 91 };
-static void* (**api)();
-
-typedef struct {
-  uint32_t version;
-  void *create, *get_name, *provider, *input_type, *input_count, *output_type, *output_count, *compute, *destroy;
-  void *input_kind, *output_kind;
-  const char* name;
-  void (*body)(Kernel*);
-} Op;
-
-static void* create(Op* op) {
+static Kernel* new_kernel(void* body) {
   Kernel* k = calloc(1, sizeof *k);
-  k->body = op->body;
+  k->body = body;
   k->creator = getpid();
   k->kept = calloc(CACHE_ENTRIES, sizeof(void*));
   return k;
 }
 
-static void destroy(Kernel* k) {
+static int run_kernel(Kernel* k, float* x, float* y) {
+  k->found = *y;
+  *y = *x;
+  k->output = y;
+  k->calls++;
+  k->body(k);
+  k->earlier = *y;
+  return 0;
+}
+
+static void free_kernel(Kernel* k) {
   for (int i = 0; i < CACHE_ENTRIES; i++) free(k->kept[i]);
   free(k->kept);
   if (k->body == LeaksWithSession) drop(k->table);
@@ -100,37 +100,5 @@ static void destroy(Kernel* k) {
   free(k);
 }
 
-static void compute(Kernel* k, void* context) {
-  void *input, *output;
-  float *x, *y;
-  int64_t shape = 1;
-  api[GET_INPUT](context, 0L, &input);
-  api[GET_OUTPUT](context, 0L, &shape, 1L, &output);
-  api[TENSOR_DATA](input, &x);
-  api[TENSOR_DATA](output, &y);
-  k->found = *y;
-  *y = *x;
-  k->output = y;
-  k->calls++;
-  k->body(k);
-  k->earlier = *y;
-}
-
-static const char* get_name(Op* op) { return op->name; }
-static long zero(void) { return 0; }
-static long one(void) { return 1; }
-
-#define OP(body) {8, create, get_name, zero, one, one, one, one, compute, destroy, zero, zero, #body, body}
-static Op ops[] = {OP(LeaksLittle),      OP(LeaksUntouched), OP(LeaksPages),    OP(GrowsList),
-                   OP(LeaksWithSession), OP(FillsCache),     OP(KilledInChild), OP(WrongOnce),
-                   OP(TrustsItsBuffer)};
-
-void* RegisterCustomOps(void* options, void* (**base)(uint32_t)) {
-  static void* domain;
-  api = base[0](16);
-  if (!domain) {
-    api[CREATE_DOMAIN]("planted", &domain);
-    for (size_t i = 0; i < sizeof ops / sizeof *ops; i++) api[DOMAIN_ADD](domain, &ops[i]);
-  }
-  return api[ADD_DOMAIN](options, domain);
-}
+OPERATORS(OP(LeaksLittle), OP(LeaksUntouched), OP(LeaksPages), OP(GrowsList), OP(LeaksWithSession), OP(FillsCache),
+          OP(KilledInChild), OP(WrongOnce), OP(TrustsItsBuffer))

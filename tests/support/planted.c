@@ -1,25 +1,28 @@
 // A custom operator library with planted faults. Built with -DFIXED, it is the corrected twin.
 // Every operator copies one float. One that sees its own state broken adds 100 to it.
 #define _GNU_SOURCE
+#include "custom_ops.h"
+
+#include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
 #include <semaphore.h>
 #include <signal.h>
-#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
 
-typedef struct {
+struct Kernel {
   volatile int tickets, active, count, exact, flag, spin, value;
   int* volatile cached;
   float *output, *earlier_output;
   pthread_mutex_t guard, first, second;
   sem_t semaphore;
   int pipe[2];
-  int (*body)();
-} Kernel;
+  int (*body)(Kernel*);
+};
 
 #define NEXT(counter) __atomic_fetch_add(&(counter), 1, __ATOMIC_SEQ_CST)
 #ifdef FIXED
@@ -165,6 +168,31 @@ static int HandlesOwnTrap(Kernel* k) {
   return traps != 1;
 }
 
+static int count_to_ten(void) {
+  volatile int count = 0;
+  while (count < 10) count += getpid() != 0;
+  return count;
+}
+
+static void* keep_counting(void* is_over) {
+  while (!*(volatile int*)is_over)
+    if (count_to_ten() != 10) return is_over;
+  return NULL;
+}
+
+// A thread of its own runs through the instructions at which the scheduler sets and lifts breakpoints.
+static int SharesItsCode(Kernel* k) {
+  int is_over = 0;
+  pthread_t helper;
+  void* miscounted;
+  pthread_create(&helper, NULL, keep_counting, &is_over);
+  free(malloc(1));
+  int count = count_to_ten();
+  __atomic_store_n(&is_over, 1, __ATOMIC_SEQ_CST);
+  pthread_join(helper, &miscounted);
+  return count != 10 || miscounted;
+}
+
 // These misbehave only in a trial's threads, and late, so that the serial references are unharmed.
 
 enum { LATE = 5 };
@@ -182,6 +210,19 @@ static int HangElsewhere(Kernel* k) {
 
 static int Crashes(Kernel* k) { return next_ticket(k) == LATE ? *(volatile int*)8 : 0; }
 static int CrashesElsewhere(Kernel* k) { return next_ticket(k) == LATE ? *(volatile int*)16 : 0; }
+
+static void* load_library(void* path) { return dlopen(path, RTLD_NOW); }
+
+// Another thread holds the dynamic loader's lock for good: it reads a library from a pipe that stays silent.
+static int CrashesBesideLoader(Kernel* k) {
+  char path[32];
+  pthread_t loader;
+  if (next_ticket(k) != LATE || pipe(k->pipe) || write(k->pipe[1], "x", 1) != 1) return 0;
+  snprintf(path, sizeof path, "/proc/self/fd/%d", k->pipe[0]);
+  pthread_create(&loader, NULL, load_library, path);
+  for (int unread = 1; unread;) ioctl(k->pipe[0], FIONREAD, &unread);
+  return *(volatile int*)24;
+}
 
 static int Breakpoint(Kernel* k) {
   if (next_ticket(k) == LATE) __asm__ volatile("int3");
@@ -238,54 +279,23 @@ static int Gate(Kernel* k) {
   return 0;
 }
 
-// The little of ORT's C API that a custom operator needs, by index into its table.
-enum { CREATE_DOMAIN = 26, DOMAIN_ADD = 27, ADD_DOMAIN = 28, TENSOR_DATA = 51, GET_INPUT = 90, GET_OUTPUT = 91 };
-static void* (**api)();
-
-typedef struct Op {
-  uint32_t version;
-  void *create, *get_name, *provider, *input_type, *input_count, *output_type, *output_count, *compute, *destroy;
-  void *input_kind, *output_kind;
-  const char* name;
-  int (*body)();
-} Op;
-
-static void* create(Op* op) {
+static Kernel* new_kernel(void* body) {
   Kernel* k = calloc(1, sizeof *k);
-  k->cached = (int*)&k->count, k->body = op->body;
+  k->cached = (int*)&k->count, k->body = body;
   sem_init(&k->semaphore, 0, 1);
   return k;
 }
 
-static void compute(Kernel* k, void* context) {
-  void *input, *output;
-  float *x, *y;
-  int64_t shape = 1;
-  api[GET_INPUT](context, 0L, &input);
-  api[GET_OUTPUT](context, 0L, &shape, 1L, &output);
-  api[TENSOR_DATA](input, &x);
-  api[TENSOR_DATA](output, &y);
+static int run_kernel(Kernel* k, float* x, float* y) {
   k->earlier_output = k->output, k->output = y;
   *y = *x + 100 * k->body(k);
+  return 0;
 }
 
-static const char* get_name(Op* op) { return op->name; }
-static long zero(void) { return 0; }
-static long one(void) { return 1; }
+static void free_kernel(Kernel* k) { free(k); }
 
-#define OP(body) {8, create, get_name, zero, one, one, one, one, compute, free, zero, zero, #body, body}
-static Op ops[] = {OP(CheckThenUse), OP(LostUpdate), OP(TwoPreemptions), OP(LockInversion), OP(KeepsLock),
-                   OP(ReusedAddresses), OP(SpinLock), OP(Semaphore), OP(Hang), OP(Slow), OP(Stall), OP(Leak),
-                   OP(Overwrites), OP(Unsteady), OP(Gate), OP(PipeLock),
-                   OP(KeepsErrno), OP(KeepsRounding), OP(BlocksSignals), OP(HandlesOwnTrap), OP(HangElsewhere),
-                   OP(Crashes), OP(CrashesElsewhere), OP(Breakpoint), OP(Overflows)};
-
-void* RegisterCustomOps(void* options, void* (**base)(uint32_t)) {
-  static void* domain;
-  api = base[0](16);
-  if (!domain) {
-    api[CREATE_DOMAIN]("planted", &domain);
-    for (size_t i = 0; i < sizeof ops / sizeof *ops; i++) api[DOMAIN_ADD](domain, &ops[i]);
-  }
-  return api[ADD_DOMAIN](options, domain);
-}
+OPERATORS(OP(CheckThenUse), OP(LostUpdate), OP(TwoPreemptions), OP(LockInversion), OP(KeepsLock), OP(ReusedAddresses),
+          OP(SpinLock), OP(Semaphore), OP(PipeLock), OP(KeepsErrno), OP(KeepsRounding), OP(BlocksSignals),
+          OP(HandlesOwnTrap), OP(SharesItsCode), OP(Hang), OP(HangElsewhere), OP(Crashes), OP(CrashesElsewhere),
+          OP(CrashesBesideLoader), OP(Breakpoint), OP(Overflows), OP(Slow), OP(Stall), OP(Leak), OP(Overwrites),
+          OP(Unsteady), OP(Gate))

@@ -47,6 +47,14 @@ def test_an_illegal_address_fails_the_run_and_its_case_replays(cli, double):
     assert cli("replay", result.case("run_error"), python, "--times=1", env=environment).status == 1
 
 
+def test_a_cuda_case_names_the_gpu_wheel_for_its_replay(cli, double):
+    python, environment = double
+    data = lanes("cuda", count=1, steps=["replay", {"replay": {"stale": True}}], **IDENTITY)
+    result = cli("run", data, python, "--strategy=stress", *trials(1), env=environment)
+    issue = (result.case("wrong_output") / "ISSUE.md").read_text()
+    assert 'pip install "onnxruntime-gpu' in issue and "--ort" not in issue
+
+
 def test_racing_captures_show_cudas_refusal(on_double):
     lab = on_double(DOUBLE_RACE=1)
     (message,) = messages(lab.run(lab.prepare(lanes("cuda", count=2, graph={"racing_captures": True}, **IDENTITY))))

@@ -28,7 +28,8 @@ def refused_steps(lab, model, api):
             refused.append(step if isinstance(step, str) else "run_async")
             continue
         outcome = lab.run(subject)
-        assert not outcome.symptoms and not subject.setup.faults, (step, outcome.symptoms)
+        assert not outcome.symptoms, (step, outcome.symptoms)
+        assert not subject.setup.faults
     return refused
 
 

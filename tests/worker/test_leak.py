@@ -5,8 +5,8 @@ import msgspec
 import pytest
 from onnx import helper
 from support.lab import PROFILED, kinds, scenario, trials
-from support.leaky import build_leaky
 from support.models import save_model, tensor
+from support.operators import build_operators
 
 from ortstress.data.memory import NEW_SESSIONS, NEW_SHAPES, SAME_CALLS
 from ortstress.data.trial import Trial
@@ -22,7 +22,7 @@ UNHURRIED = "search.budget=10m"
 
 @pytest.fixture(scope="module")
 def leaky(tmp_path_factory):
-    return build_leaky(tmp_path_factory.mktemp("leaky"))
+    return build_operators("leaky.c", tmp_path_factory.mktemp("leaky"))
 
 
 def many_tensors(folder, count):

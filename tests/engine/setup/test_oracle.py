@@ -1,13 +1,11 @@
 """What set-up takes for right, and what it takes for a fault."""
 
-import subprocess
-from pathlib import Path
-
 import numpy as np
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 from support.lab import kinds, scenario, trials
 from support.models import one_node, save_model, tensor
+from support.operators import build_operators
 
 from ortstress.engine.setup import references
 from ortstress.engine.setup.faults import serial_outcomes
@@ -17,15 +15,13 @@ RUNS = ["run"] * 4
 
 
 @pytest.fixture(scope="module")
-def library(tmp_path_factory):
-    path = tmp_path_factory.mktemp("serial") / "serial.so"
-    subprocess.run(["cc", "-shared", "-fPIC", Path(__file__).with_name("serial.c"), "-o", path], check=True)
-    return str(path)
+def faulty(tmp_path_factory):
+    return build_operators("serial.c", tmp_path_factory.mktemp("serial"))
 
 
-@pytest.fixture
-def faulty(library, tmp_path):
-    return lambda op: {"model": one_node(tmp_path / "m.onnx", op, shape=[1], domain="planted"), "custom_ops": [library]}
+@pytest.fixture(scope="module")
+def library(faulty):
+    return faulty("Crashes")["custom_ops"][0]
 
 
 def found(lab, subject):
@@ -133,8 +129,8 @@ def test_a_label_that_the_pool_rounds_the_other_way_is_a_note(lab, tmp_path):
     subject = lab.prepare(
         scenario(RUNS, RUNS, model=tied_forest(tmp_path / "m.onnx"), options={"intra_op_num_threads": 4})
     )
-    assert "That is rounding" in lab.notes[-1]
-    assert found(lab, subject) == kinds(lab.run(subject)) == gaps(subject) == []
+    assert kinds(lab.run(subject)) == []
+    assert "That is rounding" in lab.notes[-1] and found(lab, subject) == gaps(subject) == []
 
 
 def test_a_batch_that_the_pool_quantizes_in_parts_is_rounding_too(lab, tmp_path):
