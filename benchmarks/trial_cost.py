@@ -17,6 +17,8 @@ from ortstress.search.portfolio import Portfolio, make_searchers
 from ortstress.worker.reference import References
 
 ROUNDS = 8
+# A survey, the trials that follow from it, and the last of those in a new process.
+PCT_ROUND = 41
 SENTENCES = {"batch_size": 1, "sequence_length": 128}
 TWO_RUNS = ["run"], ["run"]
 
@@ -44,7 +46,7 @@ def deep_model(lab, folder):
         ort.InferenceSession(keys["model"], options)
 
     outcomes = Portfolio(make_searchers([subject], "pct", 1, None)).outcomes(lab.runner.run_some)
-    kept = ratios(lambda: [next(outcomes) for _ in range(10)], lambda: [create() for _ in range(10)], 4)
+    kept = ratios(lambda: [next(outcomes) for _ in range(PCT_ROUND)], lambda: [create() for _ in range(PCT_ROUND)], 3)
     row("A controlled trial of 300 nodes, over one session's creation", with_interval(kept), "at most 0.25", "PCT")
     forked = dataclasses.replace(subject.program(), schedule=schedule([0, 1]), from_template=True)
     cold = ratios(lambda: lab.runner.run(subject, forked), create, 15)

@@ -48,12 +48,14 @@ class Subject:
         return any(session.large for session in self.plan.sessions.values())
 
     @functools.cached_property
+    def allows_template(self) -> bool:
+        is_on_cpu = all(session.provider == CPU for session in self.plan.sessions.values())
+        return is_on_cpu and self.plan.code is None and self.build.control == "instructions"
+
+    @functools.cached_property
     def suits_template(self) -> bool:
         """Whether a controlled trial is better forked, so that ORT's own threads are controlled too."""
-        is_on_cpu = all(session.provider == CPU for session in self.plan.sessions.values())
-        if self.plan.code or self.build.control != "instructions" or not is_on_cpu:
-            return False
-        return self.plan.uses_pool
+        return self.allows_template and self.plan.uses_pool
 
     @functools.cached_property
     def names_its_traces(self) -> bool:

@@ -142,6 +142,7 @@ class Search(Section, frozen=True):
     budget: Seconds = Seconds(20.0)
     trials: Count | None = None
     stop_at: list[Kind] = []
+    focus: Literal["all", "nodes"] = "all"
 
 
 class Thresholds(Section, frozen=True):

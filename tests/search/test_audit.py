@@ -119,3 +119,14 @@ def test_on_old_releases_inlined_locks_are_not_taken_for_none(new_lab, release, 
     assert not failures and not explored.audit_problem
     assert "exclusive" in {write.locking for write in explored.writes.values()}
     assert all(write.raced for write in explored.writes.values())
+
+
+@pytest.mark.releases
+def test_a_focus_on_nodes_races_orts_other_writes_in_far_fewer_trials(new_lab, release):
+    lab = new_lab(release("1.20.0"))
+    subject = lab.prepare(scenario(*TWO_RUNS), "search.focus=nodes")
+    portfolio = Portfolio(make_searchers([subject], "audit", 1, None))
+    # With `all`, the unlocked counters of this release's Run take over a hundred.
+    assert len(list(portfolio.outcomes(lab.runner.run_some))) < 30
+    writes = portfolio.explored.writes.values()
+    assert any(write.is_unlocked for write in writes) and all(write.raced for write in writes)

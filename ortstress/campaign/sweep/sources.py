@@ -26,7 +26,8 @@ _CALLERS = {"callers": {"threads": 2, "steps": ["run"], "repeat": 2}}
 # Of eight bits over the corpus's range of -1 to 1. A kernel may quantize each thread's share with its own scale.
 _QUANTIZATION_STEP = 2 / 255
 # The directed search ends by itself, so the budget is only a limit. One wrong answer says all that more would.
-_SEARCH = {"strategy": "audit", "budget": "30s", "stop_at": ["wrong_output"]}
+# What ORT writes outside its kernels is the same for every model, and on old releases would take most of the time.
+_SEARCH = {"strategy": "audit", "budget": "30s", "stop_at": ["wrong_output"], "focus": "nodes"}
 
 
 @dataclass(frozen=True)

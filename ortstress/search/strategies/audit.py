@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from ortstress.data.audit import Audit
 from ortstress.data.history import History
 from ortstress.data.plan import CPU
-from ortstress.data.sites import STEP_ENTRY, Site, describe_site
+from ortstress.data.sites import ORT_MODULE, STEP_ENTRY, Site, describe_site, module_of
 from ortstress.data.trial import Position
 from ortstress.engine.subject import Subject
 from ortstress.search.explored import Explored, SharedWrite
@@ -67,7 +67,7 @@ class _DirectedSearch:
             if script.rivals:
                 leads = yield from self._audit(script, Audit())
                 audited.append((script, leads))
-                races = races_of(script, leads)
+                races = races_of(script, [lead for lead in leads if self._is_in_focus(lead)])
                 likely = [race for race in races if race.rank <= self._likely_rank][:_MOST_LIKELY_RACES]
                 unlikely += races[len(likely) :]
                 yield from self._run(likely)
@@ -94,6 +94,11 @@ class _DirectedSearch:
             if not lead.access.is_read:
                 self._note_seen(script, lead)
         return leads
+
+    def _is_in_focus(self, lead: Lead) -> bool:
+        """The others are raced only in bulk."""
+        is_outside_nodes = module_of(lead.site) == ORT_MODULE and not (lead.access.node or lead.access.is_read)
+        return self._subject.variant.scenario.search.focus == "all" or not is_outside_nodes
 
     def _may_use_threads(self, script: Script) -> bool:
         plan = self._subject.plan

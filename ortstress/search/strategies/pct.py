@@ -8,7 +8,8 @@ is as likely as a long one. And a change point may lie some instructions past a 
 
 import dataclasses
 
-from ortstress.data.trial import Position, Preemption, Schedule
+from ortstress.data.trial import Position, Preemption, Schedule, Trial
+from ortstress.engine.subject import Subject
 from ortstress.search.rounds import Assignment, Search, shortened, unordered_positions
 
 # A survey costs about two trials, and fixes the inputs of those that follow it.
@@ -31,15 +32,19 @@ def search_pct(given: Assignment) -> Search:
         }
         steps = [(index, step) for index, thread in enumerate(program.threads) for step in range(len(thread.steps))]
         batch = []
-        for number in range(_TRIALS_PER_SURVEY):
+        for _ in range(_TRIALS_PER_SURVEY):
             preemptions = []
             for place in sorted(dice.choices(steps, k=dice.randint(1, _MAX_CHANGE_POINTS))):
                 at = dice.choice(points.get(place) or [Position()])
                 instructions = dice.randint(1, _MAX_INSTRUCTIONS) if dice.random() < 0.3 else 0
                 preemptions.append(Preemption(*place, Position(at.site, at.nth, instructions=instructions)))
             schedule = Schedule(tuple(dice.sample(range(count), count)), tuple(preemptions))
-            # Some races get one chance per process.
-            is_last = number == _TRIALS_PER_SURVEY - 1
-            is_fresh = is_last and not (subject.is_large or program.from_template)
-            batch.append(dataclasses.replace(program, schedule=schedule, fresh_process=is_fresh))
-        yield batch
+            batch.append(dataclasses.replace(program, schedule=schedule))
+        yield [*batch[:-1], _as_first_runs(subject, batch[-1])]
+
+
+def _as_first_runs(subject: Subject, trial: Trial) -> Trial:
+    """Some races get one chance per process."""
+    if subject.allows_template:
+        return dataclasses.replace(trial, from_template=True)
+    return trial if subject.is_large else dataclasses.replace(trial, fresh_process=True, reuse_sessions=False)
