@@ -2,11 +2,11 @@
 
 import contextlib
 import ctypes
+import os
 import sys
 import threading
 from collections.abc import Iterator, Sequence
 from ctypes import c_int, c_int64, c_void_p
-from pathlib import Path
 from typing import Any
 
 from ortstress.data.history import Acquisition, Call, History, StartedThread, Switch
@@ -172,7 +172,7 @@ def _surveyed(record: StepRecord) -> list[Site]:
 
 
 def _switch(index: int, done: CorePreemption) -> Switch:
-    where = describe_site(done.parked_at, [Path(path).name for path in libraries.attached])
+    where = describe_site(done.parked_at, [*map(os.path.basename, libraries.attached)])
     switch = Switch(index, where, done.parked_ns, done.resumed_ns, site=done.parked_at)
     if done.walk:
         switch.walk = done.walk[: min(done.walked, MAX_WALK)]

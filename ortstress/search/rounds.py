@@ -1,5 +1,6 @@
 """What the strategies share."""
 
+import bisect
 import dataclasses
 import itertools
 import random
@@ -57,6 +58,12 @@ def positions_of(sites: Sequence[Site]) -> list[Position]:
 def unordered_positions(sites: Sequence[Site]) -> list[Position]:
     """ORT walks salted hash tables, so the order of its calls varies. Random choices must not depend on it."""
     return positions_of(sorted(sites))
+
+
+def draw_position(sorted_sites: Sequence[Site], dice: random.Random) -> Position:
+    """One of `unordered_positions`, without making the thousands of others."""
+    place = dice.randrange(len(sorted_sites))
+    return Position(sorted_sites[place], place - bisect.bisect_left(sorted_sites, sorted_sites[place]))
 
 
 def surveyed_sites(outcome: Outcome, thread: int, step: int) -> list[Site]:

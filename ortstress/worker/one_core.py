@@ -10,8 +10,9 @@ import sys
 import time
 from collections.abc import Sequence
 
-from ortstress.data.plan import CPU, Plan
+from ortstress.data.plan import CPU
 from ortstress.data.trial import Trial
+from ortstress.worker.context import PlanContext
 from ortstress.worker.threads import ActorThreads
 
 # Then the kernel chooses again, so a core that has become busy is left.
@@ -19,10 +20,13 @@ _STAY_SECONDS = 0.1
 _libc = ctypes.CDLL(None)
 
 
-def suits_one_core(plan: Plan, trial: Trial) -> bool:
-    """A thread that ORT, a provider or a custom operator starts would inherit the core, and keep it."""
-    is_plain = all(session.provider == CPU and not session.custom_ops for session in plan.sessions.values())
-    return trial.schedule is not None and is_plain and not plan.uses_pool and plan.code is None
+def suits_one_core(context: PlanContext, trial: Trial) -> bool:
+    """Not where threads run free beside the trial's, as a pool's or a provider's do."""
+    plan = context.plan
+    is_plain = all(session.provider == CPU for session in plan.sessions.values()) and not plan.uses_pool
+    # On its first run, a custom operator may size a pool of its own by the cores that it sees.
+    is_settled = context.warm or not plan.process.custom_ops
+    return trial.schedule is not None and is_plain and is_settled and plan.code is None
 
 
 def _may_choose_policy() -> bool:
@@ -33,10 +37,8 @@ def _may_choose_policy() -> bool:
 def _place(threads: Sequence[int], cores: set[int], policy: int) -> None:
     with contextlib.suppress(OSError):  # a sandbox may refuse, which costs only speed
         for thread in threads:
-            os.sched_setaffinity(thread, cores)
-    with contextlib.suppress(OSError):
-        for thread in threads:
             os.sched_setscheduler(thread, policy, os.sched_param(0))
+            os.sched_setaffinity(thread, cores)
 
 
 def stay_on_this_core(threads: Sequence[int] = (0,)) -> None:
@@ -60,7 +62,11 @@ class OneCore:
     def leave(self) -> None:
         if self._since is not None:
             self._since = None
-            _place([0, *self._threads.native_ids], self._cores, os.SCHED_OTHER)
+            for thread in map(int, os.listdir("/proc/self/task")):
+                # Also those that a custom operator has started meanwhile. One may have ended since.
+                with contextlib.suppress(OSError):
+                    if os.sched_getscheduler(thread) == os.SCHED_BATCH:
+                        _place([thread], self._cores, os.SCHED_OTHER)
 
     def leave_if_due(self) -> None:
         if self._since is not None and time.monotonic() - self._since > _STAY_SECONDS:

@@ -145,7 +145,7 @@ class _Server:
         self._trials += 1
         if self._trials % _TRIALS_PER_COLLECTION == 0:
             gc.collect()
-        if suits_one_core(context.plan, trial):
+        if suits_one_core(context, trial):
             self._one_core.enter()
         else:
             self._one_core.leave()

@@ -48,10 +48,14 @@ def test_after_a_wrong_answer_the_rest_run_in_a_new_process(lab, planted):
     assert ["wrong_output"] in [kinds(batch[-1]) for batch in batches]
 
 
-def test_free_threads_get_every_core_back(new_lab):
+def test_free_threads_get_every_core_back_also_those_that_an_operator_started(new_lab, racy):
     lab, others = new_lab(), set(psutil.Process().children(recursive=True))
-    subject = lab.prepare(scenario(["run"], ["run"]))
+    subject = lab.prepare(scenario(["run"], ["run"], **racy.session("HelperThread")))
     lab.run(subject, schedule=schedule([0, 1]))
+    # Another plan's kept session, with its thread, is created while the worker keeps to one core.
+    other = lab.prepare(scenario(["run"], ["run"], **racy.session("HelperThread", nodes=200)))
+    lab.run(other, schedule=schedule([0, 1]), sessions=(), threads=(Thread("idle", ()),) * 2)
+    lab.run(other, schedule=schedule([0, 1]))
     lab.run(subject)
     processes = set(psutil.Process().children(recursive=True)) - others
     threads = [thread.id for process in processes for thread in process.threads()]

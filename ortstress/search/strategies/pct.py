@@ -8,9 +8,10 @@ is as likely as a long one. And a change point may lie some instructions past a 
 
 import dataclasses
 
+from ortstress.data.sites import STEP_ENTRY
 from ortstress.data.trial import Position, Preemption, Schedule, Trial
 from ortstress.engine.subject import Subject
-from ortstress.search.rounds import Assignment, Search, shortened, unordered_positions
+from ortstress.search.rounds import Assignment, Search, draw_position, shortened
 
 # A survey costs about two trials, and fixes the inputs of those that follow it.
 _TRIALS_PER_SURVEY = 40
@@ -27,15 +28,13 @@ def search_pct(given: Assignment) -> Search:
         count = len(program.threads)
         first = Schedule(tuple(dice.sample(range(count), count)))
         survey = yield dataclasses.replace(program, schedule=first, survey=True)
-        points = {
-            (call.thread, call.step): unordered_positions(call.sites) for call in survey.history.calls if call.sites
-        }
+        sites = {(call.thread, call.step): sorted(call.sites) for call in survey.history.calls}
         steps = [(index, step) for index, thread in enumerate(program.threads) for step in range(len(thread.steps))]
         batch = []
         for _ in range(_TRIALS_PER_SURVEY):
             preemptions = []
             for place in sorted(dice.choices(steps, k=dice.randint(1, _MAX_CHANGE_POINTS))):
-                at = dice.choice(points.get(place) or [Position()])
+                at = draw_position(sites.get(place) or [STEP_ENTRY], dice)
                 instructions = dice.randint(1, _MAX_INSTRUCTIONS) if dice.random() < 0.3 else 0
                 preemptions.append(Preemption(*place, Position(at.site, at.nth, instructions=instructions)))
             schedule = Schedule(tuple(dice.sample(range(count), count)), tuple(preemptions))
