@@ -102,7 +102,8 @@ class Run:
         return Finished(report, shown)
 
     def _set_up(self, runners: Sequence[Runner]) -> list[Subject]:
-        preparer = Preparer(runners[0], self.tally.note)
+        is_audited = self._scenario.load is None and self._scenario.search.strategy != "stress"
+        preparer = Preparer(runners[0], self.tally.note, starts_template=is_audited and self._remote is None)
         subjects = [preparer.prepare(variant, self._inputs.get(variant.label)) for variant in self._variants]
         loads = [load for variant in self._variants if (load := variant.scenario.load)]
         seconds: float = sum(load.duration for load in loads)

@@ -43,8 +43,10 @@ StoredInputs = Mapping[str, list[list[Value]]]
 
 
 class Preparer:
-    def __init__(self, runner: Runner, tell: Callable[[str], None]) -> None:
+    def __init__(self, runner: Runner, tell: Callable[[str], None], starts_template: bool = False) -> None:
+        """With `starts_template`, the first trial that is forked finds its zygote waiting."""
         self._runner = runner
+        self._starts_template = starts_template
         self._tell = tell
         self._setups: dict[str, SessionSetup] = {}
 
@@ -53,6 +55,8 @@ class Preparer:
         models = {name: self._model(variant, name) for name in variant.scenario.sessions}
         plans = {name: _session_plan(variant, name, model) for name, model in models.items()}
         process = _process_plan(variant, plans)
+        if self._starts_template:
+            self._runner.start_early(process, is_template=True)
         build = self._runner.build_of(process)
         require_features(variant, build)
         ready = {

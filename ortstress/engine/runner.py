@@ -102,11 +102,21 @@ class Runner:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def worker_for(self, process: ProcessPlan, is_template: bool = False) -> Worker:
+    def start_early(self, process: ProcessPlan, is_template: bool) -> Worker:
+        """Lets a worker import ORT while something else is done."""
         key = process.binaries, is_template
         if key not in self._workers:
             self._workers[key] = Worker(self.python, process.binaries, self.scratch, self.stop, is_template)
         return self._workers[key]
+
+    def worker_for(self, process: ProcessPlan, is_template: bool = False) -> Worker:
+        worker = self.start_early(process, is_template)
+        try:
+            worker.await_start()
+        except BaseException:
+            del self._workers[process.binaries, is_template]
+            raise
+        return worker
 
     def worker_of(self, subject: Subject, trial: Trial) -> Worker:
         return self.worker_for(subject.plan.process, _needs_template(subject, trial))

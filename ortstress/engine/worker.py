@@ -45,6 +45,8 @@ class Worker:
     def __init__(
         self, python: str, binaries: ProcessPlan, scratch: Path, stop: threading.Event, is_template: bool = False
     ) -> None:
+        """Returns at once, while the zygote imports ORT. Call `await_start` before anything but `close`."""
+        self._python = python
         self._stop = stop
         self.folder = Path(tempfile.mkdtemp(prefix="worker-", dir=scratch))
         self.traces = self.folder / "traces"
@@ -80,6 +82,11 @@ class Worker:
             raise BadInput(f"{python} cannot be started: {error.strerror}") from error
         assert self._zygote.stdin is not None and self._zygote.stdout is not None
         self._channel = Channel(self._zygote.stdout.fileno(), self._zygote.stdin.fileno())
+
+    def await_start(self) -> None:
+        """If it raises, the worker is closed."""
+        if self.pid:
+            return
         try:
             self.build = msgspec.json.decode(self._await("build"), type=Build)
             # The path of each of the build's modules.
@@ -89,7 +96,7 @@ class Worker:
             last_words = self.take_stderr().strip()[-600:] or "it exited without a word"
             self.close()
             if isinstance(error, EOFError):
-                raise CannotRun(f"no worker starts in {python}: {last_words}") from error
+                raise CannotRun(f"no worker starts in {self._python}: {last_words}") from error
             raise
 
     @property
