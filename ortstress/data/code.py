@@ -52,6 +52,8 @@ class Inventory:
     # The code does not bear the plan's `reimports`, and nothing else here is filled in.
     needs_fewer_reimports: bool = False
     has_gil: bool = True
+    # Whether any session that it created has threads of its own.
+    has_pool: bool = False
     # What a new worker pays once: imports, and sessions that are kept.
     first_import_seconds: float = 0.0
     setup_seconds: float = 0.0

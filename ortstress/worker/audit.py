@@ -5,6 +5,7 @@ Each step has a thread of its own, so that what an earlier step left in thread-l
 
 import contextlib
 import dataclasses
+import functools
 import itertools
 import json
 import threading
@@ -35,6 +36,8 @@ async def run_audit(context: PlanContext, trial: Trial) -> History:
     except CoreUnavailable as reason:
         return History(audit_problem=str(reason))
     context.plan = _for_audit(context.plan, audit)
+    if context.plan.code is not None:
+        _take_arenas_from_users_sessions()
     control = control_for(context, trial)
     running = RunningTrial(context, dataclasses.replace(trial, shares_inputs=True), control)
     for feed in running.shared_feeds.values():
@@ -91,6 +94,23 @@ def _for_audit(plan: Plan, audit: Audit) -> Plan:
         for name, session in plan.sessions.items()
     }
     return dataclasses.replace(plan, sessions=sessions)
+
+
+def _take_arenas_from_users_sessions() -> None:
+    """For the same reason, and for good: the process ends with the audit."""
+    import onnxruntime
+
+    create = onnxruntime.InferenceSession.__init__
+
+    @functools.wraps(create)
+    def create_without_arena(
+        session: Any, path_or_bytes: Any, sess_options: Any = None, *more: Any, **named: Any
+    ) -> None:
+        options = sess_options or onnxruntime.SessionOptions()
+        options.enable_cpu_mem_arena = False
+        create(session, path_or_bytes, options, *more, **named)
+
+    onnxruntime.InferenceSession.__init__ = create_without_arena
 
 
 def _name_nodes(history: History) -> None:

@@ -101,7 +101,9 @@ class _DirectedSearch:
         return self._subject.variant.scenario.search.focus == "all" or not is_outside_nodes
 
     def _may_use_threads(self, script: Script) -> bool:
-        plan = self._subject.plan
+        plan, inventory = self._subject.plan, self._subject.inventory
+        if inventory is not None and all(step.action.calls_code for step in script.steps):
+            return inventory.has_pool or bool(inventory.libraries)
         is_of_runs = all(step.action.runs and not step.action.is_async for step in script.steps)
         return is_of_runs and (plan.uses_pool or bool(plan.process.custom_ops))
 
@@ -109,7 +111,7 @@ class _DirectedSearch:
         """On the largest input, which is the likeliest to be split, and as the pool's first work."""
         step = script.steps[-1]
         step = dataclasses.replace(step, input=inputs_by_shape(self._subject, step)[-1][0])
-        script = dataclasses.replace(script, steps=(step,), baseline_steps=0)
+        script = dataclasses.replace(script, steps=(step,), baseline_steps=0, needs_threads=True)
         leads = yield from self._audit(script, Audit(shards=True))
         races = sorted((race for lead in leads for race in races_of_shard(script, lead)), key=lambda race: race.rank)
         # Each write's first two stops are needed for it to count as raced.

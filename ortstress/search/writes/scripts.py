@@ -38,6 +38,8 @@ class Script:
     baseline_steps: int = 0
     # Whether the trial's sessions are left for its steps to create, as the first of their process.
     creates_first: bool = False
+    # Whether the native threads that its steps use must be under the schedule, which they are only in a fork.
+    needs_threads: bool = False
 
     @property
     def is_plain(self) -> bool:
@@ -51,7 +53,7 @@ class Script:
         used = {step.session for steps in (self.steps, *self.rivals) for step in steps}
         sessions = () if self.creates_first else tuple(name for name in program.sessions if name in used)
         # The user's code keeps its worker, whose imports are dear.
-        from_template = self.subject.plan.code is None
+        from_template = self.subject.plan.code is None or self.needs_threads
         return Trial(sessions, (), from_template=from_template, fresh_process=self.creates_first)
 
     def names_for(self, victim: Step, rival: Step | None) -> tuple[str, str]:

@@ -32,8 +32,8 @@ _OTHERWISE = Conditions(stride=2e-3, spare_threads=1)
 # Every library calls these, and the core calls them itself.
 _RUNTIMES = ("libc.", "libc-", "libm.", "libdl.", "libpthread", "libstdc++", "libgcc", "libpython", "libonnxruntime")
 
-# While an inventory is taken: the paths that were opened, loaded as models, or loaded by ctypes, and
-# the uncontrolled packages that created a session.
+# While an inventory is taken: the paths that were opened, loaded as models, or loaded by ctypes,
+# the uncontrolled packages that created a session, and the sessions with a pool.
 _noted: dict[str, list[str]] | None = None
 
 
@@ -77,6 +77,7 @@ def take_inventory(loader: Loader, oracle: Oracle) -> Inventory:
         gap = f"{package} creates a session, but its own lines are never preempted. Add it to `control`."
         inventory.gaps.append(("package_not_controlled", gap))
     inventory.has_gil = getattr(sys, "_is_gil_enabled", lambda: True)()
+    inventory.has_pool = bool(noted["pool"])
     inventory.sources = sorted(loader.sources)
     inventory.models = _existing(noted["model"])
     inventory.libraries = _libraries(loader, noted["library"])
@@ -153,6 +154,9 @@ def _noting(loader: Loader) -> Iterator[dict[str, list[str]]]:
             if package not in sys.stdlib_module_names:
                 _note("creator", package)
         create(session, *arguments, **keywords)
+        options = session.get_session_options()
+        if options.intra_op_num_threads != 1 or options.execution_mode == onnxruntime.ExecutionMode.ORT_PARALLEL:
+            _note("pool", "session")
 
     def register_and_note(options: Any, path: str) -> None:
         _note("library", path)

@@ -7,6 +7,9 @@ from support.code import PREDICT, calling, with_wrappers, written
 from support.lab import kinds, schedule
 
 from ortstress.errors import BadInput
+from ortstress.explain.contract import classify
+from ortstress.scenario.builtin import build_model
+from ortstress.search.portfolio import Portfolio, make_searchers
 
 SERVICE = """
     import queue, threading, time, uuid
@@ -331,3 +334,39 @@ def test_waiting_for_a_free_native_thread_is_neither_a_deadlock_nor_a_timeout(la
     """
     subject = lab.prepare(calling(written(tmp_path, source), None))
     assert [kinds(lab.run(subject, schedule=schedule(order))) for order in ([0, 1], [1, 0])] == [[], []]
+
+
+@pytest.mark.parametrize("fixed", [False, True])
+def test_native_threads_of_the_codes_own_session_are_raced_too(lab, tmp_path, racy, fixed):
+    session = racy.session("OwnThreads", fixed, nodes=2)
+    source = f"""
+        import numpy as np, onnxruntime as ort
+
+        def make():
+            options = ort.SessionOptions()
+            options.register_custom_ops_library({session["custom_ops"][0]!r})
+            return ort.InferenceSession({session["model"]!r}, options)
+
+        def predict(session, value):
+            return session.run(None, dict(x=np.full((2, 16), value, "f")))
+    """
+    found = lab.hunt(lab.prepare(calling(written(tmp_path, source), "make")), strategy="audit")
+    assert (found and kinds(found)) == (None if fixed else ["wrong_output"])
+    assert fixed or classify(found.subject.plan, found.trial, "wrong_output", "")[0] == "promised"
+
+
+def test_tensors_in_the_arena_of_the_codes_own_session_are_no_shared_memory(lab, tmp_path):
+    (tmp_path / "m.onnx").write_bytes(build_model("mlp").SerializeToString())
+    source = """
+        import numpy as np, onnxruntime as ort
+
+        def make():
+            return ort.InferenceSession("m.onnx")
+
+        def predict(session, value):
+            return session.run(None, dict(x=np.full((4, 16), value, "f")))
+    """
+    portfolio = Portfolio(make_searchers([lab.prepare(calling(written(tmp_path, source), "make"))], "audit", 1, None))
+    assert not any(outcome.symptoms for _, outcome in portfolio.outcomes(lab.runner.run_some))
+    writes = portfolio.explored.writes.values()
+    assert writes and not any(write.is_unlocked for write in writes)
