@@ -1,9 +1,7 @@
 """Tries the code on its own, before any stress: to catch mistakes, and to learn what it loads and how long it takes."""
 
 import ast
-import contextlib
 import dataclasses
-import functools
 import os
 import sys
 import time
@@ -11,8 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from textwrap import indent
-from types import CodeType, FrameType
-from typing import Any
+from types import CodeType
 
 from ortstress.data.code import EVERYTHING, NOTHING, OWN_MODULES, CodePlan, Inventory
 from ortstress.errors import BadInput
@@ -21,6 +18,7 @@ from ortstress.worker.code.judging import gaps_of
 from ortstress.worker.code.loader import Loader
 from ortstress.worker.code.oracle import Oracle
 from ortstress.worker.code.serial import Conditions, Request, SerialRun
+from ortstress.worker.code.uses import noting_uses
 from ortstress.worker.code.values import ROOT, Opaque, Result
 
 # Raised by every call of a function, these are slips, where another may be what the function is there for.
@@ -31,10 +29,6 @@ _MAX_REIMPORT_SECONDS = 0.25
 _OTHERWISE = Conditions(stride=2e-3, spare_threads=1)
 # Every library calls these, and the core calls them itself.
 _RUNTIMES = ("libc.", "libc-", "libm.", "libdl.", "libpthread", "libstdc++", "libgcc", "libpython", "libonnxruntime")
-
-# While an inventory is taken: the paths that were opened, loaded as models, or loaded by ctypes,
-# the uncontrolled packages that created a session, and the sessions with a pool.
-_noted: dict[str, list[str]] | None = None
 
 
 def every_request(plan: CodePlan) -> list[Request]:
@@ -50,7 +44,7 @@ def every_request(plan: CodePlan) -> list[Request]:
 
 def take_inventory(loader: Loader, oracle: Oracle) -> Inventory:
     requests, began = every_request(loader.plan), time.monotonic()
-    with _noting(loader) as noted:
+    with noting_uses(loader) as uses:
         first = oracle.run(requests, Conditions())
         inventory = Inventory(first_import_seconds=time.monotonic() - began)
         order = oracle.complete_order(requests).order or requests
@@ -73,15 +67,15 @@ def take_inventory(loader: Loader, oracle: Oracle) -> Inventory:
         what = "The packages in `control`" if loader.plan.reimports == OWN_MODULES else "Your modules"
         gap = f"{what} do not bear being imported for each trial, so their globals keep their values."
         inventory.gaps.append(("globals_not_reset", f"{gap} Reset those in `setup`, to race their first use."))
-    for package in sorted(set(noted["creator"])):
+    for package in sorted(uses.uncontrolled_creators):
         gap = f"{package} creates a session, but its own lines are never preempted. Add it to `control`."
         inventory.gaps.append(("package_not_controlled", gap))
     inventory.has_gil = getattr(sys, "_is_gil_enabled", lambda: True)()
-    inventory.has_pool = bool(noted["pool"])
+    inventory.has_pool = uses.has_pool
     inventory.sources = sorted(loader.sources)
-    inventory.models = _existing(noted["model"])
-    inventory.libraries = _libraries(loader, noted["library"])
-    read = _existing([*noted["open"], *_named_in(inventory.sources), *inventory.libraries])
+    inventory.models = _existing(uses.models)
+    inventory.libraries = _libraries(loader, uses.libraries)
+    read = _existing([*uses.files_read, *_named_in(inventory.sources), *inventory.libraries])
     inventory.data_files = [path for path in read if loader.is_own(path) and not path.endswith(".pyc")]
     inventory.site_names = _site_names(loader)
     return inventory
@@ -133,65 +127,6 @@ def _blind_spots(plan: CodePlan, results: dict[str, list[Result]], run: SerialRu
             yield f"{function}: {path} is {part}, whose contents cannot be compared. Return arrays or plain values."
     for guest, failed in run.thread_errors:
         yield f"{guest.name}, which the code starts, dies of {failed.error} in serial runs too. Mend it."
-
-
-@contextlib.contextmanager
-def _noting(loader: Loader) -> Iterator[dict[str, list[str]]]:
-    import onnxruntime
-
-    global _noted
-    noted = _noted = defaultdict(list)
-    create = onnxruntime.InferenceSession.__init__
-    register = onnxruntime.SessionOptions.register_custom_ops_library
-    bound_register = vars(onnxruntime.SessionOptions)["register_custom_ops_library"]
-
-    @functools.wraps(create)
-    def create_and_note(session: Any, *arguments: Any, **keywords: Any) -> None:
-        _note("model", arguments[0] if arguments else keywords.get("path_or_bytes"))
-        frame = _caller_outside(("ortstress", "onnxruntime"))
-        if loader.label_of(frame.f_code.co_filename) is None:
-            package = frame.f_globals.get("__name__", "").partition(".")[0]
-            if package not in sys.stdlib_module_names:
-                _note("creator", package)
-        create(session, *arguments, **keywords)
-        options = session.get_session_options()
-        if options.intra_op_num_threads != 1 or options.execution_mode == onnxruntime.ExecutionMode.ORT_PARALLEL:
-            _note("pool", "session")
-
-    def register_and_note(options: Any, path: str) -> None:
-        _note("library", path)
-        register(options, path)
-
-    def audit(event: str, arguments: tuple[Any, ...]) -> None:
-        if _noted is not noted:
-            return  # a hook cannot be removed
-        if event == "open" and not arguments[2] & (os.O_WRONLY | os.O_RDWR):
-            _note("open", arguments[0])
-        elif event == "ctypes.dlopen":
-            frame = _caller_outside(("ortstress", "ctypes", "numpy"))
-            if loader.label_of(frame.f_code.co_filename) is not None:
-                _note("library", arguments[0])
-
-    sys.addaudithook(audit)
-    onnxruntime.InferenceSession.__init__ = create_and_note
-    onnxruntime.SessionOptions.register_custom_ops_library = register_and_note
-    try:
-        yield noted
-    finally:
-        onnxruntime.SessionOptions.register_custom_ops_library = bound_register
-        onnxruntime.InferenceSession.__init__, _noted = create, None
-
-
-def _caller_outside(packages: Sequence[str]) -> FrameType:
-    frame = sys._getframe()
-    while frame.f_back is not None and frame.f_globals.get("__name__", "").partition(".")[0] in packages:
-        frame = frame.f_back
-    return frame
-
-
-def _note(kind: str, path: object) -> None:
-    if _noted is not None and isinstance(path, str | os.PathLike):
-        _noted[kind].append(os.fsdecode(path))
 
 
 def _existing(paths: Sequence[str]) -> list[str]:
