@@ -20,7 +20,19 @@ from common import header, row
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support.code import calling, with_wrappers
 
-WRAPPERS = ["Buffer", "Counter", "Cache", "Pool", "Batcher", "WarmUp", "Turns", "Offloaded", "TwoLocks", "LongRequest"]
+WRAPPERS = [
+    "Buffer",
+    "Counter",
+    "Cache",
+    "Pool",
+    "Batcher",
+    "WarmUp",
+    "Turns",
+    "Offloaded",
+    "TwoLocks",
+    "Unloading",
+    "LongRequest",
+]
 ARGUMENTS = (1, 2)
 # For each tool and wrapper.
 SEARCH_SECONDS = 3.0

@@ -72,6 +72,12 @@ class Stop:
     nth: int
     # One of the three below. Lower is more promising.
     rank: int
+    # What the thread is about to touch of the state that one thread writes and another uses, by name.
+    # True for what it writes.
+    ahead: dict[str, bool] = field(default_factory=dict)
+
+    def conflicts_with(self, other: "Stop") -> bool:
+        return any(writes or other.ahead[name] for name, writes in self.ahead.items() if name in other.ahead)
 
     @property
     def position(self) -> Position:

@@ -35,9 +35,11 @@ class RunningTrial:
         self.context = context
         self.history = History(wall_offset=wall_offset())
         self._control = control
-        self._code = start_code(context, trial, control)
         with _setting_up(context, trial, control):
+            self._code = start_code(context, trial, control)
             self.sessions = Sessions(context, trial, control)
+        if self._code is not None:
+            self._code.begin(control)
         self.shared_feeds = _shared_feeds(context, trial)
         self.actors = [
             Actor(index, thread, context, self.sessions, control, self.shared_feeds, self._code, trial.survey)

@@ -96,7 +96,8 @@ def _search_program(program: Trial) -> Round:
     if any(stop.thread >= len(program.threads) for stop in shared):
         yield from _search_late_arrival(program)
     nearby = (_preempted(program, stop) for stop in shared[len(surest) :])
-    yield from interleave([_each(_midway(program, surest, stops)), _each(nearby)], 2)
+    yield from _each(_midway(program, [stop for stop in surest if stop.ahead], stops))
+    yield from interleave([_search_conflicts(program, shared), _each(nearby)], 2)
     rest = (_preempted(program, stop) for stop in own[len(shared) :])
     yield from interleave([_each(rest), _search_twice(program, shared)], 2)
 
@@ -124,6 +125,17 @@ def _midway(program: Trial, firsts: Sequence[Stop], stops: Sequence[Stop]) -> It
             best = [stop for stop in others if (stop.rank, stop.thread) == (others[0].rank, others[0].thread)]
             if best:
                 yield _preempted(program, first, best[int(fraction * len(best))])
+
+
+def _search_conflicts(program: Trial, stops: Sequence[Stop]) -> Round:
+    """The victim and a rival each stand before an access to the same state, and the victim's comes first."""
+    # Writes go first, and of those the last: a thread that is nearly done undoes what a rival has just relied on.
+    firsts = sorted((stop for stop in reversed(stops) if stop.ahead), key=lambda stop: not any(stop.ahead.values()))
+    for first in firsts[:_FIRST_PLACES]:
+        later = yield from _survey(program, first)
+        seconds = [stop for stop in later if stop.thread != first.thread and stop.conflicts_with(first)]
+        for second in _spread(seconds, _SECOND_PLACES):
+            yield _preempted(program, first, second)
 
 
 def _search_twice(program: Trial, firsts: Sequence[Stop]) -> Round:

@@ -117,14 +117,17 @@ class RunningCode:
         if not (code.is_warm or trial.fresh_process or trial.is_forked):
             code.warm_up()
         world = World(code.loader.label_of, Clock(control.controlled), keeps_real_time=is_endless)
-        world.show_life = code.show_life
+        world.show_life, world.set_up_control = code.show_life, control
         life = Life(code.loader, world, None if is_endless else self._tracer, [each.name for each in trial.threads])
         # Then a caller that waits cannot count on those that have not begun.
         takes_turns = trial.serial or trial.audit is not None
         for index, guest in enumerate(life.callers):
             guest.index, guest.is_done = index, takes_turns or not self._requests[index]
-        life.begin(control)
         return life
+
+    def begin(self, control: Control) -> None:
+        if self._life is not None:
+            self._life.begin(control)
 
     def perform(self, call: Call) -> None:
         life, requests = self._life, self._requests[call.thread]

@@ -53,9 +53,17 @@ class _Passed:
     site: Site
     nth: int
     step: int
+    # Of its line. All stops of one visit of the line have the same object.
     touches: dict[Key, int]
+    begins_line: bool
     # Whether CPython could switch threads just before it or just after it.
     has_gil_switch: bool
+
+
+class _Line(NamedTuple):
+    rank: int
+    # As in Stop.
+    ahead: dict[str, bool]
 
 
 @dataclass
@@ -85,7 +93,9 @@ class Survey:
         walk = self._walks[guest]
         if (guest.is_caller or guest.entered is not None) and len(walk.passed) < _MAX_STOPS:
             nth = walk.visits[walk.step, site]
-            walk.passed.append(_Passed(site, nth, walk.step, touches or {}, walk.is_gil_offered))
+            touches = {} if touches is None else touches
+            begins_line = not walk.passed or walk.passed[-1].touches is not touches
+            walk.passed.append(_Passed(site, nth, walk.step, touches, begins_line, walk.is_gil_offered))
             walk.visits[walk.step, site], walk.is_gil_offered = nth + 1, False
 
     def visit_line(self, frame: FrameType) -> dict[Key, int]:
@@ -139,18 +149,19 @@ class Survey:
         for guest, walk in self._walks.items():
             if guest.index is None:
                 continue
-            alike: dict[tuple[int, Site, int], list[Stop]] = defaultdict(list)
-            before = PRIVATE
+            lines, before = _lines_of(walk, ranks), PRIVATE
+            alike: dict[tuple[int, Site, int], list[_Passed]] = defaultdict(list)
             for passed in walk.passed:
-                own = min((ranks.get(key, PRIVATE) for key in passed.touches), default=PRIVATE)
+                own = lines[id(passed.touches)].rank
                 rank = min(own, before)
                 if passed.site in MINOR:
                     rank = min(rank + 1, PRIVATE)
-                stop = Stop(guest.index, passed.step, passed.site, passed.nth, rank)
-                alike[stop.step, stop.site, stop.rank][2:] = []
-                alike[stop.step, stop.site, stop.rank].append(stop)
+                alike[passed.step, passed.site, rank][2:] = [passed]
                 before = own
-            stops += [stop for group in alike.values() for stop in group]
+            for (step, site, rank), group in alike.items():
+                for passed in group:
+                    ahead = lines[id(passed.touches)].ahead if passed.begins_line else {}
+                    stops.append(Stop(guest.index, step, site, passed.nth, rank, ahead))
         return stops
 
     def _ranks(self) -> dict[Key, int]:
@@ -177,6 +188,24 @@ class Survey:
                 nearest = [next((each for each in side if each.has_gil_switch), None) for side in sides]
                 detours.append(Detour(number, [(each.site, each.nth) for each in nearest if each is not None]))
         return detours
+
+
+def _lines_of(walk: _Walk, ranks: dict[Key, int]) -> dict[int, _Line]:
+    """Each visit of a line, by the id of its touches.
+
+    A line that uses a shared object may be taking a lock, inside which no rival could get in. So all up to the
+    next such line lies ahead of it.
+    """
+    lines: dict[int, _Line] = {}
+    section: dict[str, bool] = {}
+    for touches in reversed({id(passed.touches): passed.touches for passed in walk.passed}.values()):
+        shared = {key: ranks[key] for key in touches if key in ranks}
+        ahead = {key[1]: touches[key] > READ for key, rank in shared.items() if rank == CONFLICT}
+        section |= {name: writes or section.get(name, False) for name, writes in ahead.items()}
+        if SHARED in shared.values():
+            ahead, section = section, {}
+        lines[id(touches)] = _Line(min(shared.values(), default=PRIVATE), ahead)
+    return lines
 
 
 def _attribute(owner: Any, name: str) -> Any:

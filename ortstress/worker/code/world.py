@@ -12,7 +12,7 @@ from types import FrameType
 
 from ortstress.scheduler.control import Control, FreeRunning
 from ortstress.worker.code.clock import Clock
-from ortstress.worker.code.guests import Guest, Wait, Waitable
+from ortstress.worker.code.guests import WAITING, Guest, Wait, Waitable
 
 # After this many timeouts with no call returning, threads that poll are taken to poll for ever.
 _MAX_IDLE_TIMEOUTS = 2000
@@ -50,6 +50,8 @@ class World:
         self.clock = clock
         self.keeps_real_time = keeps_real_time
         self.control: Control = FreeRunning()
+        # In a fork, the thread that sets up holds the baton, and the pools that it has started wait for it.
+        self.set_up_control: Control = self.control
         # Makes points in the calling thread, also in the frames above the given one.
         self.trace: Callable[[Guest, FrameType | None], None] = lambda guest, frame: None
         # Called by a started thread before it takes a lock.
@@ -162,6 +164,8 @@ class World:
         is_hopeless = wait.deadline == math.inf or self.idle_timeouts > _MAX_IDLE_TIMEOUTS
         # Halfway, so that those who poll have time to see what a native thread has done meanwhile.
         if World.hears_from_outside or is_hopeless or self.idle_timeouts == _MAX_IDLE_TIMEOUTS // 2:
+            if self.is_setting_up and self.set_up_control.current_thread() is not None:
+                self.set_up_control.wait_while(wait.on.changes, wait.seen, WAITING, timeout=_SETTLE_SECONDS)
             _await_quiet(wait)
             if not wait.is_pending or any(each.waiting and not each.waiting.is_pending for each in self.callers):
                 return False

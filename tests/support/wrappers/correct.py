@@ -64,6 +64,14 @@ class TwoLocks(racy.TwoLocks):
         return MODEL_LOCK, STATISTICS_LOCK
 
 
+class Unloading(racy.Unloading):
+    def leave(self):
+        with self.lock:
+            self.callers -= 1
+            if self.callers == 0:
+                self.session = None
+
+
 class LongRequest(racy.LongRequest):
     def notes(self):
         return [Note() for _ in range(2000)]

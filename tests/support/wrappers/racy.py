@@ -184,6 +184,28 @@ class TwoLocks:
                 return double(self.session, value)
 
 
+class Unloading:
+    """Frees its session with its last caller, but outside the lock. It takes two switches to lose one in use."""
+
+    def __init__(self):
+        self.session, self.lock, self.callers = None, threading.Lock(), 0
+
+    def leave(self):
+        with self.lock:
+            self.callers -= 1
+            is_last = self.callers == 0
+        if is_last:
+            self.session = None
+
+    def predict(self, value):
+        with self.lock:
+            self.callers += 1
+            self.session = self.session or load()
+        answer = double(self.session, value)
+        self.leave()
+        return answer
+
+
 class Note:
     pass
 

@@ -370,3 +370,31 @@ def test_tensors_in_the_arena_of_the_codes_own_session_are_no_shared_memory(lab,
     assert not any(outcome.symptoms for _, outcome in portfolio.outcomes(lab.runner.run_some))
     writes = portfolio.explored.writes.values()
     assert writes and not any(write.is_unlocked for write in writes)
+
+
+@pytest.mark.parametrize("use", ["pass", "session.run(None, feed)", "run_async(session)"])
+def test_a_set_up_may_use_and_drop_a_session_whose_pool_is_under_the_schedule(lab, tmp_path, use):
+    source = f"""
+        import queue, numpy as np, onnxruntime as ort
+
+        feed, options, run_options = dict(x=np.ones(4, "f")), ort.SessionOptions(), ort.RunOptions()
+        options.intra_op_num_threads = 2
+
+        def run_async(session):
+            done = queue.Queue()
+            session.run_async(None, feed, lambda *answer: done.put(answer), None, run_options)
+            done.get()
+            # ORT hangs if the session is dropped before the callback has returned.
+            vars(ort).setdefault("kept_by_a_test", []).append(session)
+
+        def make():
+            session = ort.InferenceSession("double.onnx", options)
+            {use}
+            return ort.InferenceSession("double.onnx", options)
+
+        def predict(session, value):
+            return session.run(None, feed)
+    """
+    subject = lab.prepare(calling(written(with_wrappers(tmp_path), source), "make"))
+    outcome = lab.run(subject, schedule=schedule([0, 1]), from_template=True)
+    assert (kinds(outcome), len(outcome.history.calls)) == ([], 2)

@@ -18,6 +18,7 @@ RACES = [
     ("Turns", "hang", "in Condition.wait, and nothing is left to wake it"),
     ("Offloaded", "wrong_output", "gave the same"),
     ("TwoLocks", "hang", "for a lock that t1 holds"),
+    ("Unloading", "run_error", "AttributeError"),
     ("LongRequest", "wrong_output", "at result[0]"),
 ]
 
@@ -37,7 +38,7 @@ def outcomes_of(lab, subject, strategy, trials):
 def test_a_race_is_found_and_its_schedule_fails_every_time(lab, folder, name, kind, words):
     subject = lab.prepare(calling(folder / "racy.py", name))
     # One line in 6,000 is found this soon only by knowing what is shared.
-    found = lab.hunt(subject, kind, trials=12 if name == "LongRequest" else 150, strategy="shared_state", match=words)
+    found = lab.hunt(subject, kind, trials=12 if name == "LongRequest" else 100, strategy="shared_state", match=words)
     again = [lab.runner.run(subject, dataclasses.replace(found.trial, survey=False)) for _ in range(5)]
     assert [kinds(outcome) for outcome in again] == [[kind]] * 5
 
