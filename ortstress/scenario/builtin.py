@@ -134,6 +134,24 @@ def _batch_norm() -> GraphProto:
     return _graph([node], [_tensor("x", [2, 4, 3])], [_tensor("y", [2, 4, 3])], *weights)
 
 
+def _reverse_sequence() -> GraphProto:
+    node = _node("ReverseSequence", "x lengths", "y", batch_axis=0, time_axis=1)
+    return _graph([node], [_tensor("x", [4, 4])], [_tensor("y", [4, 4])], _constant("lengths", [0, 2, 3, 4], np.int64))
+
+
+def _sequence_erase() -> GraphProto:
+    x, y = (helper.make_tensor_sequence_value_info(name, FLOAT, [_WIDTH]) for name in "xy")
+    return _graph([_node("SequenceErase", "x", "y")], [x], [y])
+
+
+def _matmul_nbits() -> GraphProto:
+    sizes = {"K": 64, "N": 16, "bits": 4, "block_size": 32, "accuracy_level": 4}
+    node = _node("MatMulNBits", "x packed scales", "y", domain="com.microsoft", **sizes)
+    packed = _tensor("packed", [16, 2, 16], TensorProto.UINT8)
+    inputs = [_tensor("x", [4, 64], HALF), packed, _tensor("scales", [32], HALF)]
+    return _graph([node], inputs, [_tensor("y", [4, 16], HALF)])
+
+
 def _strings() -> GraphProto:
     text = [_tensor(name, ["batch"], TensorProto.STRING) for name in "xy"]
     return _graph([_node("Identity", "x", "y")], text[:1], text[1:])
@@ -152,6 +170,9 @@ MODELS: dict[str, Callable[[], GraphProto]] = {
     "scatter_add": _scatter_add,
     "skip_layer_norm": _skip_layer_norm,
     "batch_norm": _batch_norm,
+    "reverse_sequence": _reverse_sequence,
+    "sequence_erase": _sequence_erase,
+    "matmul_nbits": _matmul_nbits,
     "strings": _strings,
 }
 
