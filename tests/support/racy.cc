@@ -250,6 +250,29 @@ struct ShapeCache : Kernel {
   }
 };
 
+// Takes the next of three buffers, as if no run could outlast three others. The twin's is on its stack.
+struct BufferRing : Kernel {
+  std::atomic<unsigned> taken{0};
+  float ring[3][CAPACITY];
+  void compute(Request r) override {
+    float own[CAPACITY];
+    float* scratch = fixed ? own : ring[taken++ % 3];
+    copy(r.x, scratch, r.size);
+    copy(scratch, r.y, r.size);
+  }
+};
+
+// Its shared state is inside libc. The twin uses the reentrant function.
+struct LibcState : Kernel {
+  void compute(Request r) override {
+    char text[] = "a b c d", *rest;
+    auto next = [&](char* from) { return fixed ? strtok_r(from, " ", &rest) : strtok(from, " "); };
+    int words = 0;
+    for (char* word = next(text); word; word = next(nullptr)) words++;
+    for (int64_t i = 0; i < r.size; i++) r.y[i] = r.x[i] * words / 4;
+  }
+};
+
 // Two threads of its own add to one total. In the twin each has its own.
 struct OwnThreads : Kernel {
   void compute(Request r) override {
@@ -343,7 +366,8 @@ struct Op {
 static Op ops[] = {OP(ScratchMember),    OP(CopiedScratch),  OP(ReplacedBuffer), OP(ShapeMember),
                    OP(LazyTable),        OP(OncePerProcess), OP(FlagBeforeData), OP(StaticScratch),
                    OP(UnderReadersLock), OP(BorrowedValue),  OP(BorrowedInput),  OP(UnlockedReader),
-                   OP(ShapeCache),       OP(OwnThreads),     OP(Statistics),     OP(HelperThread)};
+                   OP(ShapeCache),       OP(OwnThreads),     OP(Statistics),     OP(HelperThread),
+                   OP(BufferRing),       OP(LibcState)};
 
 extern "C" void* RegisterCustomOps(void* options, Function* (**base)(uint32_t)) {
   static void* domain;

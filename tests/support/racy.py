@@ -20,6 +20,8 @@ RACES = [
     "BorrowedInput",
     "UnlockedReader",
     "ShapeCache",
+    "BufferRing",
+    "LibcState",
     "OwnThreads",
 ]
 

@@ -168,7 +168,7 @@ typedef struct {
 } hook_row;
 // Tables of hooks, each ending in an empty row.
 extern const hook_row allocator_hooks[], release_hooks[], call_hooks[], lock_hooks[], blocking_hooks[], thread_hooks[],
-    signal_hooks[];
+    signal_hooks[], hidden_state_hooks[];
 void redirect_everywhere(const hook_row* table);
 void redirect_in_cxx_runtime(const hook_row* table);
 typedef struct {

@@ -122,8 +122,8 @@ static int find_segments(struct dl_phdr_info* info, size_t size, void* map) {
 
 // Loads the library with its imports bound, and takes control of it. Returns 0, or -1 if refused.
 EXPORT int64_t sched_attach(const char* path) {
-  const hook_row* tables[] = {allocator_hooks, release_hooks, call_hooks,  lock_hooks,
-                              blocking_hooks,  thread_hooks,  signal_hooks};
+  const hook_row* tables[] = {allocator_hooks, release_hooks, call_hooks,   lock_hooks,
+                              blocking_hooks,  thread_hooks,  signal_hooks, hidden_state_hooks};
   struct link_map* map = map_of(dlopen(path, RTLD_NOW));
   if (!map || module_count == MAX_MODULES || dl_iterate_phdr(find_segments, map) != 1) return -1;
   for (size_t i = 0; i < sizeof tables / sizeof *tables; i++)

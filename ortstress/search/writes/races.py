@@ -23,9 +23,12 @@ _OTHER_KIND_OF_RIVAL = 1
 # The first state in which a write was seen, the first with another shape, and up to three more.
 _STATES = (0, 2, 5, 9, 13)
 _READ = 3
+_LONG_WAIT = 4
 _TWO_STOPS = 5
 # Much of what looks unlocked in ORT is an atomic store, and ORT has had far more testing than a custom operator.
 _IN_ORT = 3
+# As many as a ring of per-core buffers is likely to have.
+_RUNS_OF_A_LONG_WAIT = 16
 # Pairs of stops grow as the square of this.
 _MOST_SECOND_STOPS = 6
 # In one trial. The budget is looked at between trials, and the core arms up to 512 stops.
@@ -139,6 +142,10 @@ def _races_of_write(script: Script, lead: Lead, leads: Sequence[Lead]) -> Iterat
     for (at, unlikely), (rival, rank) in itertools.product(positions, rivals):
         if at is not None:
             yield Race(script, [(lead, at)], [rival], unlikely + rank, shares_inputs=lead.access.memory == "input")
+    # A ring of buffers, a small cache or a short counter comes round only after several other runs.
+    for rival, _ in rivals[:1]:
+        if len(rival) == 1 and rival[0].action.runs and script.is_plain and not script.subject.is_large:
+            yield Race(script, [(lead, lead.after())], [rival * _RUNS_OF_A_LONG_WAIT], _LONG_WAIT)
     # Both threads under way in the same code: each has done part of what must be done whole.
     same_code = [rival for rival, _ in rivals if rival[-1].signature == script.steps[lead.step].signature]
     beside = [other for other in leads if other.started is None and not other.access.is_read]
