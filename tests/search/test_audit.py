@@ -3,7 +3,7 @@
 import resource
 
 import pytest
-from support.lab import ONE_THREAD, PROFILED, replays, scenario, trials
+from support.lab import ONE_THREAD, PROFILED, kinds, replays, scenario, trials
 from support.racy import RACES
 
 from ortstress.data.sites import is_in_other_library
@@ -48,6 +48,13 @@ def test_the_c_api_is_audited_too_and_tells_memory_and_locks(lab, racy, op, memo
     subject = lab.prepare(scenario(*TWO_RUNS, top={"api": "c"}, **racy.session(op, nodes=FEW_NODES)))
     target = lab.hunt(subject, trials=50, strategy="audit").trial.target
     assert (target.memory, target.locking) == (memory, locking)
+
+
+@pytest.mark.parametrize(("fixed", "expected"), [(False, ["hang"]), (True, None)])
+def test_a_rival_is_stopped_in_code_that_only_contention_reaches(lab, racy, fixed, expected):
+    subject = lab.prepare(scenario(*TWO_RUNS, **racy.session("LostWakeUp", fixed, FEW_NODES)))
+    found = lab.hunt(subject, trials=30, strategy="audit")
+    assert (found and kinds(found)) == expected
 
 
 def test_an_unlocked_write_that_does_no_harm_is_a_lead_and_no_finding(cli, racy):

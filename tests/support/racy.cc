@@ -273,6 +273,29 @@ struct LibcState : Kernel {
   }
 };
 
+// Decides to wait and begins to under two holds of its lock, and so can miss the only wake-up.
+struct LostWakeUp : Kernel {
+  std::mutex lock;
+  std::condition_variable freed;
+  bool is_busy = false;
+  void compute(Request r) override {
+    std::unique_lock<std::mutex> held(lock);
+    if (fixed) {
+      freed.wait(held, [&] { return !is_busy; });
+    } else if (is_busy) {
+      held.unlock();
+      held.lock();
+      freed.wait(held);
+    }
+    is_busy = true;
+    held.unlock();
+    copy(r.x, r.y, r.size);
+    held.lock();
+    is_busy = false;
+    freed.notify_one();
+  }
+};
+
 // Two threads of its own add to one total. In the twin each has its own.
 struct OwnThreads : Kernel {
   void compute(Request r) override {
@@ -367,7 +390,7 @@ static Op ops[] = {OP(ScratchMember),    OP(CopiedScratch),  OP(ReplacedBuffer),
                    OP(LazyTable),        OP(OncePerProcess), OP(FlagBeforeData), OP(StaticScratch),
                    OP(UnderReadersLock), OP(BorrowedValue),  OP(BorrowedInput),  OP(UnlockedReader),
                    OP(ShapeCache),       OP(OwnThreads),     OP(Statistics),     OP(HelperThread),
-                   OP(BufferRing),       OP(LibcState)};
+                   OP(BufferRing),       OP(LibcState),      OP(LostWakeUp)};
 
 extern "C" void* RegisterCustomOps(void* options, Function* (**base)(uint32_t)) {
   static void* domain;

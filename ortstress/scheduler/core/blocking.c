@@ -19,7 +19,7 @@ static int64_t time_until(clockid_t clock, const struct timespec* deadline) {
 static int wait_on_condition(actor* self, void* condition, pthread_mutex_t* mutex, int64_t timeout_ns) {
   site_id site = self->site;
   // Before the unlock, since a free thread may notify right after it.
-  self->is_notified = 0;
+  self->is_notified = self->timed_out = false;
   self->waits.condition = condition;
   unlock_at(mutex);
   bool in_time =
@@ -48,21 +48,41 @@ HOOK(int, pthread_cond_timedwait, pthread_cond_t* condition, pthread_mutex_t* mu
   return wait_on_condition(my_actor, condition, mutex, time_until(clock, deadline));
 }
 
-// Free threads call this too. It takes no lock: at worst a waiter is woken for no reason.
-static int notify(pthread_cond_t* condition, int most, int (*real)(pthread_cond_t*)) {
+// Free threads call this too, so it takes no lock. A waiter whose time is up must not swallow a signal.
+static void notify(pthread_cond_t* condition, int most) {
   for (actor* a = actors; most && a < actors + actor_count; a++)
-    if (a->waits.condition == condition && !a->is_notified) {
-      a->is_notified = 1;
-      most--;
-    }
-  int status = real(condition);
+    if (a->waits.condition == condition && !__atomic_exchange_n(&a->is_notified, 1, __ATOMIC_SEQ_CST))
+      most -= !a->timed_out;
+}
+
+static int (*real_pthread_cond_signal)(pthread_cond_t*), (*real_pthread_cond_broadcast)(pthread_cond_t*);
+
+static int signal_anywhere(pthread_cond_t* condition) {
+  notify(condition, 1);
+  return real_pthread_cond_signal(condition);
+}
+
+static int broadcast_anywhere(pthread_cond_t* condition) {
+  notify(condition, MAX_ACTORS);
+  return real_pthread_cond_broadcast(condition);
+}
+
+// For every library, controlled or not. A waiter is never woken for no reason, which would hide a lost wake-up,
+// so it must hear of each notification.
+const hook_row notifying_hooks[] = {
+    {"pthread_cond_signal", signal_anywhere, (void**)&real_pthread_cond_signal},
+    {"pthread_cond_broadcast", broadcast_anywhere, (void**)&real_pthread_cond_broadcast},
+    {0}};
+
+// In an audit of shards, the thread that has just been notified gets its turn.
+static int after_notifying(int status) {
   if (is_watching && me()) watch_point(my_actor, CALLS);
   return status;
 }
 
-HOOK(int, pthread_cond_signal, pthread_cond_t* condition) { return notify(condition, 1, real_pthread_cond_signal); }
-HOOK(int, pthread_cond_broadcast, pthread_cond_t* condition) {
-  return notify(condition, MAX_ACTORS, real_pthread_cond_broadcast);
+static int hook_pthread_cond_signal(pthread_cond_t* condition) { return after_notifying(signal_anywhere(condition)); }
+static int hook_pthread_cond_broadcast(pthread_cond_t* condition) {
+  return after_notifying(broadcast_anywhere(condition));
 }
 
 // nsync (ORT up to 1.20), Abseil and the C++ runtime wait on futexes. Waking for no reason is

@@ -144,7 +144,6 @@ bool can_go(actor* a);
 bool awaits_time_or_notice(void);
 void start_timeout(actor* self);
 void resolve_stall(void);
-void wake_condition_waiters(void);
 void forget_stalls(void);
 
 // monitor.c
@@ -168,7 +167,7 @@ typedef struct {
 } hook_row;
 // Tables of hooks, each ending in an empty row.
 extern const hook_row allocator_hooks[], release_hooks[], call_hooks[], lock_hooks[], blocking_hooks[], thread_hooks[],
-    signal_hooks[], hidden_state_hooks[];
+    signal_hooks[], hidden_state_hooks[], notifying_hooks[];
 void redirect_everywhere(const hook_row* table);
 void redirect_in_cxx_runtime(const hook_row* table);
 typedef struct {

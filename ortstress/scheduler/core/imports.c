@@ -132,5 +132,6 @@ EXPORT int64_t sched_attach(const char* path) {
   // std::thread, condition variables, futures and static guards block inside the C++ runtime.
   redirect_in_cxx_runtime(blocking_hooks);
   redirect_in_cxx_runtime(thread_hooks);
+  redirect_everywhere(notifying_hooks);
   return 0;
 }

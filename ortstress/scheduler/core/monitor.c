@@ -16,8 +16,6 @@ enum { LOOK_US = 1000 };
 enum { ASLEEP_NS = 25 * MILLISECOND, ASLEEP_LOOKS = 8 };
 // With no trial for this many looks it goes to sleep. Trials in a batch then need not wake it.
 enum { LOOKS_BEFORE_RESTING = 20 };
-// How long nothing can run before the waiters on conditions are woken to look for themselves.
-enum { STALLED_LOOKS = 100 };
 enum { STACK_BYTES = 256 << 10 };
 
 // Guarded by `baton_lock`.
@@ -81,14 +79,12 @@ static void* keep_watch(void* unused) {
   pthread_setname_np(pthread_self(), "ortstress-watch");
   sched_setaffinity(0, sizeof first_cores, &first_cores);
   sched_setscheduler(0, first_policy, &(struct sched_param){0});
-  for (int idle_looks = 0, stalled_looks = 0;;) {
+  for (int idle_looks = 0;;) {
     usleep(LOOK_US);
     pthread_mutex_lock(&baton_lock);
     bool is_in_trial = watched_trial == current_trial;
     idle_looks = is_in_trial ? 0 : idle_looks + 1;
-    stalled_looks = is_in_trial && !running ? stalled_looks + 1 : 0;
     if (is_in_trial && running) watch(running);
-    if (stalled_looks && stalled_looks % STALLED_LOOKS == 0) wake_condition_waiters();
     // A free thread may have done what a parked one waits for.
     if (is_in_trial) pass_baton();
     bool rests = is_resting = idle_looks > LOOKS_BEFORE_RESTING;

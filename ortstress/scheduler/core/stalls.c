@@ -100,9 +100,3 @@ void resolve_stall(void) {
   timeouts++;
   if (earliest->virtual_deadline > virtual_now) virtual_now = earliest->virtual_deadline;
 }
-
-// Code that is not hooked may have notified them, and waking for no reason is allowed.
-void wake_condition_waiters(void) {
-  for (actor* a = actors; a < actors + actor_count; a++)
-    if (a->state == PARKED && a->waits.condition) a->is_notified = 1;
-}

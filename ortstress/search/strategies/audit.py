@@ -12,9 +12,10 @@ from ortstress.data.history import History
 from ortstress.data.plan import CPU
 from ortstress.data.sites import ORT_MODULE, STEP_ENTRY, Site, describe_site, module_of
 from ortstress.data.trial import Position
+from ortstress.engine.outcome import Outcome
 from ortstress.engine.subject import Subject
 from ortstress.search.explored import Explored, SharedWrite
-from ortstress.search.rounds import Assignment, Round, Steps
+from ortstress.search.rounds import Assignment, Round, Steps, positions_of
 from ortstress.search.writes.leads import WEAKEST_FIRST, Lead, leads_of, name_nodes
 from ortstress.search.writes.races import Race, race_in_bulk, races_of, races_of_shard, section_of, stops_around
 from ortstress.search.writes.scripts import Script, inputs_by_shape, scripts_of
@@ -27,6 +28,8 @@ _LIKELY_RANK_IF_LARGE = 4
 _MOST_LIKELY_RACES = 60
 # Beyond this the other strategies are the better use of the budget.
 _MOST_UNLIKELY_RACES = 600
+# A slow path's first few points decide whether it waits.
+_MOST_STOPS_IN_A_DETOUR = 8
 
 
 def search_shared_writes(given: Assignment) -> Round:
@@ -59,6 +62,8 @@ class _DirectedSearch:
         self._likely_rank = _LIKELY_RANK_IF_LARGE if subject.is_large else _LIKELY_RANK
         # By write: the stops beside it that no trial has made yet. Each is told by whether it comes after the write.
         self._missing: dict[Site, set[bool]] = {}
+        # By site: the most points that any one step has had there.
+        self._most_visits: Counter[Site] = Counter()
 
     def rounds(self, scripts: Sequence[Script]) -> Round:
         audited: list[tuple[Script, list[Lead]]] = []
@@ -86,6 +91,8 @@ class _DirectedSearch:
         if not any(call.accesses for call in audited.calls):
             return []
         surveyed = (yield script.one_by_one()).history
+        for call in surveyed.calls:
+            self._most_visits |= Counter(call.sites)
         leads = leads_of(audited, surveyed, len(script.steps))
         ordinary = {lead.site for lead in leads if lead.step < script.baseline_steps and not lead.access.is_read}
         leads = [lead for lead in leads if lead.site not in ordinary]
@@ -135,7 +142,7 @@ class _DirectedSearch:
         is_first = True
         while stops := [(lead, at) for lead, at in stops if _is_after(lead, at) in self._missing[lead.site]]:
             race = race_in_bulk(script, stops, is_hopeful=is_first and script.is_plain)
-            raced = yield from self._run_one(race)
+            raced = race.raced((yield from self._run_one(race)))
             if not raced and not is_first:
                 self._forget_unreached(race)
                 stops = stops[len(race.stops) :]
@@ -145,18 +152,26 @@ class _DirectedSearch:
 
     def _run(self, races: Sequence[Race]) -> Round:
         for race in races:
-            yield from self._run_one(race)
+            outcome = yield from self._run_one(race)
+            for at in self._detour_in(race.sites_of_rival(outcome)):
+                yield from self._run_one(dataclasses.replace(race, rival_at=at, scouts=False))
 
-    def _run_one(self, race: Race) -> Steps[set[int]]:
+    def _detour_in(self, sites: Sequence[Site]) -> list[Position]:
+        """Code that runs only under contention, such as a wait or a retry, is in no audit. It shows as extra points."""
+        visits = Counter(sites)
+        more_than_ever = visits - self._most_visits
+        self._most_visits |= visits
+        return positions_of([site for site in sites if site in more_than_ever])[:_MOST_STOPS_IN_A_DETOUR]
+
+    def _run_one(self, race: Race) -> Steps[Outcome]:
         outcome = yield race.trial()
-        raced = race.raced(outcome)
-        for number in raced:
+        for number in race.raced(outcome):
             lead, at = race.stops[number]
             if not lead.access.is_read:
                 self._missing[lead.site].discard(_is_after(lead, at))
                 if written := self._explored.writes.get(self._where(lead.site)):
                     written.raced = not self._missing[lead.site]
-        return raced
+        return outcome
 
     def _forget_unreached(self, race: Race) -> None:
         """An undisturbed step never came to these, so they belong to the audit's own settings, or its slowness."""

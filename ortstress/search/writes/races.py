@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from ortstress.data.sites import ORT_MODULE, module_of
+from ortstress.data.sites import ORT_MODULE, Site, module_of
 from ortstress.data.trial import Position, Preemption, Schedule, Step, Thread, Trial
 from ortstress.engine.outcome import Outcome
 from ortstress.search.pairs import RIVAL, VICTIM
@@ -53,6 +53,8 @@ class Race:
     shares_inputs: bool = False
     # If the victim stops beside a read: the write that it races.
     write: Lead | None = None
+    # Whether it is a survey, to see if the rival takes another way while the victim stands there.
+    scouts: bool = False
 
     def trial(self) -> Trial:
         script, first = self.script, self.stops[0][0]
@@ -82,8 +84,14 @@ class Race:
             schedule=Schedule(order, (*stops, *pauses)),
             fresh_process=program.fresh_process or is_cold,
             shares_inputs=self.shares_inputs,
+            survey=self.scouts,
             target=(self.write or first).target if all(lead.site == first.site for lead, _ in self.stops) else None,
         )
+
+    def sites_of_rival(self, outcome: Outcome) -> list[Site]:
+        """The points of its last step. None are known unless this scouts."""
+        calls = [call for call in outcome.history.calls if call.thread == RIVAL]
+        return calls[-1].sites if calls else []
 
     def raced(self, outcome: Outcome) -> set[int]:
         """The stops, by number, at which the victim stood while the rival still had a step to take."""
@@ -139,9 +147,11 @@ def _shape_of(script: Script, lead: Lead) -> int:
 def _races_of_write(script: Script, lead: Lead, leads: Sequence[Lead]) -> Iterator[Race]:
     positions = [(lead.after(), 0), (lead.before(), _BEFORE), (lead.after_last(), _AFTER_LAST)]
     rivals = list(_rivals_for(script, lead))
+    is_input = lead.access.memory == "input"
     for (at, unlikely), (rival, rank) in itertools.product(positions, rivals):
         if at is not None:
-            yield Race(script, [(lead, at)], [rival], unlikely + rank, shares_inputs=lead.access.memory == "input")
+            scouts = unlikely + rank == 0 and not script.subject.is_large
+            yield Race(script, [(lead, at)], [rival], unlikely + rank, shares_inputs=is_input, scouts=scouts)
     # A ring of buffers, a small cache or a short counter comes round only after several other runs.
     for rival, _ in rivals[:1]:
         if len(rival) == 1 and rival[0].action.runs and script.is_plain and not script.subject.is_large:

@@ -398,3 +398,37 @@ def test_a_set_up_may_use_and_drop_a_session_whose_pool_is_under_the_schedule(la
     subject = lab.prepare(calling(written(with_wrappers(tmp_path), source), "make"))
     outcome = lab.run(subject, schedule=schedule([0, 1]), from_template=True)
     assert (kinds(outcome), len(outcome.history.calls)) == ([], 2)
+
+
+def test_a_notification_from_a_library_that_is_not_controlled_ends_a_controlled_wait(lab, tmp_path, tmp_path_factory):
+    outside = tmp_path_factory.mktemp("outside") / "libnotify.so"
+    notifier = "void notify(pthread_cond_t* condition) { pthread_cond_signal(condition); }"
+    waiter = """
+        static pthread_mutex_t lock; static pthread_cond_t changed; static int items;
+        void notify(pthread_cond_t*);
+        void put(void) { pthread_mutex_lock(&lock); items++; notify(&changed); pthread_mutex_unlock(&lock); }
+        void get(void) {
+          pthread_mutex_lock(&lock);
+          while (!items) pthread_cond_wait(&changed, &lock);
+          items--;
+          pthread_mutex_unlock(&lock);
+        }
+    """
+    for source, more in ((notifier, ["-o", outside]), (waiter, ["-xnone", outside, "-o", tmp_path / "libwait.so"])):
+        compiler = ["cc", "-shared", "-fPIC", "-include", "pthread.h", "-xc", "-"]
+        subprocess.run([*compiler, *more], input=source, text=True, check=True)
+    source = """
+        import ctypes, threading
+
+        library = ctypes.CDLL("./libwait.so")
+
+        def hand_over():
+            putter = threading.Thread(target=library.put)
+            putter.start()
+            library.get()
+            putter.join()
+    """
+    # A started thread comes last in the order, so the caller is waiting by the time that it runs.
+    subject = lab.prepare(calling(written(tmp_path, source), None, [{"call": "hand_over"}]))
+    outcome = lab.run(subject, schedule=schedule([0]))
+    assert (kinds(outcome), outcome.history.lapses) == ([], 0)
