@@ -45,6 +45,7 @@ class StepRecord(ctypes.Structure):
 _ARGUMENTS: dict[str, list[Any]] = {
     "sched_attach": [c_char_p],
     "sched_add_module_data": [c_void_p, c_void_p],
+    "sched_bypass_hooks": [c_int64],
     "sched_begin": [c_int64, c_void_p, c_void_p, c_int64, c_int64, c_void_p, c_int64],
     "sched_end_set_up": [c_int64],
     "sched_enter": [c_int64],

@@ -1,7 +1,8 @@
 """Puts native libraries under the C core's control."""
 
+import contextlib
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ortstress.scheduler.binding import CoreUnavailable, open_core
@@ -34,6 +35,19 @@ def attach_library(path: str) -> None:
             elif old_begin <= begin < old_end:
                 begin = old_end
         core.sched_add_module_data(begin, end)
+
+
+@contextlib.contextmanager
+def at_full_speed() -> Iterator[None]:
+    """Meanwhile the libraries call the allocator, locks and clocks directly, and no trial can be controlled."""
+    if not attached:
+        yield
+        return
+    open_core().sched_bypass_hooks(True)
+    try:
+        yield
+    finally:
+        open_core().sched_bypass_hooks(False)
 
 
 def main_heap_begin() -> int:

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from support.lab import PROFILED, kinds, scenario
+from support.lab import PROFILED, kinds, points_of, scenario
 from support.operators import build_operators
 
 from ortstress.campaign.load import run_load
@@ -13,6 +13,13 @@ RUN = ["run"]
 
 def load_of(*threads, load, **session):
     return scenario(*threads, top={"load": load}, **session)
+
+
+def test_a_worker_has_the_same_points_after_a_load_as_before(lab):
+    subject = lab.prepare(load_of(RUN, load={"duration": "50ms"}))
+    before = points_of(lab, subject)
+    run_load(lab.runner, subject, Observers())
+    assert set(points_of(lab, subject)) == set(before) and len(before) > 50
 
 
 def test_a_stall_shows_in_an_open_loop_and_hides_in_a_closed_one(cli, planted):

@@ -8,7 +8,7 @@
 #include <sys/mman.h>
 
 // A site has eight bits for its module, and the last number is Python's.
-enum { MAX_MODULES = 254, MAX_DATA_SPANS = 4 * MAX_MODULES };
+enum { MAX_MODULES = 254, MAX_DATA_SPANS = 4 * MAX_MODULES, MAX_BUSY_SLOTS = 256 };
 
 // Written only by `sched_attach`, while no trial runs.
 static struct {
@@ -18,6 +18,14 @@ static struct {
 static int module_count;
 span module_data[MAX_DATA_SPANS];
 int module_data_count;
+
+// The slots of the hooks that do nothing for a free thread, unless there is an audit.
+static struct {
+  void** slot;
+  const hook_row* row;
+} busy_slots[MAX_BUSY_SLOTS];
+static int busy_slot_count;
+static bool notes_busy_slots;
 
 site_id site_of(uintptr_t address) {
   for (int i = 0; i < module_count; i++)
@@ -49,6 +57,8 @@ static int redirect(void** slot, const hook_row* row, bool symbol_is_local) {
   if (!bound || *row->real != bound) return 0;  // another implementation, which is not ours to replace
   if (unprotect((uintptr_t)slot, (uintptr_t)(slot + 1), 0)) return -1;
   *slot = row->hook;
+  if (notes_busy_slots && busy_slot_count < MAX_BUSY_SLOTS)
+    busy_slots[busy_slot_count++] = (typeof(*busy_slots)){slot, row};
   return 0;
 }
 
@@ -120,14 +130,23 @@ static int find_segments(struct dl_phdr_info* info, size_t size, void* map) {
   return 1;
 }
 
+// For a load, which no schedule controls: the hooks that a Run meets thousands of times cost it a few percent.
+EXPORT void sched_bypass_hooks(int64_t bypasses) {
+  for (int i = 0; i < busy_slot_count; i++)
+    *busy_slots[i].slot = bypasses ? *busy_slots[i].row->real : busy_slots[i].row->hook;
+}
+
 // Loads the library with its imports bound, and takes control of it. Returns 0, or -1 if refused.
 EXPORT int64_t sched_attach(const char* path) {
+  enum { BUSY_TABLES = 4 };  // the first so many
   const hook_row* tables[] = {allocator_hooks, release_hooks, call_hooks,   lock_hooks,
                               blocking_hooks,  thread_hooks,  signal_hooks, hidden_state_hooks};
   struct link_map* map = map_of(dlopen(path, RTLD_NOW));
   if (!map || module_count == MAX_MODULES || dl_iterate_phdr(find_segments, map) != 1) return -1;
-  for (size_t i = 0; i < sizeof tables / sizeof *tables; i++)
+  for (size_t i = 0; i < sizeof tables / sizeof *tables; i++) {
+    notes_busy_slots = i < BUSY_TABLES;
     if (redirect_imports(map, tables[i], false)) return -1;
+  }
   module_count++;
   // std::thread, condition variables, futures and static guards block inside the C++ runtime.
   redirect_in_cxx_runtime(blocking_hooks);

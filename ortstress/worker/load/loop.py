@@ -12,6 +12,7 @@ from ortstress.data.load import Tick, is_request
 from ortstress.data.memory import MemoryRecord
 from ortstress.data.trial import Trial
 from ortstress.scheduler.control import FreeRunning
+from ortstress.scheduler.libraries import at_full_speed
 from ortstress.worker.actor import Actor
 from ortstress.worker.context import PlanContext
 from ortstress.worker.load.arrivals import Arrivals
@@ -139,7 +140,8 @@ async def run_load(context: PlanContext, trial: Trial, channel: Channel) -> Hist
     # A worker collects only between trials, and this one may last for days.
     gc.enable()
     try:
-        await load.run()
+        with at_full_speed():
+            await load.run()
     finally:
         gc.disable()
     return load.finish()
