@@ -82,7 +82,7 @@ class Script:
 
 
 def scripts_of(subject: Subject) -> list[Script]:
-    """Those of plain runs come first."""
+    """Those of plain runs come first, unless no other thread runs: then the other steps are the likelier cause."""
     scripts: dict[tuple[str, ...], Script] = {}
     # Copies of one actor give the same scripts, and there may be hundreds.
     distinct = {tuple(step.signature for step in thread.steps): thread for thread in reversed(subject.threads)}
@@ -90,7 +90,10 @@ def scripts_of(subject: Subject) -> list[Script]:
         others = [other for other in subject.threads if other is not thread]
         for script in _scripts_of_thread(subject, thread, others):
             scripts.setdefault(tuple(step.signature for step in script.steps), script)
-    return sorted(scripts.values(), key=lambda script: not script.is_plain)
+    runs_meet = any(
+        script.is_plain and script.rivals and _is_plain(script.rivals[0][-1]) for script in scripts.values()
+    )
+    return sorted(scripts.values(), key=lambda script: script.is_plain != runs_meet)
 
 
 def _scripts_of_thread(subject: Subject, thread: Thread, others: Sequence[Thread]) -> Iterator[Script]:
