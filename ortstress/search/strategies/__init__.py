@@ -58,7 +58,7 @@ def _has_code(subject: Subject) -> bool:
 
 STRATEGIES = {
     "exits": Strategy(search_exits, controlled=True, weight=6.0, is_exhaustive=True, goes_first=30, applies=has_exit),
-    "shared_state": Strategy(search_shared_state, controlled=True, weight=6.0, goes_first=60, applies=_has_code),
+    "shared_state": Strategy(search_shared_state, controlled=True, weight=6.0, goes_first=150, applies=_has_code),
     "audit": Strategy(
         search_shared_writes,
         controlled=True,
