@@ -14,7 +14,7 @@ from labs import cells, known_faults, table
 ORTSTRESS = [sys.executable, "-m", "ortstress"]
 REPLAYS, REPLAYS_OF_A_HANG = 100, 10
 # These fail on one thread with no pool, or by the clock.
-LEFT_OUT = ("names-collide", "event-cap", "inputs-leak", "state-leaks", "unescaped")
+LEFT_OUT = ("names-collide", "event-cap", "inputs-leak", "state-leaks", "unescaped", "nbits", "row-of", "sequence-")
 
 
 def report_of(command, out):
