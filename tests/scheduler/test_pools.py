@@ -77,3 +77,8 @@ def test_a_deadlock_of_a_pool_and_the_gil_names_both_sides(new_lab, release):
     subject = lab.prepare(known("session-dropped-in-flight"))
     (symptom,) = lab.runner.run(subject, dataclasses.replace(subject.program(), schedule=schedule([0]))).symptoms
     assert "to end" in symptom.message and "for the GIL, which caller holds" in symptom.message
+
+
+def test_a_session_that_ort_destroys_on_the_main_thread_ends_its_pool(lab):
+    subject = lab.prepare(known("session-dropped-in-flight"))
+    assert kinds(lab.run(subject, schedule=schedule([0]))) == []

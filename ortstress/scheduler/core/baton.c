@@ -15,7 +15,7 @@ enum { SPINS_EACH_WHEN_IDLE = 4 };
 enum { SPINS_BEFORE_SLEEPING = 2000, IDLE_SLEEP_US = 500 };
 
 actor actors[MAX_ACTORS];
-volatile int program_threads, actor_count;
+volatile int program_threads, actor_count, free_joiners;
 volatile int64_t current_trial = 1;
 THREAD_LOCAL int64_t my_trial;
 THREAD_LOCAL actor* my_actor;
@@ -71,7 +71,7 @@ static void wake(actor* a) {
 }
 
 void pass_baton(void) {
-  if (running || phase == OVER || phase == AWAITING_TEARDOWN) return;
+  if (running || phase == OVER || (phase == AWAITING_TEARDOWN && !free_joiners)) return;
   if (absent > (phase == SETTING_UP ? program_threads : 0)) return;
   if (!first_in_line()) resolve_stall();
   running = first_in_line();

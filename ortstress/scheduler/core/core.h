@@ -116,6 +116,8 @@ typedef struct actor {
 extern actor actors[MAX_ACTORS];
 // The program's threads come first, and those that were started follow.
 extern volatile int program_threads, actor_count;
+// Threads that are no actors and wait for a thread to end. Changed atomically.
+extern volatile int free_joiners;
 extern pthread_mutex_t baton_lock;
 extern actor* volatile running;
 // Bumped when a trial ends, which frees at once every thread that was still under its control.

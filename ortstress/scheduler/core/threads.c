@@ -131,7 +131,11 @@ HOOK(int, pthread_join, pthread_t id, void** result) {
     await((wait_reason){.word = &joined->is_alive, .mask = -1, .value = 1, .joined = joined});
   if (is_watching && me()) watch_join();
   suspend_watch();
+  // ORT may leave a session's destruction to Python's main thread, and the pool must get to run for that.
+  int is_free = adopts_threads && !me();
+  __atomic_add_fetch(&free_joiners, is_free, __ATOMIC_SEQ_CST);
   int status = real_pthread_join(id, result);
+  __atomic_sub_fetch(&free_joiners, is_free, __ATOMIC_SEQ_CST);
   resume_watch();
   return status;
 }
