@@ -94,7 +94,7 @@ class Replay:
         found = hunter.search([narrowed_to(subject, self._case.record.trial)], "auto", self._seconds)
         if found.outcome is None:
             return found
-        measured = self._repeat(hunter, subject, dataclasses.replace(found.outcome.trial, survey=False))
+        measured = self._repeat(hunter, subject, found.outcome.trial.without_survey())
         return Catch(measured.rate, measured.outcome or found.outcome)
 
     def _repeat(self, hunter: Hunter, subject: Subject, trial: Trial) -> Catch:

@@ -92,7 +92,7 @@ class CaseWriter:
             finding.repro = measure_repro(self._runtime.python, folder, finding.kind, repro_seconds)
         # A case is read elsewhere, where this machine's paths and the other variants mean nothing.
         stored = msgspec.structs.replace(finding, case=None, command="", variants=[], stderr="")
-        trial = dataclasses.replace(outcome.trial, survey=False)
+        trial = outcome.trial.without_survey()
         if self.private:
             stored.node = ""
             if trial.target is not None:

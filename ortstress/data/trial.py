@@ -2,7 +2,7 @@
 
 import enum
 import functools
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from ortstress.data.audit import Audit, Target
@@ -111,6 +111,8 @@ class Trial:
     load: Load | None = None
     # Also report every point and single-stepped address that was passed.
     survey: bool = False
+    # A quicker survey, of the user's lines alone.
+    skims: bool = False
     # Under control, it runs in a new process with sessions that have never run, and ORT's own threads are controlled.
     from_template: bool = False
     # Calls with the same input are given the very same arrays.
@@ -140,6 +142,9 @@ class Trial:
     @property
     def is_forked(self) -> bool:
         return self.from_template and self.mode is Mode.CONTROLLED
+
+    def without_survey(self) -> "Trial":
+        return replace(self, survey=False, skims=False)
 
     def actions(self, kind: type[A]) -> list[A]:
         return [step.action for step in self.steps if isinstance(step.action, kind)]

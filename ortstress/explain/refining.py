@@ -30,7 +30,7 @@ class Refiner:
         self._seconds = seconds
 
     def refine(self, trial: Trial) -> Catch:
-        trial = dataclasses.replace(trial, survey=False)
+        trial = trial.without_survey()
         if trial.mode is Mode.LEAK:
             # It confirms itself, over seconds.
             return self._measure(trial, 0, tries=1)
@@ -82,7 +82,7 @@ class Refiner:
         best = None
         for found in itertools.chain([unpreempted] if unpreempted else [], searched):
             threads = tuple(dataclasses.replace(thread, delay_us=0) for thread in found.trial.threads)
-            candidate = self._pinned(dataclasses.replace(found.trial, threads=threads, survey=False))
+            candidate = self._pinned(dataclasses.replace(found.trial.without_survey(), threads=threads))
             rate = self._hunter.repeat(self._subject, candidate, _FIRST_TRIES, self._seconds * 0.1).rate
             if rate.hits == rate.tries:
                 return candidate, rate

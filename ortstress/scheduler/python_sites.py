@@ -4,6 +4,7 @@ import ast
 import dis
 import functools
 import linecache
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from types import CodeType
 
@@ -57,47 +58,69 @@ def syntax_of(path: str) -> ast.Module:
     return ast.parse("".join(linecache.getlines(path)))
 
 
-def _find_sites(code: CodeType, label: str) -> Sites:
-    def site(line: int, detail: str = "") -> Site:
-        name = f"{label}:{line}{detail}"
-        PLACES[python_site(name)] = name, code.co_filename, line
-        return python_site(name)
+def functions_in(code: CodeType) -> Iterator[CodeType]:
+    """At any depth, with the bodies of classes."""
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield constant
+            yield from functions_in(constant)
 
-    sites, previous = Sites(), ""
-    for instruction in dis.get_instructions(code):
-        span, name = instruction.positions, instruction.opname
+
+def nodes_of(code: CodeType) -> list[ast.AST]:
+    """Those that reach into the function's lines."""
+    lines = [line for _, _, line in code.co_lines() if line] or [0]
+    first, last = min(lines), max(lines)
+    nodes: list[ast.AST] = [syntax_of(code.co_filename)]
+    for node in nodes:
+        for child in ast.iter_child_nodes(node):
+            if getattr(child, "lineno", last) <= last and getattr(child, "end_lineno", first) >= first:
+                nodes.append(child)
+    return nodes
+
+
+def _find_sites(code: CodeType, label: str) -> Sites:
+    def site_at(line: int, detail: str = "") -> Site:
+        name = f"{label}:{line}{detail}"
+        site = python_site(name)
+        PLACES[site] = name, code.co_filename, line
+        return site
+
+    sites, previous, has_loop = Sites(), "", False
+    source = linecache.getlines(code.co_filename)
+    # `dis.get_instructions` takes five times as long.
+    for number, (opcode, span) in enumerate(zip(code.co_code[::2], code.co_positions(), strict=False)):
+        name, offset, line = dis.opname[opcode], 2 * number, span[0]
+        if name == "CACHE":
+            continue
+        has_loop |= "JUMP_BACKWARD" in name
         if name in _OFFERS_GIL or "JUMP_BACKWARD" in name:
-            sites.offers_gil.add(instruction.offset)
-        if span is not None and span.lineno:
-            if span.lineno not in sites.by_line:
-                sites.by_line[span.lineno] = site(span.lineno)
-            if (verb := _verb(name)) and previous != "PRECALL":
-                detail = f", before {verb} {_expression(code.co_filename, span)}"
-                sites.by_offset[instruction.offset] = site(span.lineno, detail.rstrip())
-                if verb != "writing":
-                    MINOR.add(sites.by_offset[instruction.offset])
+            sites.offers_gil.add(offset)
+        if line and line not in sites.by_line:
+            sites.by_line[line] = site_at(line)
+        if line and (verb := _verb(name)) and previous != "PRECALL":
+            sites.by_offset[offset] = site_at(line, f", before {verb} {_expression(source, line, *span[1:])}".rstrip())
+            if verb != "writing":
+                MINOR.add(sites.by_offset[offset])
         previous = name
-    sites.loops = {line: waits for line, waits in _loops_of(code.co_filename).items() if line in sites.by_line}
+    if has_loop:
+        loops = [node for node in nodes_of(code) if isinstance(node, ast.While) and node.lineno in sites.by_line]
+        sites.loops = {loop.lineno: _assigns_nothing(loop) for loop in loops}
     return sites
 
 
+@functools.cache
 def _verb(instruction: str) -> str:
     if instruction in _CALLS:
         return "calling"
     return next((verb for names, verb in _VERBS if instruction.startswith(names)), "")
 
 
-def _expression(path: str, span: dis.Positions) -> str:
-    end = span.end_col_offset if span.end_lineno == span.lineno else None
+def _expression(source: list[str], line: int, last_line: int | None, begin: int | None, end: int | None) -> str:
     # The columns count bytes.
-    text = linecache.getline(path, span.lineno or 0).encode()[span.col_offset : end].decode(errors="replace").strip()
+    whole = "".join(source[line - 1 : line]).encode()
+    text = whole[begin : end if last_line == line else None].decode(errors="replace").strip()
     return text if len(text) <= _MAX_EXPRESSION else f"{text[:_MAX_EXPRESSION]}…"
 
 
-@functools.cache
-def _loops_of(path: str) -> dict[int, bool]:
-    return {
-        loop.lineno: not any(isinstance(getattr(node, "ctx", None), ast.Store) for node in ast.walk(loop))
-        for loop in ast.walk(syntax_of(path))
-        if isinstance(loop, ast.While)
-    }
+def _assigns_nothing(loop: ast.While) -> bool:
+    return not any(isinstance(getattr(node, "ctx", None), ast.Store) for node in ast.walk(loop))

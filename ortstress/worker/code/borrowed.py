@@ -2,10 +2,11 @@
 
 import functools
 import importlib
-from collections.abc import Iterator
 from pathlib import Path
 from types import CellType, CodeType, FunctionType
 from typing import Any
+
+from ortstress.scheduler.python_sites import functions_in
 
 
 def named(module: str, qualified_name: str) -> Any:
@@ -32,11 +33,4 @@ def inner(
 @functools.cache
 def functions_at(file: str, name: str, line: int) -> list[CodeType]:
     whole = compile(Path(file).read_bytes(), file, "exec", dont_inherit=True)
-    return [code for code in _within(whole) if (code.co_name, code.co_firstlineno) == (name, line)]
-
-
-def _within(code: CodeType) -> Iterator[CodeType]:
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield constant
-            yield from _within(constant)
+    return [code for code in functions_in(whole) if (code.co_name, code.co_firstlineno) == (name, line)]

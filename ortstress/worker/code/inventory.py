@@ -1,6 +1,5 @@
 """Tries the code on its own, before any stress: to catch mistakes, and to learn what it loads and how long it takes."""
 
-import ast
 import dataclasses
 import os
 import sys
@@ -13,9 +12,9 @@ from types import CodeType
 
 from ortstress.data.code import EVERYTHING, NOTHING, OWN_MODULES, CodePlan, Inventory
 from ortstress.errors import BadInput
-from ortstress.scheduler.python_sites import PLACES, sites_of, syntax_of
+from ortstress.scheduler.python_sites import PLACES, functions_in, sites_of
 from ortstress.worker.code.judging import gaps_of
-from ortstress.worker.code.loader import Loader
+from ortstress.worker.code.loader import Loader, compiled
 from ortstress.worker.code.oracle import Oracle
 from ortstress.worker.code.serial import Conditions, Request, SerialRun
 from ortstress.worker.code.uses import noting_uses
@@ -130,18 +129,27 @@ def _blind_spots(plan: CodePlan, results: dict[str, list[Result]], run: SerialRu
 
 
 def _existing(paths: Sequence[str]) -> list[str]:
-    return sorted({os.path.abspath(path) for path in paths if os.path.isfile(path)})
+    return sorted({os.path.abspath(path) for path in set(paths) if os.path.isfile(path)})
 
 
 def _named_in(sources: Sequence[str]) -> list[str]:
     """Native code opens files unseen, such as a tokenizer's vocabulary. Their names usually stand in the source."""
     return [
-        os.path.join(folder, node.value)
+        os.path.join(folder, text)
         for source in sources
-        for node in ast.walk(syntax_of(source))
-        if isinstance(node, ast.Constant) and isinstance(node.value, str) and "\0" not in node.value
+        for text in set(_texts_in(compiled(source)))
         for folder in (".", os.path.dirname(source))
     ]
+
+
+def _texts_in(constant: object) -> Iterator[str]:
+    if isinstance(constant, str):
+        yield constant
+    elif isinstance(constant, CodeType):
+        yield from _texts_in(constant.co_consts)
+    elif isinstance(constant, tuple | frozenset):
+        for each in constant:
+            yield from _texts_in(each)
 
 
 def _libraries(loader: Loader, loaded: Sequence[str]) -> list[str]:
@@ -161,12 +169,7 @@ def _libraries(loader: Loader, loaded: Sequence[str]) -> list[str]:
 
 
 def _site_names(loader: Loader) -> list[str]:
-    def visit(code: CodeType, label: str) -> None:
-        sites_of(code, label)
-        for inner in code.co_consts:
-            if isinstance(inner, CodeType):
-                visit(inner, label)
-
     for source in loader.sources:
-        visit(compile(syntax_of(source), source, "exec", dont_inherit=True), loader.label_of(source) or source)
+        for function in functions_in(compiled(source)):
+            sites_of(function, loader.label_of(source) or source)
     return [name for name, _, _ in PLACES.values()]

@@ -22,7 +22,7 @@ _INSTALLED = {"site-packages", "dist-packages"}
 
 
 @functools.cache
-def _compiled(path: str) -> CodeType:
+def compiled(path: str) -> CodeType:
     return compile(Path(path).read_bytes(), path, "exec", dont_inherit=True)
 
 
@@ -34,7 +34,7 @@ class _Reimporter(SourceFileLoader):
         self._owner = owner
 
     def get_code(self, fullname: str) -> CodeType:
-        return _compiled(self.path)
+        return compiled(self.path)
 
     def exec_module(self, module: ModuleType) -> None:
         self._owner.note_import(self.name, self.path)
@@ -128,19 +128,14 @@ class Loader:
     def label_of(self, file: str) -> str | None:
         """The short name of a controlled file, as in "service.py". None for any other."""
         if file not in self._labels:
-            path = Path(file)
-            homes = [home.parent for home in self._packages if path.is_relative_to(home)]
+            homes = [home.parent for home in self._packages if _lies_in(file, home)]
             if self.is_own(file):
-                homes += [Path(root) for root in self.plan.roots if path.is_relative_to(root)]
-            self._labels[file] = min((path.relative_to(home).as_posix() for home in homes), key=len, default=None)
+                homes += [Path(root) for root in self.plan.roots if _lies_in(file, root)]
+            self._labels[file] = min((Path(file).relative_to(home).as_posix() for home in homes), key=len, default=None)
         return self._labels[file]
 
     def is_own(self, file: str) -> bool:
-        path = Path(file)
-        roots = [root for root in self.plan.roots if path.is_relative_to(root)]
-        if not any(_INSTALLED.isdisjoint(path.relative_to(root).parts) for root in roots):
-            return False
-        return not any(path.resolve().is_relative_to(other) for other in _NEVER_OWN)
+        return _is_own(file, self.plan.roots)
 
     def is_reimported(self, file: str) -> bool:
         if self.label_of(file) is None:
@@ -150,7 +145,20 @@ class Loader:
     def owns_library(self, file: str) -> bool:
         """Wheels keep the libraries that they bundle beside the package, in NAME.libs."""
         beside = [home.with_name(f"{home.name}.libs") for home in self._packages]
-        return self.label_of(file) is not None or any(Path(file).is_relative_to(home) for home in beside)
+        return self.label_of(file) is not None or any(_lies_in(file, home) for home in beside)
+
+
+def _lies_in(file: str, home: str | Path) -> bool:
+    """Or is it. `Path.is_relative_to` takes ten times as long."""
+    return f"{file}{os.sep}".startswith(os.path.join(home, ""))
+
+
+@functools.cache
+def _is_own(file: str, roots: tuple[str, ...]) -> bool:
+    homes = [root for root in roots if _lies_in(file, root)]
+    if not any(_INSTALLED.isdisjoint(Path(file).relative_to(home).parts) for home in homes):
+        return False
+    return not any(_lies_in(os.path.realpath(file), other) for other in _NEVER_OWN)
 
 
 def _homes_of(name: str, spec: ModuleSpec) -> list[Path]:

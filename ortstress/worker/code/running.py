@@ -106,7 +106,7 @@ class RunningCode:
         self._observed: list[Observed] = []
         self._ending: Ending | None = None
         self._finished = itertools.count(1)
-        self._survey = Survey() if trial.survey and trial.schedule else None
+        self._survey = Survey(trial.survey) if trial.schedule and (trial.survey or trial.skims) else None
         self._tracer = Tracer(code.loader.label_of, trial.schedule, self._survey)
         # In these the calls go on and on, and time is real.
         self._expectations = code.expectations if trial.mode in (Mode.LOAD, Mode.LEAK) else None
@@ -138,7 +138,7 @@ class RunningCode:
             return
         guest.is_done = False
         if self._survey is not None:
-            self._survey.begin_step(guest, call.step)
+            self._survey.walk_of(guest).step = call.step
         call.begin = monotonic_ns()
         result = life.call(guest, request.action, request.input)
         call.end = monotonic_ns()
@@ -176,14 +176,16 @@ class RunningCode:
         stops, detours = [], []
         if survey is not None and trial.schedule is not None:
             stops, detours = survey.stops(), survey.detours(trial.schedule)
-            survey.forget_objects()
-        trail = [(when, guest.index, site) for when, guest, site in self._tracer.trail if guest.index is not None]
+            survey.onlooker.forget_objects()
+        # Serial runs would number the started threads anew.
+        indices = {guest: guest.index for guest in self._tracer.guests}
         is_whole = _census(trial.threads) == _census(plan.program)
         seen = Seen(self._observed, self._ending, world.blockages, world.clock.elapsed, is_whole, trial.serial)
         life.close()
         record = Judge(self._code.oracle, seen, history.calls, plan.check).judge()
         record.stops, record.detours = stops, detours
         if record.failures or any(call.mismatch for call in history.calls):
+            trail = [(when, at, site) for when, guest, site in self._tracer.trail if (at := indices[guest]) is not None]
             titles = {str(call.request) for call in self._observed}
             record.trail = shown_lines(trail, titles) + _results_shown(self._observed)
         return record

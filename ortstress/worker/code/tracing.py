@@ -1,6 +1,6 @@
 """Points in the user's code, through a trace function, so that the code runs as it was written.
 
-Each line is a point. Tracing instructions is several times slower, so it is done only in a survey, and in the
+Each line is a point. Tracing instructions is several times slower, so it is done only in a full survey, and in the
 functions where the schedule has a preemption within a line.
 """
 
@@ -16,6 +16,7 @@ from ortstress.data.trial import Schedule
 from ortstress.scheduler.python_sites import Sites, sites_of
 from ortstress.worker.code.guests import Guest, stop_instruction_events
 from ortstress.worker.code.sharing import Survey
+from ortstress.worker.code.touches import paths_by_line
 from ortstress.worker.code.trace_function import set_trace
 
 TraceFunction = Callable[[FrameType, str, Any], Any]
@@ -33,6 +34,7 @@ class Tracer:
     def __init__(self, label_of: Callable[[str], str | None], schedule: Schedule | None, survey: Survey | None) -> None:
         # When each line began, and in which thread.
         self.trail: list[tuple[int, Guest, Site]] = []
+        self.guests: set[Guest] = set()
         self._label_of = label_of
         self._makes_points = schedule is not None
         self._scheduled = {preemption.at.site for preemption in schedule.preemptions} if schedule else set()
@@ -41,6 +43,7 @@ class Tracer:
         self._functions: dict[int, tuple[CodeType, Sites | None, bool]] = {}
 
     def start(self, guest: Guest, frame: FrameType | None = None) -> None:
+        self.guests.add(guest)
         on_call = self._trace_function(guest)
         if self._makes_points:
             _allow_instruction_events()
@@ -69,10 +72,10 @@ class Tracer:
             _, sites, within_lines = functions.get(id(code)) or self._meet(code)
             if sites is None or imports:
                 return None
-            frame.f_trace = on_event = self._frame_function(guest, sites, rounds)
-            frame.f_trace_opcodes = within_lines
+            on_event = self._making_points(guest, sites, rounds)
             if self._survey is not None:
-                self._survey.offer_gil(guest)
+                on_event = _surveying(self._survey, guest, code, sites, on_event)
+            frame.f_trace, frame.f_trace_opcodes = on_event, within_lines
             return on_event
 
         return on_call
@@ -83,38 +86,48 @@ class Tracer:
         if sites is None or not (self._makes_points or sites.loops):
             self._functions[id(code)] = code, None, False
         else:
-            within_lines = self._survey is not None or not self._scheduled.isdisjoint(sites.by_offset.values())
+            is_surveyed = self._survey is not None and self._survey.within_lines
+            within_lines = is_surveyed or not self._scheduled.isdisjoint(sites.by_offset.values())
             self._functions[id(code)] = code, sites, within_lines
         return self._functions[id(code)]
 
-    def _frame_function(self, guest: Guest, sites: Sites, rounds: Counter[Site]) -> TraceFunction:
-        survey, trail, scheduled, makes_points = self._survey, self.trail, self._scheduled, self._makes_points
-        visit = None
+    def _making_points(self, guest: Guest, sites: Sites, rounds: Counter[Site]) -> TraceFunction:
+        trail, scheduled, makes_points = self.trail, self._scheduled, self._makes_points
 
         def on_event(frame: FrameType, event: str, argument: object) -> Any:
-            nonlocal visit
-            if event == "line" and (site := sites.by_line.get(frame.f_lineno)) is not None:
-                if frame.f_lineno in sites.loops:
-                    _count_round(guest, rounds, site, sites.loops[frame.f_lineno])
+            if event == "line" and (site := sites.by_line.get(line := frame.f_lineno)) is not None:
+                if line in sites.loops:
+                    _count_round(guest, rounds, site, sites.loops[line])
                 if makes_points:
                     guest.world.control.point(site)
                     if len(trail) < _MAX_TRAIL:
                         trail.append((monotonic_ns(), guest, site))
-                if survey is not None:
-                    visit = survey.visit_line(frame)
-                    survey.note_stop(guest, site, visit)
-            elif event == "opcode":
-                site = sites.by_offset.get(frame.f_lasti)
-                if site in scheduled:
-                    guest.world.control.point(site)
-                if survey is not None:
-                    if site is not None:
-                        survey.note_stop(guest, site, visit)
-                    if frame.f_lasti in sites.offers_gil:
-                        survey.offer_gil(guest)
+            elif event == "opcode" and (site := sites.by_offset.get(frame.f_lasti)) in scheduled:
+                guest.world.control.point(site)
             return on_event
 
         return on_event
+
+
+def _surveying(survey: Survey, guest: Guest, code: CodeType, sites: Sites, make_points: TraceFunction) -> TraceFunction:
+    walk, onlooker, paths = survey.walk_of(guest), survey.onlooker, paths_by_line(code.co_filename, code)
+    visit = 0
+
+    def on_event(frame: FrameType, event: str, argument: object) -> Any:
+        nonlocal visit
+        if event == "line" and (site := sites.by_line.get(line := frame.f_lineno)) is not None:
+            make_points(frame, event, argument)
+            visit = walk.begin_line(site, onlooker.touches(frame, paths[line]))
+        elif event == "opcode":
+            if (site := sites.by_offset.get(frame.f_lasti)) is not None:
+                make_points(frame, event, argument)
+                walk.note_stop(site, visit)
+            if frame.f_lasti in sites.offers_gil:
+                walk.offer_gil()
+        return on_event
+
+    walk.offer_gil()
+    return on_event
 
 
 @functools.cache

@@ -25,6 +25,8 @@ _ELSEWHERE_SECONDS = 0.03
 # The longest wait for threads to come to rest.
 _SETTLE_SECONDS = 5.0
 _LOOK_SECONDS = 0.0002
+# Most threads come to rest within this, if only they get the GIL.
+_MOMENT_SECONDS = 0.001
 
 # Every started thread that is alive. One that belongs to a library may outlive its world.
 started: list[Guest] = []
@@ -100,6 +102,9 @@ class World:
         """Waits, in real time, until no started thread is at work."""
         began = at_work = monotonic()
         while busy := [guest for guest in started[:] if not _is_waiting(guest) and not guest.is_elsewhere]:
+            if monotonic() < began + _MOMENT_SECONDS:
+                sleep(0)
+                continue
             if _another_thread_runs():
                 at_work = monotonic()
             if monotonic() > min(at_work + _ELSEWHERE_SECONDS, began + _SETTLE_SECONDS):

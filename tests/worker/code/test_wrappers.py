@@ -1,7 +1,5 @@
 """Racy wrappers and their mended twins, which between them use every modelled primitive."""
 
-import dataclasses
-
 import pytest
 from support.code import calling, with_wrappers
 from support.lab import kinds
@@ -39,7 +37,7 @@ def test_a_race_is_found_and_its_schedule_fails_every_time(lab, folder, name, ki
     subject = lab.prepare(calling(folder / "racy.py", name))
     # One line in 6,000 is found this soon only by knowing what is shared.
     found = lab.hunt(subject, kind, trials=12 if name == "LongRequest" else 100, strategy="shared_state", match=words)
-    again = [lab.runner.run(subject, dataclasses.replace(found.trial, survey=False)) for _ in range(5)]
+    again = [lab.runner.run(subject, found.trial.without_survey()) for _ in range(5)]
     assert [kinds(outcome) for outcome in again] == [[kind]] * 5
 
 
