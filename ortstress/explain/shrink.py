@@ -1,10 +1,12 @@
 """Cuts a failing trial down to the fewest threads, steps and preemptions that still fail."""
 
 import dataclasses
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import TypeVar
 
 from ortstress.data.trial import Preemption, Schedule, Thread, Trial
 
+T = TypeVar("T")
 Place = tuple[int, int]
 
 
@@ -44,7 +46,6 @@ def without_steps(trial: Trial, dropped: Collection[Place]) -> Trial:
 
 def _simpler(trial: Trial) -> Iterator[Trial]:
     """The boldest cuts come first."""
-    schedule = trial.schedule
     for index, thread in enumerate(trial.threads):
         yield without_steps(trial, {(index, number) for number in range(len(thread.steps))})
     size = max(len(thread.steps) for thread in trial.threads) // 2
@@ -53,19 +54,38 @@ def _simpler(trial: Trial) -> Iterator[Trial]:
             for start in reversed(range(0, len(thread.steps), size)):
                 yield without_steps(trial, {(index, number) for number in range(start, start + size)})
         size //= 2
-    for number, preemption in enumerate(schedule.preemptions if schedule else ()):
-        assert schedule is not None
-        rest = schedule.preemptions[:number] + schedule.preemptions[number + 1 :]
-        yield dataclasses.replace(trial, schedule=Schedule(schedule.order, rest))
-        # A preemption that only holds its thread back can give way to a later place in the order.
-        if preemption.thread in schedule.order:
-            last = (*(index for index in schedule.order if index != preemption.thread), preemption.thread)
-            yield dataclasses.replace(trial, schedule=Schedule(last, rest))
+    if trial.schedule is not None:
+        for schedule in _simpler_schedules(trial.schedule):
+            yield dataclasses.replace(trial, schedule=schedule)
     used = {step.session for step in trial.steps}
     for idle in (name for name in trial.sessions if name not in used):
         yield dataclasses.replace(trial, sessions=tuple(name for name in trial.sessions if name != idle))
     if trial.fresh_process:
         yield dataclasses.replace(trial, fresh_process=False)
+
+
+def _simpler_schedules(schedule: Schedule) -> Iterator[Schedule]:
+    order, preemptions = schedule.order, schedule.preemptions
+    if len(preemptions) > 2:
+        # Threads in lockstep fall out of step if one preemption goes, so all at a place go together.
+        places = list(dict.fromkeys((each.step, each.at) for each in preemptions))
+        for dropped in _parts_of(places):
+            yield Schedule(order, tuple(each for each in preemptions if (each.step, each.at) not in dropped))
+    for number, preemption in enumerate(preemptions):
+        rest = preemptions[:number] + preemptions[number + 1 :]
+        yield Schedule(order, rest)
+        # A preemption that only holds its thread back can give way to a later place in the order.
+        if preemption.thread in order:
+            yield Schedule((*(index for index in order if index != preemption.thread), preemption.thread), rest)
+
+
+def _parts_of(items: Sequence[T]) -> Iterator[Sequence[T]]:
+    """Halves, then quarters, and so on down to single items."""
+    size = len(items)
+    while size > 1:
+        size = (size + 1) // 2
+        for start in reversed(range(0, len(items), size)):
+            yield items[start : start + size]
 
 
 def shrink(trial: Trial, fails: Callable[[Trial], bool], out_of_time: Callable[[], bool]) -> Trial:

@@ -88,12 +88,13 @@ def shortened(program: Trial) -> Trial:
     return dataclasses.replace(program, threads=threads)
 
 
-def interleave(rounds: Iterable[Round], width: int) -> Round:
+def interleave(rounds: Iterable[Round], width: int, head_start: int = _HEAD_START) -> Round:
     """One trial from each of the first `width` unfinished rounds in turn. The earliest get a head start."""
     waiting = iter(rounds)
     active: deque[tuple[Round, Outcome | None]] = deque()
     for number in itertools.count():
-        while len(active) < min(width, 1 + number // _HEAD_START) and (following := next(waiting, None)) is not None:
+        joined = min(width, 1 + number // head_start)
+        while len(active) < joined and (following := next(waiting, None)) is not None:
             active.append((following, None))
         if not active:
             return

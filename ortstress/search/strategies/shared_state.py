@@ -1,12 +1,13 @@
 """Preempts the user's code beside the attributes, items and globals that its threads share.
 
-A survey ranks every place that a thread passes. Each place beside shared state is tried alone, then with a second
-preemption in another thread, and then the other places are tried. After that, schedules are drawn from them all.
+A survey ranks every place that a thread passes. First the threads go in lockstep. Then each place is tried alone,
+and those beside shared state with a second preemption in another thread. After that, schedules are drawn at random.
 """
 
 import dataclasses
 import random
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 
 from ortstress.data.code import PRIVATE, Stop
 from ortstress.data.sites import STEP_ENTRY
@@ -23,7 +24,8 @@ _MAX_LEADERS = 4
 # Two preemptions: the first at one of so many places, and the second at one of so many in each other thread.
 _FIRST_PLACES = 24
 _SECOND_PLACES = 12
-_COARSE_FRACTIONS = (0.6, 0.85)
+# For each thread. Shrinking must get rid of them again.
+_LOCKSTEP_PLACES = 16
 _TRIALS_PER_SURVEY = 20
 _MAX_PREEMPTIONS = 4
 # By rank: how much likelier a place is to be drawn.
@@ -73,38 +75,62 @@ def _with_inputs(subject: Subject, program: Trial, apart: bool) -> Trial:
     return dataclasses.replace(program, threads=tuple(threads))
 
 
-def _preempted(program: Trial, *stops: Stop, survey: bool = False) -> Trial:
+def _preempted(program: Trial, *stops: Stop) -> Trial:
     assert program.schedule is not None
-    preemptions = tuple(Preemption(stop.thread, stop.step, stop.position) for stop in stops)
-    return dataclasses.replace(program, schedule=Schedule(program.schedule.order, preemptions), survey=survey)
+    preemptions = dict.fromkeys(Preemption(stop.thread, stop.step, stop.position) for stop in stops)
+    return dataclasses.replace(program, schedule=Schedule(program.schedule.order, tuple(preemptions)))
 
 
-def _survey(program: Trial, *stops: Stop) -> Steps[list[Stop]]:
-    """The most promising first."""
-    outcome: Outcome = yield _preempted(program, *stops, survey=True)
-    return sorted(outcome.history.code.stops if outcome.history.code else [], key=lambda stop: stop.rank)
+def _survey(program: Trial, *stops: Stop, skims: bool = False) -> Steps[list[Stop]]:
+    """Each thread's in the order in which it first passed them."""
+    outcome: Outcome = yield dataclasses.replace(_preempted(program, *stops), survey=not skims, skims=skims)
+    return outcome.history.code.stops if outcome.history.code else []
+
+
+def _ranked(stops: Iterable[Stop]) -> list[Stop]:
+    return sorted(stops, key=lambda stop: stop.rank)
+
+
+def _shared(stops: Sequence[Stop]) -> list[Stop]:
+    return [stop for stop in stops if stop.rank < PRIVATE]
 
 
 def _search_program(program: Trial) -> Round:
     assert program.schedule is not None
     victim = program.schedule.order[0]
+    lines = yield from _survey(program, skims=True)
+    if in_step := _lockstep(program, lines):
+        yield _preempted(program, *in_step)
     stops = yield from _survey(program)
     own = [stop for stop in stops if stop.thread == victim or stop.thread >= len(program.threads)]
-    shared = [stop for stop in own if stop.rank < PRIVATE]
-    surest = [stop for stop in shared if stop.rank == shared[0].rank]
-    yield from _each(_preempted(program, stop) for stop in surest)
-    if any(stop.thread >= len(program.threads) for stop in shared):
+    yield from interleave([_search_once(program, _ranked(own)), _search_twice(program, _shared(own))], 2, head_start=1)
+
+
+def _lockstep(program: Trial, stops: Sequence[Stop]) -> list[Stop]:
+    """The threads take turns at each shared line, so all of them check before any of them acts."""
+    by_thread: dict[int, list[Stop]] = defaultdict(list)
+    for stop in _shared(stops):
+        # In the survey, a later thread may have skipped what an earlier one had done, such as a lazy load.
+        for thread in _threads_like(program, stop.thread):
+            by_thread[thread].append(dataclasses.replace(stop, thread=thread))
+    distinct = [{(stop.step, stop.position): stop for stop in own}.values() for own in by_thread.values()]
+    return [stop for own in distinct for stop in _spread(list(own), _LOCKSTEP_PLACES)]
+
+
+def _threads_like(program: Trial, thread: int) -> list[int]:
+    """With itself."""
+    kinds = [[step.signature for step in each.steps] for each in program.threads]
+    return [index for index, kind in enumerate(kinds) if kind == kinds[thread]] if thread < len(kinds) else [thread]
+
+
+def _search_once(program: Trial, stops: Sequence[Stop]) -> Round:
+    surest = [stop for stop in _shared(stops) if stop.rank == stops[0].rank]
+    for stop in surest:
+        yield _preempted(program, stop)
+    if any(stop.thread >= len(program.threads) for stop in _shared(stops)):
         yield from _search_late_arrival(program)
-    nearby = (_preempted(program, stop) for stop in shared[len(surest) :])
-    yield from _each(_midway(program, [stop for stop in surest if stop.ahead], stops))
-    yield from interleave([_search_conflicts(program, shared), _each(nearby)], 2)
-    rest = (_preempted(program, stop) for stop in own[len(shared) :])
-    yield from interleave([_each(rest), _search_twice(program, shared)], 2)
-
-
-def _each(trials: Iterator[Trial]) -> Round:
-    for trial in trials:  # noqa: UP028 (a plain iterator cannot be sent the outcomes)
-        yield trial
+    for stop in stops[len(surest) :]:
+        yield _preempted(program, stop)
 
 
 def _search_late_arrival(program: Trial) -> Round:
@@ -112,47 +138,36 @@ def _search_late_arrival(program: Trial) -> Round:
     assert program.schedule is not None
     late = Stop(program.schedule.order[-1], 0, STEP_ENTRY, 0, PRIVATE)
     stops = yield from _survey(program, late)
-    shared = [stop for stop in stops if stop.thread >= len(program.threads) and stop.rank < PRIVATE]
-    for stop in _spread(shared, _FIRST_PLACES):
+    for stop in _spread([stop for stop in _shared(stops) if stop.thread >= len(program.threads)], _FIRST_PLACES):
         yield _preempted(program, late, stop)
 
 
-def _midway(program: Trial, firsts: Sequence[Stop], stops: Sequence[Stop]) -> Iterator[Trial]:
-    """Where two preemptions are needed, the second often has a wide window. So a few coarse ones come first."""
-    for fraction in _COARSE_FRACTIONS:
-        for first in _spread(firsts, _FIRST_PLACES):
-            others = [stop for stop in stops if stop.thread != first.thread and stop.rank < PRIVATE]
-            best = [stop for stop in others if (stop.rank, stop.thread) == (others[0].rank, others[0].thread)]
-            if best:
-                yield _preempted(program, first, best[int(fraction * len(best))])
-
-
-def _search_conflicts(program: Trial, stops: Sequence[Stop]) -> Round:
-    """The victim and a rival each stand before an access to the same state, and the victim's comes first."""
+def _search_twice(program: Trial, stops: Sequence[Stop]) -> Round:
+    """The rivals may take a path that they take only while the victim stands there, so they are surveyed again."""
     # Writes go first, and of those the last: a thread that is nearly done undoes what a rival has just relied on.
-    firsts = sorted((stop for stop in reversed(stops) if stop.ahead), key=lambda stop: not any(stop.ahead.values()))
-    for first in firsts[:_FIRST_PLACES]:
-        later = yield from _survey(program, first)
-        seconds = [stop for stop in later if stop.thread != first.thread and stop.conflicts_with(first)]
-        for second in _spread(seconds, _SECOND_PLACES):
+    accesses = sorted((stop for stop in reversed(stops) if stop.ahead), key=lambda stop: not any(stop.ahead.values()))
+    firsts = accesses[:_FIRST_PLACES]
+    firsts += [stop for stop in _spread(stops, _FIRST_PLACES) if stop not in firsts]
+    postponed = []
+    for first in firsts:
+        rivals = [stop for stop in _shared((yield from _survey(program, first))) if stop.thread != first.thread]
+        # Both stand before an access to the same state.
+        conflicts = _spread([stop for stop in rivals if stop.conflicts_with(first)], _SECOND_PLACES)
+        for second in conflicts:
             yield _preempted(program, first, second)
-
-
-def _search_twice(program: Trial, firsts: Sequence[Stop]) -> Round:
-    """The others may take a path that they take only while the victim stands there, so they are surveyed again."""
-    for first in _spread(firsts, _FIRST_PLACES):
-        stops = yield from _survey(program, first)
-        for thread in sorted({stop.thread for stop in stops} - {first.thread}):
-            shared = [stop for stop in stops if stop.thread == thread and stop.rank < PRIVATE]
-            for second in _spread(shared, _SECOND_PLACES):
-                yield _preempted(program, first, second)
+        for thread in sorted({stop.thread for stop in rivals}):
+            seconds = _spread([stop for stop in rivals if stop.thread == thread], _SECOND_PLACES)
+            postponed += [(first, second) for second in seconds if second not in conflicts]
+    for first, second in postponed:
+        yield _preempted(program, first, second)
 
 
 def _spread(stops: Sequence[Stop], most: int) -> Sequence[Stop]:
     """Evenly over the places of the best rank, if those alone are too many."""
-    best = [stop for stop in stops if stop.rank == stops[0].rank]
+    ranked = _ranked(stops)
+    best = [stop for stop in ranked if stop.rank == ranked[0].rank]
     if len(best) <= most:
-        return stops[:most]
+        return ranked[:most]
     return [best[number * len(best) // most] for number in range(most)]
 
 
@@ -169,5 +184,4 @@ def _search_at_random(program: Trial, dice: random.Random) -> Search:
 def _draw(stops: Sequence[Stop], dice: random.Random) -> list[Stop]:
     drawn = dice.choices(stops, [_WEIGHTS[stop.rank] for stop in stops], k=dice.randint(1, _MAX_PREEMPTIONS))
     # A survey keeps a loop's first rounds and its last. The others are drawn here.
-    drawn = [dataclasses.replace(stop, nth=dice.choice([stop.nth, dice.randint(0, stop.nth)])) for stop in drawn]
-    return list({(stop.thread, stop.step, stop.site, stop.nth): stop for stop in drawn}.values())
+    return [dataclasses.replace(stop, nth=dice.choice([stop.nth, dice.randint(0, stop.nth)])) for stop in drawn]
