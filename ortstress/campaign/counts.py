@@ -5,6 +5,7 @@ from msgspec import Struct, field
 
 from ortstress.checks.causes import essence
 from ortstress.checks.evidence import GaveUp
+from ortstress.data.steps import Idle
 from ortstress.engine.memory import memory_use
 from ortstress.engine.outcome import Outcome
 from ortstress.engine.results import MemoryUse, VariantResult
@@ -22,6 +23,8 @@ class Counts(Struct):
     trials_with_lapses: int = 0
     # The variants in which a schedule has had ORT's own threads in hand.
     with_pool_control: set[str] = set()
+    # The variants in which threads have been preempted around an idle spell.
+    with_idle_spells: set[str] = set()
     # By the variant's label, then by the reason less its figures: the first time that a check gave up for it.
     gave_up: dict[str, dict[str, GaveUp]] = {}
     # By the variant's label, then by what was varied: the latest measurement.
@@ -57,6 +60,8 @@ class Counts(Struct):
             self.paths.add(hash(tuple(call.path for call in history.calls)))
             if outcome.trial.is_forked:
                 self.with_pool_control.add(label)
+            if history.switches and outcome.trial.actions(Idle):
+                self.with_idle_spells.add(label)
             if history.lapses:
                 self.trials_with_lapses += 1
         for each in outcome.gave_up:
@@ -72,6 +77,7 @@ class Counts(Struct):
             self.trials_by_strategy[strategy] = self.trials_by_strategy.get(strategy, 0) + trials
         self.paths |= other.paths
         self.with_pool_control |= other.with_pool_control
+        self.with_idle_spells |= other.with_idle_spells
         self.trials_with_lapses += other.trials_with_lapses
         for label, by_reason in other.gave_up.items():
             self.gave_up[label] = by_reason | self.gave_up.get(label, {})

@@ -7,6 +7,7 @@ from ortstress.campaign.coverage import records_by_model
 from ortstress.engine.results import Finding, Gap
 from ortstress.engine.subject import Subject
 from ortstress.scenario.schema import Search
+from ortstress.search.strategies import CHOICES
 from ortstress.search.strategies.leaks import essence_of, looks_at
 from ortstress.text import plural
 
@@ -57,6 +58,10 @@ def _from_search(subject: Subject, counts: Counts, more: str) -> Iterator[Gap]:
         remedy = "Use --strategy auto." if scenario.search.strategy == "stress" else more
         yield Gap("no_controlled_trial", f"No trial ran under a schedule, so a narrow race would be missed. {remedy}")
         return
+    if subject.inventory and subject.inventory.depends_on_time and label not in counts.with_idle_spells:
+        problem = "Your code has timers or reads the clock, but no trial let time pass between its calls."
+        remedy = more if "shared_state" in CHOICES[scenario.search.strategy] else "Use --strategy auto."
+        yield Gap("time_not_passed", f"{problem} {remedy}")
     if subject.build.control != "instructions":
         problem = f"Threads were stopped only between steps, never inside ORT: {subject.build.control_note}."
         yield Gap("coarse_control", f"{problem} `ortstress doctor` says what is missing here.")

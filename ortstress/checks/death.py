@@ -6,8 +6,9 @@ import signal
 from collections.abc import Iterator, Sequence
 
 from ortstress.checks.causes import cause_of, essence
-from ortstress.checks.evidence import Evidence, Symptom
+from ortstress.checks.evidence import Evidence, GaveUp, Symptom
 from ortstress.data.history import Death, Frame, Stack
+from ortstress.data.steps import Idle
 
 _LAST_WORDS = re.compile(r"^\s*what\(\):\s*(.+)$", re.MULTILINE)
 # How glibc's allocator says that it has found its heap broken. That happens far from whatever broke it.
@@ -17,7 +18,7 @@ _BROKEN_HEAP = re.compile(
 )
 
 
-def check_death(evidence: Evidence) -> Iterator[Symptom]:
+def check_death(evidence: Evidence) -> Iterator[Symptom | GaveUp]:
     history = evidence.history
     for call in history.calls:
         if call.child_signal:
@@ -25,8 +26,16 @@ def check_death(evidence: Evidence) -> Iterator[Symptom]:
             yield Symptom.at(call, "crash", "forked child", message)
     if history.death is not None and history.death.kind == "crash":
         yield _crash(evidence, history.death)
+    elif history.death is not None and _may_be_catching_up(evidence, history.death):
+        advice = "It may be catching up on the time that has passed: give a shorter spell, as in `{idle: 1m}`."
+        yield GaveUp("hang", f"your code was still at work long after an `idle` step. {advice}")
     elif history.death is not None:
         yield _hang(evidence, history.death)
+
+
+def _may_be_catching_up(evidence: Evidence, death: Death) -> bool:
+    """A loop may go round once for each millisecond of a spell, and is slow under a trace function."""
+    return not death.deadlock and evidence.trial.schedule is not None and bool(evidence.trial.actions(Idle))
 
 
 def _crash(evidence: Evidence, death: Death) -> Symptom:

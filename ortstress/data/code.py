@@ -54,12 +54,19 @@ class Inventory:
     has_gil: bool = True
     # Whether any session that it created has threads of its own.
     has_pool: bool = False
+    # The started threads that are left in a timed wait after the calls.
+    pending_timeouts: int = 0
+    reads_clock: bool = False
     # What a new worker pays once: imports, and sessions that are kept.
     first_import_seconds: float = 0.0
     setup_seconds: float = 0.0
     call_seconds: float = 0.0
     # Kind and message.
     gaps: list[tuple[str, str]] = field(default_factory=list)
+
+    @property
+    def depends_on_time(self) -> bool:
+        return self.reads_clock or self.pending_timeouts > 0
 
 
 @dataclass

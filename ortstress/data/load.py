@@ -20,7 +20,7 @@ Label = tuple[int, int, int]
 
 def is_request(action: Action | type[Action]) -> bool:
     """Whether a step is what a load paces, counts and times."""
-    return action.takes_input and not action.forks
+    return action.takes_input and not (action.forks or action.is_idle)
 
 
 @dataclass

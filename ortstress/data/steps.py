@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Literal, NewType
 
 Seconds = NewType("Seconds", float)
 LogLevel = Literal["verbose", "info", "warning", "error", "fatal"]
+_TWO_HOURS = Seconds(7200.0)
 
 
 @dataclass(frozen=True)
@@ -197,6 +198,19 @@ class CallCode(Action):
 
 
 @dataclass(frozen=True)
+class Idle(Action):
+    is_idle = takes_input = True
+    uses_session = False
+    # Longer than most caches keep their entries.
+    duration: Seconds = _TWO_HOURS
+
+    @property
+    def own_inputs(self) -> int:
+        """Which of the earliest pending timeouts is left to race with the calls."""
+        return 3
+
+
+@dataclass(frozen=True)
 class Exit(Action):
     exits = touches_other_runs = True
     uses_session = False
@@ -219,6 +233,7 @@ STEPS: dict[str, type[Action]] = {
     "set_log_level": SetLogLevel,
     "capture_state": CaptureState,
     "call": CallCode,
+    "idle": Idle,
     "exit": Exit,
 }
 KIND_OF = {action: kind for kind, action in STEPS.items()}

@@ -5,7 +5,7 @@ import dataclasses
 from ortstress.checks.evidence import Symptom
 from ortstress.data import code
 from ortstress.data.sites import STEP_ENTRY
-from ortstress.data.steps import CallCode
+from ortstress.data.steps import CallCode, Idle
 from ortstress.data.trial import Position, Step, Trial
 from ortstress.engine.outcome import Outcome
 from ortstress.engine.results import FAILS
@@ -55,6 +55,13 @@ def source_rows(outcome: Outcome, symptom: Symptom) -> list[tuple[int, str]]:
 
 
 def code_notes(hunter: Hunter, outcome: Outcome) -> list[str]:
+    notes = _gil_notes(hunter, outcome)
+    if outcome.trial.actions(Idle):
+        notes.append("At `idle`, time passes with no call in progress: what has a deadline expires, and timers fire.")
+    return notes
+
+
+def _gil_notes(hunter: Hunter, outcome: Outcome) -> list[str]:
     """Moves each preemption that the GIL would not allow to the nearest places where it would, on both sides."""
     subject, trial = outcome.subject, outcome.trial
     if subject.inventory is None or not subject.inventory.has_gil or trial.schedule is None:

@@ -21,6 +21,8 @@ _UNSTEADY_TRIES = 200
 _LEAST_SEARCH_SECONDS = 2.0
 # Two threads, three steps, one preemption: a fresh search of the pairs would find nothing smaller.
 _AS_SMALL_AS_A_PAIR = (2, 3, 1)
+# Preemptions, as in most schedules that a search makes.
+_FEW = 3
 
 
 class Refiner:
@@ -62,7 +64,8 @@ class Refiner:
             and not raced_write(trial)
             and any(size > most for size, most in zip(size_of(trial), _AS_SMALL_AS_A_PAIR, strict=False))
         ):
-            smaller = self._under_control(trial, rate)
+            # A lockstep would only be found again.
+            smaller = self._under_control(trial, rate, most_preemptions=max(_FEW, len(trial.schedule.preemptions)))
             trial = min(trial, self._shrunk(*smaller), key=size_of) if smaller else trial
         catch = self._measure(trial, 0.2, _TRIES if rate.hits == rate.tries else _UNSTEADY_TRIES)
         if trial != original and catch.rate.hits < catch.rate.tries:
@@ -72,7 +75,9 @@ class Refiner:
                 return again
         return catch
 
-    def _under_control(self, trial: Trial, to_beat: Rate, strategy: str = "explore") -> tuple[Trial, Rate] | None:
+    def _under_control(
+        self, trial: Trial, to_beat: Rate, strategy: str = "explore", most_preemptions: float = math.inf
+    ) -> tuple[Trial, Rate] | None:
         """A schedule that shows the same fault every time, or failing that, more often than `to_beat`."""
         schedule = Schedule(tuple(range(len(trial.threads))))
         in_order = dataclasses.replace(trial, schedule=schedule, from_template=self._subject.suits_template)
@@ -81,6 +86,8 @@ class Refiner:
         searched = self._hunter.sightings([narrowed_to(self._subject, trial)], strategy, seconds)
         best = None
         for found in itertools.chain([unpreempted] if unpreempted else [], searched):
+            if found.trial.schedule and len(found.trial.schedule.preemptions) > most_preemptions:
+                continue
             threads = tuple(dataclasses.replace(thread, delay_us=0) for thread in found.trial.threads)
             candidate = self._pinned(dataclasses.replace(found.trial.without_survey(), threads=threads))
             rate = self._hunter.repeat(self._subject, candidate, _FIRST_TRIES, self._seconds * 0.1).rate

@@ -1,7 +1,7 @@
 """Mistakes that involve more than one key."""
 
 from ortstress.data.plan import CPU, CUDA, WEBGPU
-from ortstress.data.steps import KIND_OF, ShrinkArena
+from ortstress.data.steps import KIND_OF, Idle, ShrinkArena
 from ortstress.errors import suggest
 from ortstress.scenario import limits
 from ortstress.scenario.schema import Session
@@ -44,6 +44,9 @@ def _check_code(variant: Variant) -> None:
     if code is None:
         if callers:
             variant.fail(f"actors.{callers[0]}", "`call` needs your code. Add `code: {file: service.py, setup: make}`.")
+        for name, actor in scenario.actors.items():
+            if any(isinstance(action, Idle) for action in actor.actions):
+                variant.fail(f"actors.{name}", "`idle` lets time pass for your `code`, and there is none. Use `sleep`.")
         if not scenario.sessions:
             variant.fail("sessions", "the key 'sessions' is missing or empty. Add a session, or your own `code`.")
         return

@@ -7,20 +7,18 @@ and those beside shared state with a second preemption in another thread. After 
 import dataclasses
 import random
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 
 from ortstress.data.code import PRIVATE, Stop
 from ortstress.data.sites import STEP_ENTRY
-from ortstress.data.trial import Preemption, Schedule, Thread, Trial
+from ortstress.data.steps import Idle
+from ortstress.data.trial import Preemption, Schedule, Trial
 from ortstress.engine.outcome import Outcome
-from ortstress.engine.subject import Subject
-from ortstress.search.pairs import pairs_of
+from ortstress.search.code_programs import in_order, programs_of
 from ortstress.search.rounds import Assignment, Round, Search, Steps, interleave, shortened
 
 # Programs that take turns, so that one with many places does not starve the rest.
 _PROGRAMS_AT_ONCE = 8
-# Of a program's threads, those that get to run first. Threads of one actor are much alike.
-_MAX_LEADERS = 4
 # Two preemptions: the first at one of so many places, and the second at one of so many in each other thread.
 _FIRST_PLACES = 24
 _SECOND_PLACES = 12
@@ -36,55 +34,29 @@ def search_shared_state(given: Assignment) -> Search:
     subject = given.subject
     if subject.plan.code is None:
         return
-    yield from interleave(map(_search_program, _programs(subject)), _PROGRAMS_AT_ONCE)
+    yield from interleave(map(_search_program, programs_of(subject)), _PROGRAMS_AT_ONCE)
     while True:
         yield from _search_at_random(shortened(subject.program(given.dice)), given.dice)
 
 
-def _programs(subject: Subject) -> Iterator[Trial]:
-    """Each with its victim as the first thread to run."""
-    whole = shortened(subject.program())
-    count = len(whole.threads)
-    kinds = {tuple(step.signature for step in whole.threads[index].steps): index for index in reversed(range(count))}
-    leaders = sorted(kinds.values())[:_MAX_LEADERS]
-    wholes = [_in_order(whole, [*range(first, count), *range(first)]) for first in leaders]
-    duels = [_in_order(pair.program, [0, 1]) for pair in pairs_of(whole)]
-    seen = []
-    for program in [*duels[:1], *wholes, *duels[1:]]:
-        # Some races need different arguments, and some, as in a cache, the same.
-        for variant in (_with_inputs(subject, program, apart=True), _with_inputs(subject, program, apart=False)):
-            assert variant.schedule is not None
-            shape = [variant.threads[index].steps for index in variant.schedule.order]
-            if shape not in seen and any(step.action.calls_code for step in variant.steps):
-                seen.append(shape)
-                yield variant
-
-
-def _in_order(program: Trial, order: Sequence[int]) -> Trial:
-    return dataclasses.replace(program, schedule=Schedule(tuple(order)))
-
-
-def _with_inputs(subject: Subject, program: Trial, apart: bool) -> Trial:
-    threads = []
-    for index, thread in enumerate(program.threads):
-        steps = [
-            dataclasses.replace(step, input=(index + number) % subject.input_count(step) if apart else 0)
-            for number, step in enumerate(thread.steps)
-        ]
-        threads.append(Thread(thread.name, tuple(steps)))
-    return dataclasses.replace(program, threads=tuple(threads))
-
-
 def _preempted(program: Trial, *stops: Stop) -> Trial:
     assert program.schedule is not None
-    preemptions = dict.fromkeys(Preemption(stop.thread, stop.step, stop.position) for stop in stops)
-    return dataclasses.replace(program, schedule=Schedule(program.schedule.order, tuple(preemptions)))
+    added = [Preemption(stop.thread, stop.step, stop.position) for stop in stops]
+    preemptions = tuple(dict.fromkeys([*program.schedule.preemptions, *added]))
+    return dataclasses.replace(program, schedule=Schedule(program.schedule.order, preemptions))
 
 
 def _survey(program: Trial, *stops: Stop, skims: bool = False) -> Steps[list[Stop]]:
     """Each thread's in the order in which it first passed them."""
     outcome: Outcome = yield dataclasses.replace(_preempted(program, *stops), survey=not skims, skims=skims)
-    return outcome.history.code.stops if outcome.history.code else []
+    passed = outcome.history.code.stops if outcome.history.code else []
+    return [stop for stop in passed if stop.step >= _first_racing_step(program, stop.thread)]
+
+
+def _first_racing_step(program: Trial, thread: int) -> int:
+    """What comes before an idle spell is raced in other programs."""
+    steps = program.threads[thread].steps if thread < len(program.threads) else ()
+    return max((number + 1 for number, step in enumerate(steps[:-1]) if isinstance(step.action, Idle)), default=0)
 
 
 def _ranked(stops: Iterable[Stop]) -> list[Stop]:
@@ -102,8 +74,13 @@ def _search_program(program: Trial) -> Round:
     if in_step := _lockstep(program, lines):
         yield _preempted(program, *in_step)
     stops = yield from _survey(program)
-    own = [stop for stop in stops if stop.thread == victim or stop.thread >= len(program.threads)]
-    yield from interleave([_search_once(program, _ranked(own)), _search_twice(program, _shared(own))], 2, head_start=1)
+    started = _of_started_threads(program, stops)
+    own = [*(stop for stop in stops if stop.thread == victim), *started]
+    rounds = [_search_once(program, own), _search_twice(program, _shared(own))]
+    # In the survey, the call after a spell may have cancelled its timer.
+    if _shared(started) or program.actions(Idle):
+        rounds.append(_search_late_arrival(program))
+    yield from _in_turns(*rounds)
 
 
 def _lockstep(program: Trial, stops: Sequence[Stop]) -> list[Stop]:
@@ -123,23 +100,26 @@ def _threads_like(program: Trial, thread: int) -> list[int]:
     return [index for index, kind in enumerate(kinds) if kind == kinds[thread]] if thread < len(kinds) else [thread]
 
 
-def _search_once(program: Trial, stops: Sequence[Stop]) -> Round:
-    surest = [stop for stop in _shared(stops) if stop.rank == stops[0].rank]
-    for stop in surest:
-        yield _preempted(program, stop)
-    if any(stop.thread >= len(program.threads) for stop in _shared(stops)):
-        yield from _search_late_arrival(program)
-    for stop in stops[len(surest) :]:
-        yield _preempted(program, stop)
-
-
 def _search_late_arrival(program: Trial) -> Round:
     """A started thread runs only once all callers wait. So the last is held back, and arrives while it is at work."""
     assert program.schedule is not None
-    late = Stop(program.schedule.order[-1], 0, STEP_ENTRY, 0, PRIVATE)
-    stops = yield from _survey(program, late)
-    for stop in _spread([stop for stop in _shared(stops) if stop.thread >= len(program.threads)], _FIRST_PLACES):
-        yield _preempted(program, late, stop)
+    last = program.schedule.order[-1]
+    late = _preempted(program, Stop(last, _first_racing_step(program, last), STEP_ENTRY, 0, PRIVATE))
+    stops = _of_started_threads(program, _shared((yield from _survey(late))))
+    yield from _in_turns(_search_once(late, _spread(stops, _FIRST_PLACES)), _search_twice(late, stops))
+
+
+def _of_started_threads(program: Trial, stops: Sequence[Stop]) -> list[Stop]:
+    return [stop for stop in stops if stop.thread >= len(program.threads)]
+
+
+def _in_turns(*rounds: Round) -> Round:
+    return interleave(rounds, len(rounds), head_start=1)
+
+
+def _search_once(program: Trial, stops: Sequence[Stop]) -> Round:
+    for stop in _ranked(stops):
+        yield _preempted(program, stop)
 
 
 def _search_twice(program: Trial, stops: Sequence[Stop]) -> Round:
@@ -173,7 +153,7 @@ def _spread(stops: Sequence[Stop], most: int) -> Sequence[Stop]:
 
 def _search_at_random(program: Trial, dice: random.Random) -> Search:
     count = len(program.threads)
-    program = _in_order(program, dice.sample(range(count), count))
+    program = in_order(program, dice.sample(range(count), count))
     stops = yield from _survey(program)
     if not stops:
         return

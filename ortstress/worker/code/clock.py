@@ -28,6 +28,8 @@ class Clock:
         """With a `stride`, each reading also takes that long, as it may in a thread that is preempted."""
         self.is_virtual = is_virtual
         self.skipped = 0.0
+        # By the code or its packages. The standard library reads it for its own ends, such as logging.
+        self.was_read = False
         self._stride = stride
         self._origins = {name: read() for name, read in _REAL.items()}
         self._readings = 0
@@ -62,7 +64,9 @@ class _Reader:
         guest = here.guest
         if guest is None:
             return self._real()
-        world, caller = guest.world, sys._getframe(1).f_code.co_filename
+        world, frame = guest.world, sys._getframe(1)
+        caller, package = frame.f_code.co_filename, frame.f_globals.get("__name__", "").partition(".")[0]
+        world.clock.was_read |= package != "ortstress" and package not in sys.stdlib_module_names
         is_users = world.label_of(caller) is not None
         if is_users or caller.startswith(_WAITING_LIBRARIES):
             seconds = world.clock.read(self._name, stride=is_users)

@@ -86,6 +86,13 @@ class Wait:
     deadline: float
     # The same in real time.
     real_deadline: float
+    has_expired: bool = False
+
+    def expire_now(self) -> None:
+        """Its thread can run at once, where it would wait until no other can."""
+        if self.is_pending:
+            self.has_expired = True
+            self.on.announce()
 
     @property
     def is_pending(self) -> bool:
@@ -129,7 +136,7 @@ class Guest:
                 if self.is_caller and self.world.blockages:
                     raise Stuck
                 if not wait.is_pending:
-                    return True
+                    return not wait.has_expired
                 is_controlled = self.world.control.current_thread() is not None
                 is_due = self._park(wait) if is_controlled else self._sleep(wait)
                 if is_due and self.world.expire(wait):

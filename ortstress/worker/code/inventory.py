@@ -70,6 +70,7 @@ def take_inventory(loader: Loader, oracle: Oracle) -> Inventory:
         gap = f"{package} creates a session, but its own lines are never preempted. Add it to `control`."
         inventory.gaps.append(("package_not_controlled", gap))
     inventory.has_gil = getattr(sys, "_is_gil_enabled", lambda: True)()
+    inventory.pending_timeouts, inventory.reads_clock = run.pending_timeouts, run.reads_clock
     inventory.has_pool = uses.has_pool
     inventory.sources = sorted(loader.sources)
     inventory.models = _existing(uses.models)

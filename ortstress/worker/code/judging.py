@@ -4,6 +4,7 @@ The search cuts programs down, and a part of a program may block, or fail its `c
 So those count only in the whole program, or where the same calls made one at a time do better.
 """
 
+import itertools
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from ortstress.data.code import CodeRecord, Failure
 from ortstress.data.history import Call
 from ortstress.worker.code.life import Ending
 from ortstress.worker.code.oracle import Observed, Oracle, Search
-from ortstress.worker.code.serial import Request
+from ortstress.worker.code.serial import TIME, Request
 from ortstress.worker.code.values import RAISING, ROOT, Result, describe_difference
 from ortstress.worker.code.world import Blockage
 
@@ -113,14 +114,15 @@ class Judge:
     def _judge_ending(self, ending: Ending, order: list[Request] | None) -> None:
         if ending.failed_check is None and not ending.thread_errors:
             return
-        serial = self._oracle.ending_of(order) if order is not None else None
+        orders = [] if order is None else _wherever_timers_run(order)
+        serial = [each for each in map(self._oracle.ending_of, orders) if each is not None]
         failed = ending.failed_check
-        passes_serially = serial is not None and serial.failed_check is None
-        if failed is not None and (passes_serially or self._seen.is_whole):
-            self._fail(check_failure(self._check, failed, serial is not None and not passes_serially), failed)
-        usual = {result.raised for _, result in serial.thread_errors} if serial else set()
+        fails_serially = any(each.failed_check is not None for each in serial)
+        if failed is not None and (self._seen.is_whole or (serial and not fails_serially)):
+            self._fail(check_failure(self._check, failed, fails_serially), failed)
+        usual = {result.raised for each in serial for _, result in each.thread_errors}
         for guest, result in ending.thread_errors:
-            if result.raised not in usual and (serial is not None or self._seen.is_whole):
+            if result.raised not in usual and (serial or self._seen.is_whole):
                 self._fail(thread_failure(guest.index, result), result)
 
     def _judge_blockages(self) -> None:
@@ -138,6 +140,17 @@ class Judge:
     def _fail(self, failure: Failure, result: Result) -> None:
         self.record.failures.append(failure)
         self.record.tracebacks += f"{result.traceback}\n"
+
+
+def _wherever_timers_run(order: list[Request]) -> list[list[Request]]:
+    """The order, and those with a spell's requests elsewhere. Results seldom tell where they were; the state may."""
+    orders = [order]
+    places = [place for place, request in enumerate(order) if request.thread == TIME]
+    for jump, timer in zip(places[::2], places[1::2], strict=True):
+        rest = [request for place, request in enumerate(order) if place not in (jump, timer)]
+        for early, late in itertools.combinations_with_replacement(range(len(rest) + 1), 2):
+            orders.append([*rest[:early], order[jump], *rest[early:late], order[timer], *rest[late:]])
+    return orders
 
 
 def check_failure(check: str | None, result: Result, also_serially: bool = False) -> Failure:

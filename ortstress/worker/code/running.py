@@ -6,16 +6,18 @@ import functools
 import gc
 import itertools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from time import monotonic_ns
 
 from ortstress.data.code import CodePlan, CodeRecord, Inventory
 from ortstress.data.history import Call, History
+from ortstress.data.steps import Idle
 from ortstress.data.trial import Mode, Thread, Trial
 from ortstress.scheduler.binding import CoreUnavailable
 from ortstress.scheduler.control import Control
 from ortstress.scheduler.libraries import attach_library, attached
 from ortstress.worker.code.clock import Clock
+from ortstress.worker.code.idling import Jump, Spells
 from ortstress.worker.code.inventory import every_request, take_inventory
 from ortstress.worker.code.judging import Judge, Seen, check_failure, thread_failure
 from ortstress.worker.code.life import Ending, Life
@@ -104,6 +106,8 @@ class RunningCode:
             for index, thread in enumerate(trial.threads)
         ]
         self._observed: list[Observed] = []
+        # Each with the time at which it was made.
+        self._jumps: list[tuple[int, Jump]] = []
         self._ending: Ending | None = None
         self._finished = itertools.count(1)
         self._survey = Survey(trial.survey) if trial.schedule and (trial.survey or trial.skims) else None
@@ -111,6 +115,7 @@ class RunningCode:
         # In these the calls go on and on, and time is real.
         self._expectations = code.expectations if trial.mode in (Mode.LOAD, Mode.LEAK) else None
         self._life = self._start_life(control) if trial.steps else None
+        self._spells = None if self._life is None else Spells(self._life.world)
 
     def _start_life(self, control: Control) -> Life:
         code, trial, is_endless = self._code, self._trial, self._expectations is not None
@@ -129,9 +134,20 @@ class RunningCode:
         if self._life is not None:
             self._life.begin(control)
 
+    def idle(self, action: Idle, call: Call) -> None:
+        assert self._life is not None and self._spells is not None
+        jump = self._spells.idle(self._life.callers[call.thread], action, call.input)
+        call.begin = monotonic_ns()
+        if jump is not None and self._ending is None:
+            self._jumps.append((call.begin, jump))
+
     def perform(self, call: Call) -> None:
-        life, requests = self._life, self._requests[call.thread]
-        assert life is not None
+        assert self._life is not None and self._spells is not None
+        with self._spells.during_call():
+            self._perform(self._life, call)
+
+    def _perform(self, life: Life, call: Call) -> None:
+        requests = self._requests[call.thread]
         guest, request = life.callers[call.thread], requests[call.step]
         if life.world.blockages:
             guest.is_done = True
@@ -140,7 +156,7 @@ class RunningCode:
         if self._survey is not None:
             self._survey.walk_of(guest).step = call.step
         call.begin = monotonic_ns()
-        result = life.call(guest, request.action, request.input)
+        result = request.serve(life, guest)
         call.end = monotonic_ns()
         if self._expectations is not None:
             self._expectations.judge(call, request, result)
@@ -179,8 +195,10 @@ class RunningCode:
             survey.onlooker.forget_objects()
         # Serial runs would number the started threads anew.
         indices = {guest: guest.index for guest in self._tracer.guests}
-        is_whole = _census(trial.threads) == _census(plan.program)
-        seen = Seen(self._observed, self._ending, world.blockages, world.clock.elapsed, is_whole, trial.serial)
+        is_whole = _census(trial.threads) == _census(plan.program) and not self._jumps
+        seconds = world.clock.elapsed - sum(jump.seconds for _, jump in self._jumps)
+        observed = [*_as_observed(self._jumps), *self._observed]
+        seen = Seen(observed, self._ending, world.blockages, seconds, is_whole, trial.serial)
         life.close()
         record = Judge(self._code.oracle, seen, history.calls, plan.check).judge()
         record.stops, record.detours = stops, detours
@@ -189,6 +207,15 @@ class RunningCode:
             titles = {str(call.request) for call in self._observed}
             record.trail = shown_lines(trail, titles) + _results_shown(self._observed)
         return record
+
+
+def _as_observed(jumps: Sequence[tuple[int, Jump]]) -> Iterator[Observed]:
+    """A timer may have done its work at any time up to the next jump."""
+    ends = [*(when for when, _ in jumps[1:]), monotonic_ns()]
+    for (when, jump), end in zip(jumps, ends, strict=False):
+        passing, timer = Request.for_spell(jump)
+        yield Observed(passing, None, begin=when, end=when)
+        yield Observed(timer, None, begin=when, end=end)
 
 
 def _census(threads: Sequence[Thread]) -> Counter[str]:

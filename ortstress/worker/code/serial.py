@@ -13,6 +13,7 @@ from ortstress.data.trial import Schedule, Step
 from ortstress.scheduler.coarse import CoarseControl
 from ortstress.worker.code.clock import Clock
 from ortstress.worker.code.guests import WAITING, Guest
+from ortstress.worker.code.idling import Jump, pending_timeouts
 from ortstress.worker.code.life import Ending, Life
 from ortstress.worker.code.loader import Loader
 from ortstress.worker.code.tracing import Tracer
@@ -24,6 +25,8 @@ _PATIENCE_SECONDS = 0.05
 # The chance that a lagging thread stops at a lock, until after the next call.
 _LAG_CHANCE = 0.3
 _LAG_SECONDS = 1e-7
+# The thread whose requests are the passing of time.
+TIME = -1
 
 
 @dataclass(frozen=True)
@@ -33,14 +36,28 @@ class Request:
     thread: int
     function: str
     argument: str
-    action: CallCode = field(compare=False)
-    input: int = field(compare=False)
+    # None only lets the started threads run.
+    action: CallCode | Jump | None = field(compare=False)
+    input: int = field(compare=False, default=0)
 
     @classmethod
     def of(cls, thread: int, step: Step) -> "Request":
         action = step.action
         assert isinstance(action, CallCode)
         return cls(thread, action.function, repr(action.args[step.input]) if action.args else "", action, step.input)
+
+    @classmethod
+    def for_spell(cls, jump: Jump) -> tuple["Request", "Request"]:
+        """A call may come before the jump, after the timer has done its work, or between the two."""
+        return cls(TIME, "jump", repr(jump), jump), cls(TIME, "timer", "", None)
+
+    def serve(self, life: Life, guest: Guest) -> Result:
+        if isinstance(self.action, CallCode):
+            return life.call(guest, self.action, self.input)
+        life.let_started_threads_run(guest)
+        if self.action is not None:
+            self.action.make(life.world, lambda: life.let_started_threads_run(guest))
+        return Result()
 
     def __str__(self) -> str:
         return call_text(self.function, self.argument)
@@ -65,6 +82,8 @@ class SerialRun:
     results: list[Result] = field(default_factory=list)
     ending: Ending | None = None
     has_started_threads: bool = False
+    pending_timeouts: int = 0
+    reads_clock: bool = False
     setup_seconds: float = 0.0
     slowest_call_seconds: float = 0.0
 
@@ -95,7 +114,7 @@ def run_serially(loader: Loader, order: Sequence[Request], conditions: Condition
     def take_turn(guest: Guest, request: Request) -> None:
         began = time.monotonic()
         guest.is_done = False
-        run.results.append(life.call(guest, request.action, request.input))
+        run.results.append(request.serve(life, guest))
         run.slowest_call_seconds = max(run.slowest_call_seconds, time.monotonic() - began)
         run.has_started_threads |= bool(started)
         if run.results[-1].is_stuck:
@@ -106,6 +125,7 @@ def run_serially(loader: Loader, order: Sequence[Request], conditions: Condition
             if dice is not None:
                 life.let_started_threads_run(guest, 2 * _LAG_SECONDS)
             run.ending = life.end(guest)
+            run.pending_timeouts, run.reads_clock = len(pending_timeouts()), world.clock.was_read
         elif dice is not None:
             life.let_started_threads_run(guest, dice.choice([0.0, 2 * _LAG_SECONDS, conditions.lag_seconds]))
         guest.is_done = True

@@ -1,0 +1,76 @@
+"""The programs in which the search of shared state races the user's code. In each, the victim runs first."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+
+from ortstress.data.code import Inventory
+from ortstress.data.steps import Idle
+from ortstress.data.trial import Schedule, Step, Thread, Trial
+from ortstress.engine.subject import Subject
+from ortstress.search.pairs import pairs_of
+from ortstress.search.rounds import shortened
+
+# Of a program's threads, those that get to run first. Threads of one actor are much alike.
+_MAX_LEADERS = 4
+
+
+def programs_of(subject: Subject) -> Iterator[Trial]:
+    """Each once, the most promising first."""
+    seen = []
+    for program in _candidates(subject):
+        assert program.schedule is not None
+        shape = [program.threads[index].steps for index in program.schedule.order]
+        if shape not in seen and any(step.action.calls_code for step in program.steps):
+            seen.append(shape)
+            yield program
+
+
+def _candidates(subject: Subject) -> Iterator[Trial]:
+    whole = shortened(subject.program())
+    count = len(whole.threads)
+    kinds = {tuple(step.signature for step in whole.threads[index].steps): index for index in reversed(range(count))}
+    leaders = sorted(kinds.values())[:_MAX_LEADERS]
+    wholes = [in_order(whole, [*range(first, count), *range(first)]) for first in leaders]
+    duels = [in_order(pair.program, [0, 1]) for pair in pairs_of(whole)]
+    idle = next(iter(whole.actions(Idle)), Idle())
+    for program in [*duels[:1], *wholes, *duels[1:]]:
+        # Some races need different arguments, and some, as in a cache, the same.
+        for apart in (True, False):
+            variant = _with_inputs(subject, program, apart)
+            yield variant
+            if subject.inventory is not None and (program in duels or not duels):
+                yield from _after_idle_spells(variant, subject.inventory, idle)
+
+
+def _after_idle_spells(program: Trial, inventory: Inventory, idle: Idle) -> Iterator[Trial]:
+    """The victim's last step fills a cache or sets a timer. After a spell it comes again, beside the rival's."""
+    victim, *rivals = program.threads
+    if not victim.steps[-1].action.calls_code:
+        return
+
+    def with_spell(timeout: int, others: Sequence[Thread]) -> Trial:
+        spell = Step.of(idle, "", timeout)
+        threads = [Thread(victim.name, (*victim.steps, spell, victim.steps[-1]))]
+        threads += [Thread(rival.name, (*rival.steps[:-1], spell, rival.steps[-1])) for rival in others]
+        return in_order(dataclasses.replace(program, threads=tuple(threads)), range(len(threads)))
+
+    # A rival would run before the timer's thread, and might call it off.
+    for timeout in range(min(inventory.pending_timeouts, idle.own_inputs)):
+        yield with_spell(timeout, [])
+    if inventory.depends_on_time:
+        yield with_spell(0, rivals)
+
+
+def in_order(program: Trial, order: Sequence[int]) -> Trial:
+    return dataclasses.replace(program, schedule=Schedule(tuple(order)))
+
+
+def _with_inputs(subject: Subject, program: Trial, apart: bool) -> Trial:
+    threads = []
+    for index, thread in enumerate(program.threads):
+        steps = [
+            dataclasses.replace(step, input=(index + number) % subject.input_count(step) if apart else 0)
+            for number, step in enumerate(thread.steps)
+        ]
+        threads.append(Thread(thread.name, tuple(steps)))
+    return dataclasses.replace(program, threads=tuple(threads))

@@ -1,0 +1,16 @@
+"""Lets time pass for the user's code, while no call is in progress."""
+
+from ortstress.data.contract import always_promised
+from ortstress.data.history import Call
+from ortstress.data.steps import Idle
+from ortstress.worker.actor import Actor
+
+# It goes with `call`, whose case carries the code itself.
+REPRO: dict[str, str] = {}
+breach = always_promised
+
+
+def perform(actor: Actor, action: Idle, call: Call) -> None:
+    # A free thread might begin a call meanwhile, which would then seem to take hours.
+    if actor.code is not None and actor.control.controlled:
+        actor.code.idle(action, call)
