@@ -1,13 +1,15 @@
 """Time to the first failure, and the rate at which it replays, beside frontrun and plain threads.
 
-The wrappers are the tests' racy ones, each with two threads of one call. Times start once each tool is imported,
-and include the serial runs that tell what is right. Give names to run only those wrappers.
+The wrappers are the tests' racy ones, each with two threads of one call. Every search has a new process. Its time
+starts once the tool and ORT are imported, and includes the wrappers' import and the serial runs that tell what is
+right. Give names to run only those wrappers.
 """
 
-import dataclasses
+import concurrent.futures.thread  # noqa: F401 (a worker of ortstress has it imported before its time starts)
 import importlib
 import json
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -36,6 +38,7 @@ WRAPPERS = [
 ARGUMENTS = (1, 2)
 # For each tool and wrapper.
 SEARCH_SECONDS = 3.0
+SEARCHES = 5
 REPLAYS = 20
 # Plain threads are hung once a call has taken this long.
 HANG_SECONDS = 0.25
@@ -43,16 +46,29 @@ HANG_SECONDS = 0.25
 REAL_WAITS = {"timeout=30": "timeout=0.002", "time.sleep(5)": "time.sleep(0.001)"}
 
 
-def with_ortstress(lab, folder, name):
+def report(**figures):
+    """At once, since a tool's replays may never end."""
+    print(json.dumps(figures), flush=True)
+
+
+def with_ortstress(name, replays):
+    from ortstress.data.plan import ProcessPlan
+    from ortstress.engine.prepare import Preparer
+    from ortstress.engine.runner import Runner
+    from ortstress.scenario.sources import tree_of, variants_of
     from ortstress.search.hunt import Hunter
 
-    hunter, began = Hunter(lab.runner, lambda symptom: True), time.monotonic()
-    subject = lab.prepare(calling(folder / "racy.py", name))
-    found = hunter.search([subject], "auto", SEARCH_SECONDS).outcome
-    if found is None:
-        return None
-    seconds = time.monotonic() - began
-    return seconds, hunter.repeat(subject, dataclasses.replace(found.trial, survey=False), REPLAYS, 60).rate.hits
+    (variant,) = variants_of(tree_of(calling(Path.cwd() / "racy.py", name), name), Path(name), [])
+    with Runner(sys.executable, Path(tempfile.mkdtemp(dir=Path.cwd()))) as runner:
+        runner.worker_for(ProcessPlan())
+        hunter, began = Hunter(runner, lambda symptom: True), time.monotonic()
+        subject = Preparer(runner, print).prepare(variant)
+        found = hunter.search([subject], "auto", SEARCH_SECONDS).outcome
+        if found is not None:
+            failed_at = max(call.end for call in found.history.calls) / 1e9
+            report(seconds=failed_at - began, confirmed=time.monotonic() - began)
+            if replays:
+                report(hits=hunter.repeat(subject, found.trial.without_survey(), replays, 60).rate.hits)
 
 
 def serial_answers(make):
@@ -63,7 +79,7 @@ def serial_answers(make):
     return answers
 
 
-def with_plain_threads(racy, name):
+def with_plain_threads(name, replays):
     def fails():
         # The module's locks stay held after a deadlock.
         racy.MODEL_LOCK, racy.STATISTICS_LOCK = threading.Lock(), threading.Lock()
@@ -80,16 +96,18 @@ def with_plain_threads(racy, name):
             thread.join(HANG_SECONDS)
         return answers not in right
 
-    make, began = getattr(racy, name), time.monotonic()
+    began, racy = time.monotonic(), importlib.import_module("racy")
+    make = getattr(racy, name)
     right = serial_answers(make)
     while time.monotonic() < began + SEARCH_SECONDS:
         if fails():
-            return time.monotonic() - began, sum(fails() for _ in range(REPLAYS))
-    return None
+            report(seconds=time.monotonic() - began)
+            report(hits=sum(fails() for _ in range(replays)))
+            return
 
 
-def with_frontrun(racy, name):
-    """With the strategy that the command line names. It is timed without its replays."""
+def with_frontrun(name, replays, **strategy):
+    """It is timed without its replays."""
     import frontrun
 
     def setup():
@@ -106,44 +124,58 @@ def with_frontrun(racy, name):
 
     def explore(replays):
         workers = [worker(place) for place in range(len(ARGUMENTS))]
-        settings = {"strategy": sys.argv[3], "reproduce_on_failure": replays, "total_timeout": SEARCH_SECONDS}
-        if sys.argv[3] == "random":
-            settings["seed"] = 1
+        settings = {"reproduce_on_failure": replays, "total_timeout": SEARCH_SECONDS, **strategy}
         return frontrun.explore(
             setup, workers, lambda s: dict(zip(ARGUMENTS, s.given, strict=True)) in right, **settings
         )
 
-    make, began = getattr(racy, name), time.monotonic()
+    began, racy = time.monotonic(), importlib.import_module("racy")
+    make = getattr(racy, name)
     right = serial_answers(make)
     try:
         if explore(0).property_holds:
-            return None
+            return
     except Exception:  # it passes on what a worker raised, with no schedule to replay
-        return time.monotonic() - began, 0
-    seconds = time.monotonic() - began
-    print(json.dumps([seconds, 0]), flush=True)  # stands if its replays never end
-    return seconds, explore(REPLAYS).reproduction_successes
+        replays = 0
+    report(seconds=time.monotonic() - began)
+    if replays:
+        report(hits=explore(replays).reproduction_successes)
 
 
-def in_own_process(folder, tool, name, *more):
-    """Both leave threads behind, and frontrun patches `threading`."""
-    command = [sys.executable, os.path.abspath(__file__), f"--{tool}", name, *more]
-    if tool == "frontrun":
+TOOLS = {
+    "ortstress": with_ortstress,
+    "frontrun dpor": lambda name, replays: with_frontrun(name, replays, strategy="dpor"),
+    "frontrun random": lambda name, replays: with_frontrun(name, replays, strategy="random", seed=1),
+    "plain threads": with_plain_threads,
+}
+
+
+def in_own_process(folder, tool, name, replays):
+    """They leave threads behind, and frontrun patches `threading`. Empty if the search found nothing."""
+    command = [sys.executable, os.path.abspath(__file__), "--search", tool, name, str(replays)]
+    if tool.startswith("frontrun"):
         command.insert(0, str(Path(sys.executable).with_name("frontrun")))
     try:
         text = subprocess.run(command, cwd=folder, capture_output=True, timeout=4 * SEARCH_SECONDS).stdout
     except subprocess.TimeoutExpired as late:
-        text = late.stdout or b"null"
-    return json.loads(text.splitlines()[-1])
+        text = late.stdout or b""
+    return {key: value for line in text.splitlines() for key, value in json.loads(line).items()}
 
 
-def cell(result):
-    return "not found" if result is None else f"{1000 * result[0]:.0f} ms, replays {result[1]} of {REPLAYS}"
+def cell(searches):
+    """Medians, in which a search that found nothing counts as the slowest."""
+    found = [search for search in searches if search]
+    if 2 * len(found) <= len(searches):
+        return f"found in {len(found)} of {len(searches)}"
+
+    def median(key):
+        return f"{1000 * statistics.median(search.get(key, float('inf')) for search in searches):.0f} ms"
+
+    confirmed = f" (confirmed at {median('confirmed')})" if "confirmed" in found[0] else ""
+    return f"{median('seconds')}{confirmed}, replays {found[0].get('hits', 0)} of {REPLAYS}"
 
 
 def main():
-    from support.lab import Lab
-
     header()
     with tempfile.TemporaryDirectory() as scratch:
         folder = with_wrappers(Path(scratch))
@@ -151,20 +183,19 @@ def main():
         for long, short in REAL_WAITS.items():
             source = source.replace(long, short)
         (folder / "racy.py").write_text(source)
-        lab = Lab(sys.executable, folder)
-        with lab.runner:
-            lab.prepare(calling(folder / "correct.py", "Buffer"))  # starts the worker
-            for name in sys.argv[1:] or WRAPPERS:
-                ours, plain = with_ortstress(lab, folder, name), in_own_process(folder, "plain", name)
-                theirs = [in_own_process(folder, "frontrun", name, each) for each in ("dpor", "random")]
-                detail = f"frontrun dpor: {cell(theirs[0])}; random: {cell(theirs[1])}; plain threads: {cell(plain)}"
-                row(name, cell(ours), "no worse than either", detail)
+        for name in sys.argv[1:] or WRAPPERS:
+            searches = {tool: [] for tool in TOOLS}
+            for _ in range(SEARCHES):
+                for tool, earlier in searches.items():
+                    earlier.append(in_own_process(folder, tool, name, 0 if any(earlier) else REPLAYS))
+            ours = cell(searches.pop("ortstress"))
+            row(name, ours, "no worse than any", "; ".join(f"{tool}: {cell(own)}" for tool, own in searches.items()))
 
 
 if __name__ == "__main__":
-    if sys.argv[1:2] in (["--plain"], ["--frontrun"]):
+    if sys.argv[1:2] == ["--search"]:
         sys.path.insert(0, os.getcwd())
-        tool = with_plain_threads if sys.argv[1] == "--plain" else with_frontrun
-        print(json.dumps(tool(importlib.import_module("racy"), sys.argv[2])), flush=True)
+        sys.dont_write_bytecode = True  # or only the first search would compile the wrappers
+        TOOLS[sys.argv[2]](sys.argv[3], int(sys.argv[4]))
         os._exit(0)
     main()

@@ -24,7 +24,12 @@ _SYMPTOMS = {
     "trace_lost": "lost profile",
     "protocol": "profiling calls out of order",
 }
-_CONDITIONS = {"overlap": "overlapping calls", "pool": "a thread pool", "profiler": "profiling"}
+_CONDITIONS = {
+    "overlap": "overlapping calls",
+    "pool": "a thread pool",
+    "profiler": "profiling",
+    "started_thread": "a started thread",
+}
 # A title has to fit a line in a list of issues.
 _QUOTED_CHARACTERS = 60
 # What ORT puts before the words of a failed check: a file and line, then a function's whole signature.

@@ -9,8 +9,9 @@ import msgspec
 
 from ortstress.cases.confinement import Allowed, confine, refuse_links
 from ortstress.data.plan import Build
+from ortstress.data.steps import Idle
 from ortstress.data.tensors import read_arrays
-from ortstress.data.trial import Trial
+from ortstress.data.trial import Step, Trial
 from ortstress.engine.prepare import Preparer, StoredInputs
 from ortstress.engine.results import Finding
 from ortstress.engine.subject import Subject
@@ -118,6 +119,8 @@ def read_inputs(folder: Path, variant: Variant) -> StoredInputs:
 def _mismatch(trial: Trial, subject: Subject) -> str:
     sessions = subject.plan.sessions
     allowed = {step.signature for thread in subject.threads for step in thread.steps}
+    if subject.plan.code is not None:
+        allowed.add(Step.of(Idle(), "").signature)  # the search adds it
     if not trial.steps or not {*trial.sessions} <= sessions.keys():
         return "its trial does not use the sessions of scenario.yaml"
     for step in trial.steps:

@@ -3,7 +3,12 @@
 from ortstress.engine.results import Finding
 from ortstress.text import plural as plural
 
-_INGREDIENTS = {"overlap": "overlapping calls", "pool": "ORT's thread pool", "profiler": "the profiler"}
+_INGREDIENTS = {
+    "overlap": "overlapping calls",
+    "pool": "ORT's thread pool",
+    "profiler": "the profiler",
+    "started_thread": "a race with a thread that your code starts",
+}
 _CONTRACTS = {
     "promised": "within ORT's promises",
     "unspecified": "unspecified by ORT",

@@ -10,7 +10,6 @@ from typing import Any, ClassVar, Literal, NewType
 
 Seconds = NewType("Seconds", float)
 LogLevel = Literal["verbose", "info", "warning", "error", "fatal"]
-_TWO_HOURS = Seconds(7200.0)
 
 
 @dataclass(frozen=True)
@@ -201,8 +200,8 @@ class CallCode(Action):
 class Idle(Action):
     is_idle = takes_input = True
     uses_session = False
-    # Longer than most caches keep their entries.
-    duration: Seconds = _TWO_HOURS
+    # Left out: a long time, if the code's threads can catch up on it.
+    duration: Seconds | None = None
 
     @property
     def own_inputs(self) -> int:

@@ -59,7 +59,7 @@ class Finding(Struct):
     threads: int = 0
     steps: int = 0
     preemptions: int = 0
-    # Of "overlap", "pool" and "profiler". None if the controls were not run.
+    # Of "overlap", "started_thread", "pool" and "profiler". None if the controls were not run.
     needs: list[str] | None = None
     undetermined: list[str] = []
     contract: str = ""

@@ -5,7 +5,7 @@ import itertools
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
@@ -79,6 +79,17 @@ class Runner:
         """
         batch = _leading_batch(subject, trials)
         self._before_batch(subject, batch)
+        return [self._unless_survey_caused(outcome) for outcome in self._run_batch(subject, batch, observers)]
+
+    def _unless_survey_caused(self, outcome: Outcome) -> Outcome:
+        """A survey of the user's code keeps its objects alive, so what waits for one to be dropped goes wrong."""
+        trial = outcome.trial
+        is_suspect = outcome.symptoms and outcome.history.code is not None and (trial.survey or trial.skims)
+        if is_suspect and not self.run(outcome.subject, trial.without_survey()).symptoms:
+            return replace(outcome, symptoms=[])
+        return outcome
+
+    def _run_batch(self, subject: Subject, batch: Sequence[Trial], observers: Observers) -> list[Outcome]:
         for _ in range(_KILLS_TOLERATED if batch[0].load is None else 0):
             try:
                 return self._attempt(subject, batch, observers)

@@ -96,7 +96,7 @@ class Failure:
 
 def find_needs(hunter: Hunter, outcome: Outcome, kind: str, rate: Rate, seconds: float) -> tuple[list[str], list[str]]:
     """What the failure needs, and what could not be decided in the time."""
-    ablations = list(_ablations(outcome.subject, outcome.trial))
+    ablations = list(_ablations(outcome))
     failure = Failure(hunter, outcome, kind, rate, seconds / max(1, len(ablations)))
     by_effect: dict[Effect, list[str]] = {effect: [] for effect in Effect}
     for ingredient, subject, trial in ablations:
@@ -106,11 +106,14 @@ def find_needs(hunter: Hunter, outcome: Outcome, kind: str, rate: Rate, seconds:
     return by_effect[Effect.STOPS], by_effect[Effect.UNDETERMINED]
 
 
-def _ablations(subject: Subject, trial: Trial) -> Iterator[tuple[str, Subject, Trial]]:
+def _ablations(outcome: Outcome) -> Iterator[tuple[str, Subject, Trial]]:
+    subject, trial = outcome.subject, outcome.trial
     if trial.can_overlap:
         order = trial.schedule.order if trial.schedule else range(len(trial.threads))
         threads = tuple(trial.threads[index] for index in order)
         yield "overlap", subject, dataclasses.replace(trial, threads=threads, schedule=None, serial=True)
+    elif subject.plan.code is not None and outcome.history.started and not trial.is_forked:
+        yield "started_thread", subject, dataclasses.replace(trial, schedule=None, serial=True)
     if subject.plan.uses_pool:
         # Without a pool there is no run_async, so a plain run stands in.
         plain = _with_plain_runs(trial, lambda step: step.action.is_async)

@@ -36,13 +36,17 @@ class Refiner:
         if trial.mode is Mode.LEAK:
             # It confirms itself, over seconds.
             return self._measure(trial, 0, tries=1)
+        catch, is_affordable = self._first_tries(trial)
+        # A worker's first try at the user's code also runs its serial orders, which it then keeps.
+        if not is_affordable and catch.outcome and catch.outcome.history.code and not self._subject.plan.sessions:
+            catch, is_affordable = self._first_tries(trial)
+        return self._improve(trial, catch) if is_affordable else catch
+
+    def _first_tries(self, trial: Trial) -> tuple[Catch, bool]:
+        """And whether more can be afforded. If one overran the allowance, they would only overrun it further."""
         began = time.monotonic()
         catch = self._measure(trial, 0.1, _FIRST_TRIES)
-        # If a single try overran the allowance, more would only overrun it further.
-        is_affordable = (time.monotonic() - began) / catch.rate.tries < self._seconds / 4
-        if is_affordable:
-            return self._improve(trial, catch)
-        return catch
+        return catch, (time.monotonic() - began) / catch.rate.tries < self._seconds / 4
 
     def _measure(self, trial: Trial, share: float, tries: int) -> Catch:
         # Code with no session is imported anew for each trial anyway, and a new worker may take seconds.

@@ -8,6 +8,8 @@ from ortstress.data.trial import Preemption, Schedule, Thread, Trial
 
 T = TypeVar("T")
 Place = tuple[int, int]
+# Preemptions.
+_MOST_OUT_OF_LOCKSTEP = 2
 
 
 def size_of(trial: Trial) -> tuple[int, ...]:
@@ -46,6 +48,9 @@ def without_steps(trial: Trial, dropped: Collection[Place]) -> Trial:
 
 def _simpler(trial: Trial) -> Iterator[Trial]:
     """The boldest cuts come first."""
+    if trial.schedule is not None and len(trial.schedule.preemptions) > _MOST_OUT_OF_LOCKSTEP:
+        for schedule in _at_fewer_places(trial.schedule):
+            yield dataclasses.replace(trial, schedule=schedule)
     for index, thread in enumerate(trial.threads):
         yield without_steps(trial, {(index, number) for number in range(len(thread.steps))})
     size = max(len(thread.steps) for thread in trial.threads) // 2
@@ -64,13 +69,14 @@ def _simpler(trial: Trial) -> Iterator[Trial]:
         yield dataclasses.replace(trial, fresh_process=False)
 
 
+def _at_fewer_places(schedule: Schedule) -> Iterator[Schedule]:
+    """Threads in lockstep fall out of step if one preemption goes, so all at a place go together."""
+    for dropped in _parts_of(list(dict.fromkeys(each.at for each in schedule.preemptions))):
+        yield Schedule(schedule.order, tuple(each for each in schedule.preemptions if each.at not in dropped))
+
+
 def _simpler_schedules(schedule: Schedule) -> Iterator[Schedule]:
     order, preemptions = schedule.order, schedule.preemptions
-    if len(preemptions) > 2:
-        # Threads in lockstep fall out of step if one preemption goes, so all at a place go together.
-        places = list(dict.fromkeys((each.step, each.at) for each in preemptions))
-        for dropped in _parts_of(places):
-            yield Schedule(order, tuple(each for each in preemptions if (each.step, each.at) not in dropped))
     for number, preemption in enumerate(preemptions):
         rest = preemptions[:number] + preemptions[number + 1 :]
         yield Schedule(order, rest)

@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ortstress.data.trial import Preemption, Schedule, Step, Thread, Trial
+from ortstress.data.trial import Position, Preemption, Schedule, Step, Thread, Trial
 from ortstress.explain.shrink import shrink, without_steps
 
 
@@ -57,3 +57,15 @@ def test_dropping_a_thread_keeps_the_order_of_the_rest():
 def test_a_preemption_of_a_started_thread_follows_its_new_number():
     trial = without_steps(crowd((5, 0)), {(1, step) for step in range(4)})
     assert trial.schedule.preemptions == (Preemption(4, 0),)
+
+
+def test_a_lockstep_shrinks_to_the_one_place_where_both_threads_stop():
+    threads = tuple(Thread(name, (Step("run", "main"),)) for name in "ab")
+    lockstep = tuple(Preemption(thread, 0, Position(site)) for thread in (0, 1) for site in range(2, 18))
+
+    def fails(trial):
+        first, second = ([each.at.site for each in trial.schedule.preemptions if each.thread == n] for n in (0, 1))
+        return first == second and 11 in first
+
+    small = shrink(Trial(("main",), threads, Schedule((0, 1), lockstep)), fails, on_time)
+    assert [(each.thread, each.at.site) for each in small.schedule.preemptions] == [(0, 11), (1, 11)]

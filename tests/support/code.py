@@ -13,8 +13,8 @@ PREDICT = {"call": {"function": "predict", "args": [1, 2, 3]}}
 
 
 def with_wrappers(folder):
-    """Fills the folder with racy.py, correct.py and the model that they load."""
-    for name in ("racy.py", "correct.py"):
+    """Fills the folder with the wrappers and the model that they load."""
+    for name in ("racy.py", "correct.py", "timed.py"):
         shutil.copy(WRAPPERS / name, folder)
     save_model(
         folder / "double.onnx", [helper.make_node("Add", ["x", "x"], ["y"])], [tensor("x", [4])], [tensor("y", [4])]

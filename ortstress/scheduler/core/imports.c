@@ -25,7 +25,10 @@ static struct {
   const hook_row* row;
 } busy_slots[MAX_BUSY_SLOTS];
 static int busy_slot_count;
-static bool notes_busy_slots;
+
+// BUSY_IMPORTS are those that a Run calls thousands of times. ALL_SLOTS also has a library's calls to its own
+// exports, and function pointers in its data.
+typedef enum { IMPORTS, BUSY_IMPORTS, ALL_SLOTS } reach;
 
 site_id site_of(uintptr_t address) {
   for (int i = 0; i < module_count; i++)
@@ -47,7 +50,7 @@ static int unprotect(uintptr_t begin, uintptr_t end, int protection) {
 }
 
 // `symbol_is_local`: the library defines it too, as libc does `free`, and its slot may not be bound yet.
-static int redirect(void** slot, const hook_row* row, bool symbol_is_local) {
+static int redirect(void** slot, const hook_row* row, bool symbol_is_local, bool is_busy) {
   if (!*slot || *slot == row->hook) return 0;
   Dl_info owner, target;
   bool is_unbound =
@@ -57,13 +60,12 @@ static int redirect(void** slot, const hook_row* row, bool symbol_is_local) {
   if (!bound || *row->real != bound) return 0;  // another implementation, which is not ours to replace
   if (unprotect((uintptr_t)slot, (uintptr_t)(slot + 1), 0)) return -1;
   *slot = row->hook;
-  if (notes_busy_slots && busy_slot_count < MAX_BUSY_SLOTS)
-    busy_slots[busy_slot_count++] = (typeof(*busy_slots)){slot, row};
+  if (is_busy && busy_slot_count < MAX_BUSY_SLOTS) busy_slots[busy_slot_count++] = (typeof(*busy_slots)){slot, row};
   return 0;
 }
 
-// With `all_slots`, also a library's calls to its own exports, and function pointers in its data.
-static int redirect_imports(struct link_map* map, const hook_row* table, bool all_slots) {
+static int redirect_imports(struct link_map* map, const hook_row* table, reach slots) {
+  bool all_slots = slots == ALL_SLOTS, is_busy = slots == BUSY_IMPORTS;
   uintptr_t entry[DT_NUM] = {0};
   for (ElfW(Dyn)* item = map->l_ld; item && item->d_tag != DT_NULL; item++)
     if (item->d_tag < DT_NUM) entry[item->d_tag] = item->d_un.d_ptr;
@@ -79,7 +81,8 @@ static int redirect_imports(struct link_map* map, const hook_row* table, bool al
       if (is_local && !all_slots) continue;
       const char* name = (char*)entry[DT_STRTAB] + symbol->st_name;
       for (const hook_row* row = table; row->name; row++)
-        if (!strcmp(name, row->name) && redirect((void**)(map->l_addr + r->r_offset), row, is_local)) return -1;
+        if (!strcmp(name, row->name) && redirect((void**)(map->l_addr + r->r_offset), row, is_local, is_busy))
+          return -1;
     }
   }
   return 0;
@@ -92,7 +95,7 @@ static struct link_map* map_of(void* handle) {
 
 void redirect_in_cxx_runtime(const hook_row* table) {
   struct link_map* map = map_of(dlopen("libstdc++.so.6", RTLD_NOW | RTLD_NOLOAD));
-  if (map) redirect_imports(map, table, false);
+  if (map) redirect_imports(map, table, IMPORTS);
 }
 
 // In every library but this one, whose calls must reach the real functions.
@@ -100,7 +103,7 @@ void redirect_everywhere(const hook_row* table) {
   Dl_info own;
   dladdr((void*)site_of, &own);
   for (struct link_map* map = map_of(dlopen(NULL, RTLD_NOW)); map; map = map->l_next)
-    if (map->l_addr != (uintptr_t)own.dli_fbase) redirect_imports(map, table, true);
+    if (map->l_addr != (uintptr_t)own.dli_fbase) redirect_imports(map, table, ALL_SLOTS);
 }
 
 EXPORT void sched_add_module_data(uintptr_t begin, uintptr_t end) {
@@ -138,15 +141,14 @@ EXPORT void sched_bypass_hooks(int64_t bypasses) {
 
 // Loads the library with its imports bound, and takes control of it. Returns 0, or -1 if refused.
 EXPORT int64_t sched_attach(const char* path) {
-  enum { BUSY_TABLES = 4 };  // the first so many
-  const hook_row* tables[] = {allocator_hooks, release_hooks, call_hooks,   lock_hooks,
-                              blocking_hooks,  thread_hooks,  signal_hooks, hidden_state_hooks};
+  const hook_row* busy_tables[] = {allocator_hooks, release_hooks, call_hooks, lock_hooks, NULL};
+  const hook_row* other_tables[] = {blocking_hooks, thread_hooks, signal_hooks, hidden_state_hooks, NULL};
   struct link_map* map = map_of(dlopen(path, RTLD_NOW));
   if (!map || module_count == MAX_MODULES || dl_iterate_phdr(find_segments, map) != 1) return -1;
-  for (size_t i = 0; i < sizeof tables / sizeof *tables; i++) {
-    notes_busy_slots = i < BUSY_TABLES;
-    if (redirect_imports(map, tables[i], false)) return -1;
-  }
+  for (const hook_row** table = busy_tables; *table; table++)
+    if (redirect_imports(map, *table, BUSY_IMPORTS)) return -1;
+  for (const hook_row** table = other_tables; *table; table++)
+    if (redirect_imports(map, *table, IMPORTS)) return -1;
   module_count++;
   // std::thread, condition variables, futures and static guards block inside the C++ runtime.
   redirect_in_cxx_runtime(blocking_hooks);

@@ -71,6 +71,8 @@ def _search_program(program: Trial) -> Round:
     assert program.schedule is not None
     victim = program.schedule.order[0]
     lines = yield from _survey(program, skims=True)
+    if not lines:
+        return
     if in_step := _lockstep(program, lines):
         yield _preempted(program, *in_step)
     stops = yield from _survey(program)

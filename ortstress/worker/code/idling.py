@@ -5,16 +5,19 @@ Time never jumps during a call. That would expire the call's own timeouts, which
 
 import ctypes
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from time import monotonic_ns
 
 from ortstress.data.steps import Idle
 from ortstress.worker.code.guests import WAITING, Guest, Wait
 from ortstress.worker.code.world import World, started
 
+# Longer than most caches keep their entries.
+_LONG_SECONDS = 7200.0
 # A thread that keeps a fixed rate catches up on every period that it has missed.
-_MAX_PERIODS = 10_000
+_MAX_PERIODS = 1000
 
 
 @dataclass(frozen=True)
@@ -25,8 +28,8 @@ class Jump:
 
     def make(self, world: World, let_threads_rest: Callable[[], object]) -> None:
         """The threads are at rest. Later timeouts expire as ever, once nothing else can run."""
-        pending = pending_timeouts()
         world.clock.skip_to(world.clock.elapsed + self.seconds)
+        pending = [wait for wait in pending_timeouts() if wait.deadline <= world.clock.elapsed]
         for wait in pending[: self.dealt_with]:
             wait.expire_now()
             let_threads_rest()
@@ -45,9 +48,11 @@ class Spells:
     """Those of one controlled trial. Threads that are idle at the same time share one."""
 
     def __init__(self, world: World) -> None:
+        # Each with the time at which it was made.
+        self.jumps: list[tuple[int, Jump]] = []
+        self.had_timers = False
         self._world = world
         self._calls_in_progress = 0
-        self._count = 0
         self._changes = ctypes.c_int()
 
     @contextmanager
@@ -59,31 +64,29 @@ class Spells:
             self._calls_in_progress -= 1
             self._changes.value += 1
 
-    def idle(self, guest: Guest, action: Idle, dealt_with: int) -> Jump | None:
-        """Returns after the next jump: with it, if this thread has made it."""
-        count, guest.is_done = self._count, True
-        while self._count == count:
-            if self._wait() or self._calls_in_progress:
-                continue
-            jump = Jump(self._seconds_for(action, dealt_with), dealt_with)
-            # So that the other idle threads wait without a timeout.
-            with self.during_call():
-                self._changes.value += 1
-                jump.make(self._world, self._let_threads_rest)
-                self._count += 1
-            return jump
-        return None
+    def idle(self, guest: Guest, action: Idle, dealt_with: int) -> int:
+        """Returns after the next jump, with its time."""
+        count, guest.is_done = len(self.jumps), True
+        while len(self.jumps) == count:
+            # It times out only when no other thread can run.
+            timeout = None if self._calls_in_progress else 0.0
+            if not self._world.control.wait_while(self._changes, self._changes.value, WAITING, timeout=timeout):
+                self._jump(action, dealt_with)
+        return self.jumps[count][0]
 
-    def _wait(self) -> bool:
-        """False once no other thread can run, and no call is in progress."""
-        timeout = None if self._calls_in_progress else 0.0
-        return self._world.control.wait_while(self._changes, self._changes.value, WAITING, timeout=timeout)
+    def _jump(self, action: Idle, dealt_with: int) -> None:
+        if self._calls_in_progress:
+            return  # one has begun during the wait, and waits too
+        left = [wait.deadline - self._world.clock.elapsed for wait in pending_timeouts()]
+        jump = Jump(_long_enough(left, dealt_with) if action.duration is None else action.duration, dealt_with)
+        self.had_timers |= bool(left)
+        with self.during_call():  # or another idle thread might make a second one meanwhile
+            began = monotonic_ns()
+            jump.make(self._world, lambda: self._world.control.wait_while(ctypes.c_int(), 0, WAITING, timeout=0.0))
+            self.jumps.append((began, jump))
 
-    def _let_threads_rest(self) -> None:
-        self._world.control.wait_while(ctypes.c_int(), 0, WAITING, timeout=0.0)
 
-    def _seconds_for(self, action: Idle, dealt_with: int) -> float:
-        left = [max(wait.deadline - self._world.clock.elapsed, 1e-3) for wait in pending_timeouts()]
-        seconds = min([action.duration, *(_MAX_PERIODS * each for each in left)])
-        # Rounded up, so that trials which differ by a tick of the clock share their serial runs.
-        return float(2 ** math.ceil(math.log2(max([1.0, seconds, *left[: dealt_with + 1]]))))
+def _long_enough(timeouts: Sequence[float], dealt_with: int) -> float:
+    affordable = min([_LONG_SECONDS, *(_MAX_PERIODS * each for each in timeouts)])
+    # Rounded up, so that trials which differ by a tick of the clock share their serial runs.
+    return float(2 ** math.ceil(math.log2(max([1.0, affordable, *timeouts[: dealt_with + 1]]))))

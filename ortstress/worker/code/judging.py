@@ -37,6 +37,8 @@ class Seen:
     seconds: float
     is_whole: bool
     is_serial: bool = False
+    # Whether a started thread's timeout expired in an idle spell.
+    had_timers: bool = False
 
 
 class Judge:
@@ -67,8 +69,8 @@ class Judge:
             self.record.gaps.append(NO_SERIAL_ORDER)
             self._blame_assertions()
             return None
-        deadline = time.monotonic() + _LEARNING_SECONDS
-        if oracle.learn_variation(complete, self._seen.seconds, lambda: time.monotonic() < deadline):
+        repeated, deadline = _with_timers_first(complete), time.monotonic() + _LEARNING_SECONDS
+        if oracle.learn_variation(repeated, self._seen.seconds, lambda: time.monotonic() < deadline):
             timed = oracle.search(calls, keeps_timing=True)
         if timed.order is None and not timed.is_exhausted:
             stray = oracle.find_stray(calls)
@@ -106,6 +108,12 @@ class Judge:
 
     def _blame_error(self, observed: Observed, result: Result) -> None:
         request = observed.request
+        if result.is_raised_on_purpose and self._seen.had_timers:
+            self.record.gaps.append(
+                f"{request.function} raises {result.raised} while a timer is at work. The `raise` is your own, "
+                "so that is taken as meant. If it is not, make it an `assert`."
+            )
+            return
         kind = "assertion" if result.raised == "AssertionError" else "run_error"
         message = f"{request} raises {result.error}, which no serial order explains"
         cause = f"{request.function} raises {result.raised}"
@@ -140,6 +148,18 @@ class Judge:
     def _fail(self, failure: Failure, result: Result) -> None:
         self.record.failures.append(failure)
         self.record.tracebacks += f"{result.traceback}\n"
+
+
+def _with_timers_first(order: list[Request]) -> list[Request]:
+    """Each straight after its jump, so that a lagging run finds it halfway through its work."""
+    timing = [request for request in order if request.thread == TIME]
+    spells, moved = iter(zip(timing[::2], timing[1::2], strict=True)), []
+    for request in order:
+        if request.thread != TIME:
+            moved.append(request)
+        elif request.action is not None:
+            moved += next(spells)
+    return moved
 
 
 def _wherever_timers_run(order: list[Request]) -> list[list[Request]]:

@@ -3,6 +3,7 @@
 import asyncio
 import concurrent.futures
 import copy
+import dis
 import functools
 import gc
 import inspect
@@ -23,6 +24,7 @@ from ortstress.data.steps import CallCode
 from ortstress.errors import BadInput, suggest
 from ortstress.scheduler.control import Control
 from ortstress.worker.code.guests import Guest, Stuck, acting_as
+from ortstress.worker.code.idling import Spells
 from ortstress.worker.code.leftovers import Leftovers
 from ortstress.worker.code.loader import Loader
 from ortstress.worker.code.trace_function import set_trace
@@ -32,6 +34,7 @@ from ortstress.worker.code.world import World, started
 
 # A result that is a shared buffer can change before its caller has read it.
 RETURNED = python_site("the return, before the caller reads the result")
+_RAISE = dis.opmap["RAISE_VARARGS"]
 _PLUMBING = (os.path.dirname(ortstress.__file__) + os.sep, "<frozen importlib")
 
 
@@ -46,6 +49,7 @@ class Life:
     def __init__(self, loader: Loader, world: World, tracer: Tracer | None, names: Sequence[str]) -> None:
         self.world = world
         self.callers = [Guest(world, name, is_caller=True) for name in names]
+        self.spells = Spells(world)
         self._loader = loader
         self._tracer = tracer
         self._host = Guest(world, "the set-up", is_caller=True)
@@ -110,11 +114,21 @@ class Life:
             except BaseException as error:
                 set_trace(None)
                 result = result_of_error(error, users_traceback(error))
+                result.is_raised_on_purpose = self._is_on_purpose(error)
             finally:
                 set_trace(outer_trace)
         self.world.note_progress()
         is_stuck = any(blockage.guest is guest for blockage in self.world.blockages)
         return Result(is_stuck=True) if is_stuck else result
+
+    def _is_on_purpose(self, error: BaseException) -> bool:
+        last = error.__traceback__
+        while last is not None and last.tb_next is not None:
+            last = last.tb_next
+        if last is None or isinstance(error, AssertionError):
+            return False
+        code = last.tb_frame.f_code
+        return code.co_code[last.tb_lasti] == _RAISE and self._loader.label_of(code.co_filename) is not None
 
     def let_started_threads_run(self, guest: Guest, seconds: float = 0.0) -> None:
         if not started:

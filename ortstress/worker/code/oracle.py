@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from ortstress.worker.code.life import Ending
-from ortstress.worker.code.serial import Conditions, Request, RunOrder, SerialRun
+from ortstress.worker.code.serial import TIME, Conditions, Request, RunOrder, SerialRun
 from ortstress.worker.code.values import Comparer, Result
 
 # New serial runs for one search. Two threads of four calls each have 70 orders in all.
@@ -23,7 +23,7 @@ _STEADY_ANSWERS = 16
 _MAX_VISITS = 50_000
 # A part that takes one of two values at random passes for steady once in 2 ** this.
 _REPEATS = 8
-# With started threads: as many again, and this many in all once any result has depended on them.
+# With started threads: as many again, and this many in all with timers, or once a result has depended on them.
 _LAGGING_RUNS = 32
 _MAX_KEPT_BYTES = 1 << 28
 
@@ -172,8 +172,9 @@ class Oracle:
         for number in range(_REPEATS):
             if number < 2 or more():
                 self.run(order, Conditions(stride=2 * seconds / (1 + number), spare_threads=1 + number % 3))
+        has_spell = any(request.thread == TIME for request in order)
         for number in range(_LAGGING_RUNS if self._has_started_threads else 0):
-            if number < 2 or (more() and (number < _REPEATS or self.lagging)):
+            if number < 2 or (more() and (number < _REPEATS or self.lagging or has_spell)):
                 self.run(order, Conditions(lag=random.Random(number), lag_seconds=seconds))
         return True
 

@@ -17,7 +17,7 @@ from ortstress.scheduler.binding import CoreUnavailable
 from ortstress.scheduler.control import Control
 from ortstress.scheduler.libraries import attach_library, attached
 from ortstress.worker.code.clock import Clock
-from ortstress.worker.code.idling import Jump, Spells
+from ortstress.worker.code.idling import Jump
 from ortstress.worker.code.inventory import every_request, take_inventory
 from ortstress.worker.code.judging import Judge, Seen, check_failure, thread_failure
 from ortstress.worker.code.life import Ending, Life
@@ -106,8 +106,6 @@ class RunningCode:
             for index, thread in enumerate(trial.threads)
         ]
         self._observed: list[Observed] = []
-        # Each with the time at which it was made.
-        self._jumps: list[tuple[int, Jump]] = []
         self._ending: Ending | None = None
         self._finished = itertools.count(1)
         self._survey = Survey(trial.survey) if trial.schedule and (trial.survey or trial.skims) else None
@@ -115,14 +113,12 @@ class RunningCode:
         # In these the calls go on and on, and time is real.
         self._expectations = code.expectations if trial.mode in (Mode.LOAD, Mode.LEAK) else None
         self._life = self._start_life(control) if trial.steps else None
-        self._spells = None if self._life is None else Spells(self._life.world)
 
     def _start_life(self, control: Control) -> Life:
         code, trial, is_endless = self._code, self._trial, self._expectations is not None
         if not (code.is_warm or trial.fresh_process or trial.is_forked):
             code.warm_up()
-        world = World(code.loader.label_of, Clock(control.controlled), keeps_real_time=is_endless)
-        world.show_life, world.set_up_control = code.show_life, control
+        world = World(code.loader.label_of, Clock(control.controlled), is_endless, control, code.show_life)
         life = Life(code.loader, world, None if is_endless else self._tracer, [each.name for each in trial.threads])
         # Then a caller that waits cannot count on those that have not begun.
         takes_turns = trial.serial or trial.audit is not None
@@ -135,15 +131,12 @@ class RunningCode:
             self._life.begin(control)
 
     def idle(self, action: Idle, call: Call) -> None:
-        assert self._life is not None and self._spells is not None
-        jump = self._spells.idle(self._life.callers[call.thread], action, call.input)
-        call.begin = monotonic_ns()
-        if jump is not None and self._ending is None:
-            self._jumps.append((call.begin, jump))
+        assert self._life is not None
+        call.begin = self._life.spells.idle(self._life.callers[call.thread], action, call.input)
 
     def perform(self, call: Call) -> None:
-        assert self._life is not None and self._spells is not None
-        with self._spells.during_call():
+        assert self._life is not None
+        with self._life.spells.during_call():
             self._perform(self._life, call)
 
     def _perform(self, life: Life, call: Call) -> None:
@@ -195,10 +188,10 @@ class RunningCode:
             survey.onlooker.forget_objects()
         # Serial runs would number the started threads anew.
         indices = {guest: guest.index for guest in self._tracer.guests}
-        is_whole = _census(trial.threads) == _census(plan.program) and not self._jumps
-        seconds = world.clock.elapsed - sum(jump.seconds for _, jump in self._jumps)
-        observed = [*_as_observed(self._jumps), *self._observed]
-        seen = Seen(observed, self._ending, world.blockages, seconds, is_whole, trial.serial)
+        is_whole = _census(trial.threads) == _census(plan.program) and not life.spells.jumps
+        seconds = world.clock.elapsed - sum(jump.seconds for _, jump in life.spells.jumps)
+        observed = [*_as_observed(life.spells.jumps), *self._observed]
+        seen = Seen(observed, self._ending, world.blockages, seconds, is_whole, trial.serial, life.spells.had_timers)
         life.close()
         record = Judge(self._code.oracle, seen, history.calls, plan.check).judge()
         record.stops, record.detours = stops, detours

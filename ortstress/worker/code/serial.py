@@ -126,7 +126,7 @@ def run_serially(loader: Loader, order: Sequence[Request], conditions: Condition
                 life.let_started_threads_run(guest, 2 * _LAG_SECONDS)
             run.ending = life.end(guest)
             run.pending_timeouts, run.reads_clock = len(pending_timeouts()), world.clock.was_read
-        elif dice is not None:
+        elif dice is not None and request.thread != TIME:
             life.let_started_threads_run(guest, dice.choice([0.0, 2 * _LAG_SECONDS, conditions.lag_seconds]))
         guest.is_done = True
         turn.value += 1

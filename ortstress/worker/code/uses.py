@@ -40,6 +40,10 @@ def noting_uses(loader: Loader) -> Iterator[Uses]:
         if "r" in mode:
             uses.files_read += _as_path(file)
 
+    def opened_raw(path: object, flags: int, *more: object, **named: object) -> None:
+        if flags & os.O_ACCMODE != os.O_WRONLY and not flags & os.O_CREAT:
+            uses.files_read += _as_path(path)
+
     def created(session: Any, path_or_bytes: object, *more: object, **named: object) -> None:
         uses.models += _as_path(path_or_bytes)
         options = session.get_session_options()
@@ -61,6 +65,7 @@ def noting_uses(loader: Loader) -> Iterator[Uses]:
     with (
         _followed_by(builtins, "open", opened),
         _followed_by(io, "open", opened),
+        _followed_by(os, "open", opened_raw),
         _followed_by(ctypes.CDLL, "__init__", loaded),
         _followed_by(onnxruntime.InferenceSession, "__init__", created),
         _followed_by(onnxruntime.SessionOptions, "register_custom_ops_library", registered),
@@ -81,7 +86,8 @@ def _followed_by(owner: object, name: str, note: Callable[..., None]) -> Iterato
             each(*arguments, **keywords)
         return result
 
-    setattr(owner, name, call_and_note)
+    # A built-in function that the code stores in a class does not bind as a method.
+    setattr(owner, name, staticmethod(call_and_note) if inspect.isbuiltin(real) else call_and_note)
     try:
         yield
     finally:

@@ -56,6 +56,8 @@ class Result:
     raised: str = ""
     error: str = ""
     traceback: str = ""
+    # By a `raise` statement of controlled code.
+    is_raised_on_purpose: bool = False
     is_stuck: bool = False
 
     @property

@@ -47,19 +47,26 @@ class World:
     # Whether a thread that is no guest, such as one of ORT's, may end a guest's wait.
     hears_from_outside = False
 
-    def __init__(self, label_of: Callable[[str], str | None], clock: Clock, keeps_real_time: bool = False) -> None:
+    def __init__(
+        self,
+        label_of: Callable[[str], str | None],
+        clock: Clock,
+        keeps_real_time: bool = False,
+        set_up_control: Control | None = None,
+        show_life: Callable[[], None] = lambda: None,
+    ) -> None:
         self.label_of = label_of
         self.clock = clock
         self.keeps_real_time = keeps_real_time
         self.control: Control = FreeRunning()
         # In a fork, the thread that sets up holds the baton, and the pools that it has started wait for it.
-        self.set_up_control: Control = self.control
+        self._set_up_control = set_up_control or self.control
         # Makes points in the calling thread, also in the frames above the given one.
         self.trace: Callable[[Guest, FrameType | None], None] = lambda guest, frame: None
         # Called by a started thread before it takes a lock.
         self.before_lock: Callable[[Guest], None] = lambda guest: None
         # Tells the watchdog that a wait is no hang.
-        self.show_life: Callable[[], None] = lambda: None
+        self._show_life = show_life
         self.callers: list[Guest] = []
         # Empty until the world is stuck.
         self.blockages: list[Blockage] = []
@@ -123,7 +130,7 @@ class World:
         left = wait.deadline - self.clock.elapsed
         if self.keeps_real_time:
             if guest.is_caller:
-                self.show_life()
+                self._show_life()
             return left <= 0
         # Real time decides nothing during set-up, or on a virtual clock, unless all else has failed.
         if self.clock.is_virtual or self.is_setting_up:
@@ -161,7 +168,7 @@ class World:
             return True
         self.idle_timeouts = self.idle_timeouts + 1 if self._all_waits() else 0
         if self.idle_timeouts:
-            self.show_life()  # this count has its own limit
+            self._show_life()  # this count has its own limit
         if self.idle_timeouts == _MAX_IDLE_TIMEOUTS // 2:
             self._long_waits = self._all_waits()
         if self.idle_timeouts > _MAX_IDLE_TIMEOUTS:
@@ -169,8 +176,8 @@ class World:
         is_hopeless = wait.deadline == math.inf or self.idle_timeouts > _MAX_IDLE_TIMEOUTS
         # Halfway, so that those who poll have time to see what a native thread has done meanwhile.
         if World.hears_from_outside or is_hopeless or self.idle_timeouts == _MAX_IDLE_TIMEOUTS // 2:
-            if self.is_setting_up and self.set_up_control.current_thread() is not None:
-                self.set_up_control.wait_while(wait.on.changes, wait.seen, WAITING, timeout=_SETTLE_SECONDS)
+            if self.is_setting_up and self._set_up_control.current_thread() is not None:
+                self._set_up_control.wait_while(wait.on.changes, wait.seen, WAITING, timeout=_SETTLE_SECONDS)
             _await_quiet(wait)
             if not wait.is_pending or any(each.waiting and not each.waiting.is_pending for each in self.callers):
                 return False

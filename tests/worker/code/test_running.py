@@ -432,3 +432,39 @@ def test_a_notification_from_a_library_that_is_not_controlled_ends_a_controlled_
     subject = lab.prepare(calling(written(tmp_path, source), None, [{"call": "hand_over"}]))
     outcome = lab.run(subject, schedule=schedule([0]))
     assert (kinds(outcome), outcome.history.lapses) == ([], 0)
+
+
+def test_an_object_that_a_survey_keeps_alive_is_no_deadlock(lab, tmp_path):
+    source = """
+        import threading
+
+        slot = threading.Lock()
+
+        class Lease:
+            def __init__(self):
+                self.is_held = slot.acquire()
+
+            def __del__(self):
+                slot.release()
+
+        def predict(value):
+            lease = Lease()
+            return lease.is_held
+    """
+    assert hunt(lab, calling(written(tmp_path, source), None)) is None
+
+
+def test_files_are_noted_however_the_code_keeps_or_calls_open(lab, tmp_path):
+    source = """
+        import os
+
+        class Service:
+            opener = open
+
+            def predict(self, value):
+                os.close(os.open("raw".upper(), os.O_RDONLY))
+                with self.opener("text".upper()) as file:
+                    return file.read()
+    """
+    files = {str(written(tmp_path, "words", name)) for name in ("RAW", "TEXT")}
+    assert files <= set(lab.prepare(calling(written(tmp_path, source), "Service")).inventory.data_files)
