@@ -1,14 +1,18 @@
 """Time as the user's code sees it. Waits that are skipped count as time that has passed."""
 
 import concurrent.futures
+import ctypes
 import functools
+import gc
 import os
 import queue
 import sys
 import threading
 import time
 from collections.abc import Callable
+from datetime import UTC, datetime, tzinfo
 from time import monotonic
+from types import FrameType
 
 import ortstress
 from ortstress.worker.code.guests import here
@@ -61,20 +65,30 @@ class _Reader:
         functools.update_wrapper(self, real)
 
     def __call__(self) -> float:
-        guest = here.guest
-        if guest is None:
+        seconds = _seen_from(sys._getframe(1), self._name) if here.guest else None
+        if seconds is None:
             return self._real()
-        world, frame = guest.world, sys._getframe(1)
-        caller, package = frame.f_code.co_filename, frame.f_globals.get("__name__", "").partition(".")[0]
-        world.clock.was_read |= package != "ortstress" and package not in sys.stdlib_module_names
-        is_users = world.label_of(caller) is not None
-        if is_users or caller.startswith(_WAITING_LIBRARIES):
-            seconds = world.clock.read(self._name, stride=is_users)
-        elif caller.startswith(_OURS):
-            return self._real()
-        else:
-            seconds = _REAL[self._name]() + world.clock.skipped
         return seconds if self._per_second == 1 else int(seconds * self._per_second)
+
+
+def _seen_from(frame: FrameType, name: str) -> float | None:
+    """What that clock shows to the code in the frame. None if that is the real time."""
+    guest, caller = here.guest, frame.f_code.co_filename
+    if guest is None or caller.startswith(_OURS):
+        return None
+    clock, is_users = guest.world.clock, guest.world.label_of(caller) is not None
+    clock.was_read |= is_users or frame.f_globals.get("__name__", "").partition(".")[0] not in sys.stdlib_module_names
+    if is_users or caller.startswith(_WAITING_LIBRARIES):
+        return clock.read(name, stride=is_users)
+    return float(_REAL[name]() + clock.skipped)
+
+
+def now(cls: type[datetime], tz: tzinfo | None = None) -> datetime:
+    return cls.fromtimestamp(_seen_from(sys._getframe(1), "time") or _REAL["time"](), tz)
+
+
+def utcnow(cls: type[datetime]) -> datetime:
+    return cls.fromtimestamp(_seen_from(sys._getframe(1), "time") or _REAL["time"](), UTC).replace(tzinfo=None)
 
 
 def replace_clocks() -> None:
@@ -82,3 +96,7 @@ def replace_clocks() -> None:
         setattr(time, name, _Reader(name, real, 1))
         setattr(time, f"{name}_ns", _Reader(name, getattr(time, f"{name}_ns"), 10**9))
     vars(threading)["_time"] = vars(queue)["time"] = time.monotonic
+    # `datetime` reads the time in C, and refuses `setattr`. A subclass in its place would fail `isinstance`.
+    (methods,) = gc.get_referents(vars(datetime))
+    methods.update(now=classmethod(now), utcnow=classmethod(utcnow))
+    ctypes.pythonapi.PyType_Modified(ctypes.py_object(datetime))

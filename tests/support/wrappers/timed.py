@@ -4,6 +4,7 @@ import queue
 import threading
 import time
 from concurrent.futures import Future
+from datetime import datetime, timedelta
 
 from racy import double, load
 
@@ -87,11 +88,11 @@ class Refresh(Service):
     """The first call after an hour loads the model again, while another may need it."""
 
     def start(self):
-        self.loaded = time.time()
+        self.loaded = datetime.now()
 
     def predict(self, value):
-        if time.time() - self.loaded > 3600:
-            self.loaded = time.time()
+        if datetime.now() - self.loaded > timedelta(hours=1):
+            self.loaded = datetime.now()
             self.session = None
             self.session = load()
         return double(self.session, value)
@@ -100,7 +101,7 @@ class Refresh(Service):
 class LockedRefresh(Refresh):
     def predict(self, value):
         with self.lock:
-            return super().predict(value), time.time() - self.loaded < 3600
+            return super().predict(value), datetime.now() - self.loaded < timedelta(hours=1)
 
 
 class RetiringWorker(Service):

@@ -76,6 +76,20 @@ def test_threads_share_a_spell_of_the_length_that_a_scenario_gives(lab, tmp_path
     assert kinds(outcome) == [] and idles[0].begin == idles[1].begin
 
 
+def test_datetime_keeps_step_with_the_waits_that_are_skipped(lab, tmp_path):
+    source = """
+        import datetime, time
+
+        def poll():
+            deadline = datetime.datetime.now(datetime.UTC) + datetime.timedelta(minutes=5)
+            while datetime.datetime.utcnow() < deadline.replace(tzinfo=None):
+                time.sleep(1)
+            assert type(deadline) is datetime.datetime and abs(deadline.timestamp() - time.time()) < 2
+    """
+    subject = lab.prepare(calling(written(tmp_path, source), None, [{"call": "poll"}]))
+    assert kinds(lab.run(subject, schedule=schedule([0]))) == []
+
+
 def test_free_threads_let_no_time_pass(lab, tmp_path):
     steps = ["idle", {"call": {"function": "expect", "args": [0]}}]
     assert kinds(lab.run(lab.prepare(calling(written(tmp_path, CLOCK), None, steps, steps)))) == []
