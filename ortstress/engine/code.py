@@ -14,6 +14,11 @@ from ortstress.scenario.variant import Variant
 
 _KEYS = {"file": "code.file", "module": "code.module", "setup": "code.setup", "check": "code.check"}
 _KEYS |= {"control": "code.control", "call": "actors"}
+_DIED_SERIALLY = (
+    "package_not_controlled",
+    "Your code crashed or hung while its calls were made one at a time, so the native libraries that it loads "
+    "are not known, and not controlled. Mend that first.",
+)
 
 
 def with_code(runner: Runner, subject: Subject) -> Subject:
@@ -52,8 +57,8 @@ def _inventory_of(runner: Runner, subject: Subject, plan: CodePlan) -> Inventory
             raise
         subject.variant.fail(_KEYS[key], problem)
     if record is None or record.inventory is None:
-        # The code has crashed on its own, and the first trial will show that.
-        return Inventory(sources=[plan.file] if plan.file else [])
+        # As a rule, the first trial will show why.
+        return Inventory(sources=[plan.file] if plan.file else [], gaps=[_DIED_SERIALLY])
     return record.inventory
 
 

@@ -24,7 +24,7 @@ from ortstress.engine.outcome import Outcome
 from ortstress.engine.postmortem import KilledFromOutside, examine, without_colour
 from ortstress.engine.resources import rule_out_shortage
 from ortstress.engine.subject import Subject
-from ortstress.engine.watchdog import Patience
+from ortstress.engine.watchdog import FIRST_RUN, Patience
 from ortstress.engine.worker import Ended, Worker
 from ortstress.errors import CannotRun
 from ortstress.profiling.statistics import Statistics
@@ -251,12 +251,17 @@ def _may_have_damaged_process(outcome: Outcome) -> bool:
 def _patience(subject: Subject, batch: Sequence[Trial]) -> Patience:
     """Steps may load models and write traces, and all threads may share one core."""
     programs = [trial.steps for trial in batch]
+    if not any(programs):
+        return FIRST_RUN  # the inventory of the user's code, which learns how long its calls take
     sleep = max((step.action.seconds_asleep for steps in programs for step in steps), default=0)
     slowest = subject.plan.run_seconds + subject.creation_seconds
     recorded = max(map(len, programs)) * subject.plan.run_seconds if batch[0].load is None else 2.0
+    # In a new process, the first call of the user's code may import, compile or load.
+    is_cold = batch[0].fresh_process or batch[0].is_forked
+    once = subject.inventory.first_import_seconds if subject.inventory and is_cold else 0.0
     return Patience(
-        asleep_seconds=2 + sleep + 10 * slowest,
-        cpu_seconds=6 + 50 * slowest * max(len(trial.threads) for trial in batch) + 20 * recorded,
+        asleep_seconds=2 + sleep + 10 * slowest + 3 * once,
+        cpu_seconds=6 + 50 * slowest * max(len(trial.threads) for trial in batch) + 20 * (recorded + once),
     )
 
 

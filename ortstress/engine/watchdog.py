@@ -24,6 +24,8 @@ class Patience:
 
 # Loading may compile a whole engine, so these limits only keep a run from lasting for ever.
 SETTING_UP = Patience(asleep_seconds=120, cpu_seconds=3600)
+# Nothing is known yet of how long a run should take, so only what no model needs counts as a hang.
+FIRST_RUN = Patience(asleep_seconds=20, cpu_seconds=90)
 
 
 class Watchdog:

@@ -16,14 +16,12 @@ from ortstress.data.plan import SessionPlan
 from ortstress.data.serial import SerialRequest
 from ortstress.data.tensors import Value, digest_of, save_arrays
 from ortstress.engine.setup.asking import Asker, Observation
-from ortstress.engine.watchdog import Patience
+from ortstress.engine.watchdog import FIRST_RUN, Patience
 from ortstress.scenario.inputs.conversion import type_name
 from ortstress.scenario.model import ModelInfo
 from ortstress.worker.reference import Answer, read_answer
 
-# Nothing is known yet of how long a run should take, so only what no model needs counts as a hang.
-FIRST_RUN_ASLEEP_SECONDS = 20.0
-_FIRST_RUN_CPU_SECONDS = 90.0
+# Added to the patience with a first run.
 _CPU_SECONDS_PER_MIB = 2.0
 
 
@@ -70,8 +68,8 @@ class ReferenceMaker:
 
     @property
     def patience(self) -> Patience:
-        cpu_seconds = _FIRST_RUN_CPU_SECONDS + _CPU_SECONDS_PER_MIB * self.model.size / (1 << 20)
-        return Patience(FIRST_RUN_ASLEEP_SECONDS, cpu_seconds)
+        cpu_seconds = FIRST_RUN.cpu_seconds + _CPU_SECONDS_PER_MIB * self.model.size / (1 << 20)
+        return Patience(FIRST_RUN.asleep_seconds, cpu_seconds)
 
     def plan_for(self, values: list[Value]) -> SessionPlan:
         """Stores the values, as the only input of a serial plan."""

@@ -78,7 +78,7 @@ class LoadedCode:
 
     def _run_order(self, order: Sequence[Request], conditions: Conditions) -> SerialRun:
         self.show_life()
-        return run_serially(self.loader, order, conditions)
+        return run_serially(self.loader, order, conditions, self.show_life)
 
 
 # By plan. What an inventory has learnt serves the trials that follow it.

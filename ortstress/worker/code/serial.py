@@ -95,7 +95,9 @@ class SerialRun:
 RunOrder = Callable[[Sequence[Request], Conditions], SerialRun]
 
 
-def run_serially(loader: Loader, order: Sequence[Request], conditions: Conditions) -> SerialRun:
+def run_serially(
+    loader: Loader, order: Sequence[Request], conditions: Conditions, show_life: Callable[[], None]
+) -> SerialRun:
     threads, run, began = sorted({request.thread for request in order}), SerialRun(), time.monotonic()
     world = World(loader.label_of, Clock(is_virtual=True, stride=conditions.stride))
     life = Life(loader, world, Tracer(loader.label_of, None, None), [f"thread {each}" for each in threads])
@@ -112,6 +114,7 @@ def run_serially(loader: Loader, order: Sequence[Request], conditions: Condition
         world.before_lock = lambda guest: _lag(guest, dice)
 
     def take_turn(guest: Guest, request: Request) -> None:
+        show_life()
         began = time.monotonic()
         guest.is_done = False
         run.results.append(request.serve(life, guest))

@@ -8,6 +8,7 @@ from support.models import one_node, save_model, tensor
 from support.operators import build_operators
 
 from ortstress.engine.setup import references
+from ortstress.engine.watchdog import Patience
 from ortstress.engine.setup.faults import serial_outcomes
 
 node = helper.make_node
@@ -90,7 +91,7 @@ def test_a_crash_while_references_are_made_is_a_finding_whose_case_replays(cli, 
 
 
 def test_a_hang_while_references_are_made_is_a_finding(lab, faulty, monkeypatch):
-    monkeypatch.setattr(references, "FIRST_RUN_ASLEEP_SECONDS", 0.3)
+    monkeypatch.setattr(references, "FIRST_RUN", Patience(asleep_seconds=0.3, cpu_seconds=90))
     assert [kind for kind, _ in found(lab, lab.prepare(scenario(["run"], **faulty("Hangs"))))] == ["hang"]
 
 

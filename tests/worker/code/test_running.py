@@ -468,3 +468,21 @@ def test_files_are_noted_however_the_code_keeps_or_calls_open(lab, tmp_path):
     """
     files = {str(written(tmp_path, "words", name)) for name in ("RAW", "TEXT")}
     assert files <= set(lab.prepare(calling(written(tmp_path, source), "Service")).inventory.data_files)
+
+
+def test_a_slow_first_call_is_no_hang(lab, tmp_path):
+    source = """
+        import builtins, select
+
+        def predict():
+            if not hasattr(builtins, "has_waited"):
+                builtins.has_waited = select.select([], [], [], 3)
+            return 1
+    """
+    subject = lab.prepare(calling(written(tmp_path, source), None, calls("predict")))
+    assert subject.inventory.gaps == [] and kinds(lab.run(subject, fresh_process=True)) == []
+
+
+def test_code_that_dies_in_its_serial_runs_is_a_gap(lab, tmp_path):
+    subject = lab.prepare(calling(written(tmp_path, "from os import abort"), None, calls("abort")))
+    assert "crashed or hung" in subject.inventory.gaps[0][1] and kinds(lab.run(subject)) == ["crash"]
