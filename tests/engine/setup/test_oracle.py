@@ -8,8 +8,8 @@ from support.models import one_node, save_model, tensor
 from support.operators import build_operators
 
 from ortstress.engine.setup import references
-from ortstress.engine.watchdog import Patience
 from ortstress.engine.setup.faults import serial_outcomes
+from ortstress.engine.watchdog import Patience
 
 node = helper.make_node
 RUNS = ["run"] * 4
