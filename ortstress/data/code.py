@@ -57,7 +57,7 @@ class Inventory:
     # The started threads that are left in a timed wait after the calls.
     pending_timeouts: int = 0
     reads_clock: bool = False
-    # What a new worker pays once: imports, and sessions that are kept.
+    # What a new worker pays once: imports, sessions that are kept, and first calls.
     first_import_seconds: float = 0.0
     setup_seconds: float = 0.0
     call_seconds: float = 0.0

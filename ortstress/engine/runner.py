@@ -12,7 +12,7 @@ from typing import Self
 import msgspec
 
 from ortstress.checks import Checked, check_all
-from ortstress.checks.evidence import Evidence
+from ortstress.checks.evidence import Evidence, GaveUp
 from ortstress.checks.overlap import overlapping_calls
 from ortstress.data.history import History
 from ortstress.data.journal import SPOILT_STATUS
@@ -34,6 +34,11 @@ from ortstress.profiling.trace import read_trace
 _MAX_KEPT_FILE_BYTES = 4 << 20
 # One kill may be an accident. Three in a row are the trial's own need for memory.
 _KILLS_TOLERATED = 2
+_SURVEY_DISTURBS = GaveUp(
+    "code",
+    "a trial failed only while it was surveyed, which keeps objects alive, so some lines may not have been raced. "
+    "Release what you hold with `with`, and not in `__del__`.",
+)
 _decode_history = msgspec.json.Decoder(History).decode
 
 
@@ -86,7 +91,7 @@ class Runner:
         trial = outcome.trial
         is_suspect = outcome.symptoms and outcome.history.code is not None and (trial.survey or trial.skims)
         if is_suspect and not self.run(outcome.subject, trial.without_survey()).symptoms:
-            return replace(outcome, symptoms=[])
+            return replace(outcome, symptoms=[], gave_up=[*outcome.gave_up, _SURVEY_DISTURBS])
         return outcome
 
     def _run_batch(self, subject: Subject, batch: Sequence[Trial], observers: Observers) -> list[Outcome]:

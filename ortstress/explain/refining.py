@@ -21,8 +21,8 @@ _UNSTEADY_TRIES = 200
 _LEAST_SEARCH_SECONDS = 2.0
 # Two threads, three steps, one preemption: a fresh search of the pairs would find nothing smaller.
 _AS_SMALL_AS_A_PAIR = (2, 3, 1)
-# Preemptions, as in most schedules that a search makes.
-_FEW = 3
+# A search puts no more than this in most of its schedules.
+_FEW_PREEMPTIONS = 3
 
 
 class Refiner:
@@ -69,7 +69,8 @@ class Refiner:
             and any(size > most for size, most in zip(size_of(trial), _AS_SMALL_AS_A_PAIR, strict=False))
         ):
             # A lockstep would only be found again.
-            smaller = self._under_control(trial, rate, most_preemptions=max(_FEW, len(trial.schedule.preemptions)))
+            most = max(_FEW_PREEMPTIONS, len(trial.schedule.preemptions))
+            smaller = self._under_control(trial, rate, most_preemptions=most)
             trial = min(trial, self._shrunk(*smaller), key=size_of) if smaller else trial
         catch = self._measure(trial, 0.2, _TRIES if rate.hits == rate.tries else _UNSTEADY_TRIES)
         if trial != original and catch.rate.hits < catch.rate.tries:

@@ -8,7 +8,7 @@ from ortstress.data.trial import Preemption, Schedule, Thread, Trial
 
 T = TypeVar("T")
 Place = tuple[int, int]
-# Preemptions.
+# A schedule with more preemptions than this may be a lockstep.
 _MOST_OUT_OF_LOCKSTEP = 2
 
 

@@ -434,7 +434,7 @@ def test_a_notification_from_a_library_that_is_not_controlled_ends_a_controlled_
     assert (kinds(outcome), outcome.history.lapses) == ([], 0)
 
 
-def test_an_object_that_a_survey_keeps_alive_is_no_deadlock(lab, tmp_path):
+def test_an_object_that_a_survey_keeps_alive_is_a_gap_and_no_deadlock(lab, tmp_path):
     source = """
         import threading
 
@@ -451,7 +451,9 @@ def test_an_object_that_a_survey_keeps_alive_is_no_deadlock(lab, tmp_path):
             lease = Lease()
             return lease.is_held
     """
-    assert hunt(lab, calling(written(tmp_path, source), None)) is None
+    subject, seen = lab.prepare(calling(written(tmp_path, source), None)), []
+    assert lab.hunt(subject, trials=25, strategy="shared_state", on_outcome=seen.append) is None
+    assert "only while it was surveyed" in seen[0].gave_up[0].message
 
 
 def test_files_are_noted_however_the_code_keeps_or_calls_open(lab, tmp_path):
