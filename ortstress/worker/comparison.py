@@ -90,11 +90,7 @@ def is_close(actual: Array, expected: Array, rtol: float, atol: float | None) ->
         if atol is None:
             # A value near zero inherits the error of the larger terms that cancelled in it.
             sizes = np.abs(expected[np.isfinite(expected) & (expected != 0)])
-            atol = rtol * _median(sizes) if sizes.size else 0.0
+            # Their median. The first call of np.median imports numpy.ma, which takes as long as several trials.
+            middle = [(sizes.size - 1) // 2, sizes.size // 2]
+            atol = rtol * float(np.partition(sizes, middle)[middle].mean()) if sizes.size else 0.0
         return np.asarray(np.isclose(actual, expected, rtol=rtol, atol=atol, equal_nan=True))
-
-
-def _median(values: Array) -> float:
-    """The first call of `np.median` imports `numpy.ma`, which takes as long as several trials."""
-    middle = [(values.size - 1) // 2, values.size // 2]
-    return float(np.partition(values, middle)[middle].mean())
