@@ -1,6 +1,5 @@
 """Time as the user's code sees it. Waits that are skipped count as time that has passed."""
 
-import concurrent.futures
 import ctypes
 import functools
 import gc
@@ -15,11 +14,15 @@ from time import monotonic
 from types import FrameType
 
 import ortstress
-from ortstress.worker.code.guests import here
+from ortstress.worker.code.guests import Guest, here
 
 _REAL = {name: getattr(time, name) for name in ("monotonic", "perf_counter", "time")}
 # They compute what is left of a timeout, and must agree with the waits that they make.
-_WAITING_LIBRARIES = (threading.__file__, queue.__file__, os.path.dirname(concurrent.futures.__file__))
+# By their paths, since `sched` must be imported only after its clock and its sleep have been replaced.
+_WAITING_LIBRARIES = tuple(
+    os.path.join(os.path.dirname(threading.__file__), name)
+    for name in ("threading.py", "queue.py", "sched.py", os.path.join("concurrent", "futures"))
+)
 _OURS = os.path.dirname(ortstress.__file__) + os.sep
 # The nth reading of a virtual clock moves it on by n times this, so that a loop which watches it soon ends.
 _TICK_SECONDS = 1e-6
@@ -71,6 +74,11 @@ class _Reader:
         return seconds if self._per_second == 1 else int(seconds * self._per_second)
 
 
+def has_modelled_time(guest: Guest, file: str) -> bool:
+    """For the code in that file. A library's time stays real: it may be waiting for something outside the process."""
+    return guest.world.label_of(file) is not None or file.startswith(_WAITING_LIBRARIES)
+
+
 def _seen_from(frame: FrameType, name: str) -> float | None:
     """What that clock shows to the code in the frame. None if that is the real time."""
     guest, caller = here.guest, frame.f_code.co_filename
@@ -78,7 +86,7 @@ def _seen_from(frame: FrameType, name: str) -> float | None:
         return None
     clock, is_users = guest.world.clock, guest.world.label_of(caller) is not None
     clock.was_read |= is_users or frame.f_globals.get("__name__", "").partition(".")[0] not in sys.stdlib_module_names
-    if is_users or caller.startswith(_WAITING_LIBRARIES):
+    if has_modelled_time(guest, caller):
         return clock.read(name, stride=is_users)
     return float(_REAL[name]() + clock.skipped)
 

@@ -185,7 +185,7 @@ class Life:
         while frame is not None:
             code, file = frame.f_code, frame.f_code.co_filename
             is_users = loader.label_of(file) is not None and (loader.is_own(file) or loader.is_reimported(file))
-            if is_users or code.co_qualname == "Timer.run":
+            if is_users or code.co_qualname in ("Timer.run", "scheduler.run"):
                 return True
             frame = frame.f_back
         return False

@@ -14,7 +14,7 @@ import time
 import weakref
 from typing import Any
 
-from ortstress.worker.code.clock import replace_clocks
+from ortstress.worker.code.clock import has_modelled_time, replace_clocks
 from ortstress.worker.code.guests import Dismissed, Guest, Waitable, acting_as, here, wait_for
 from ortstress.worker.code.trace_function import set_trace
 from ortstress.worker.code.world import World, started
@@ -92,11 +92,11 @@ class SimpleQueue(_QUEUE._PySimpleQueue):  # type: ignore[misc]
 
 
 class _Sleep:
-    """A library's sleep stays real: it may be waiting for something outside the process."""
+    """Like `time.sleep`, it does not bind as a method."""
 
     def __call__(self, seconds: float) -> None:
         guest = here.guest
-        if guest is None or seconds < 0 or guest.world.label_of(sys._getframe(1).f_code.co_filename) is None:
+        if guest is None or seconds < 0 or not has_modelled_time(guest, sys._getframe(1).f_code.co_filename):
             _REAL_SLEEP(seconds)
         else:
             guest.sleep(max(seconds, _SHORTEST_SLEEP))

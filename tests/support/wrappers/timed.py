@@ -1,6 +1,7 @@
 """Wrappers whose state changes as time passes. Those that have a race are followed by their mended twins."""
 
 import queue
+import sched
 import threading
 import time
 from concurrent.futures import Future
@@ -79,6 +80,29 @@ class IdleTimer(Service):
 
 
 class LockedIdleTimer(IdleTimer):
+    def unload(self):
+        with self.lock:
+            self.session = None
+
+
+class Scheduled(Service):
+    """Unloads its model at a set time, without the lock."""
+
+    def start(self):
+        scheduler = sched.scheduler()
+        scheduler.enter(30, 0, self.unload)
+        in_background(scheduler.run)
+
+    def unload(self):
+        self.session = None
+
+    def predict(self, value):
+        with self.lock:
+            self.session = self.session or load()
+            return double(self.session, value)
+
+
+class LockedScheduled(Scheduled):
     def unload(self):
         with self.lock:
             self.session = None

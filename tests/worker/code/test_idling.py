@@ -25,7 +25,13 @@ def search(lab, data):
 
 @pytest.mark.parametrize(
     ("name", "kind"),
-    [("Reaper", "run_error"), ("IdleTimer", "run_error"), ("Refresh", "run_error"), ("RetiringWorker", "hang")],
+    [
+        ("Reaper", "run_error"),
+        ("IdleTimer", "run_error"),
+        ("Scheduled", "run_error"),
+        ("Refresh", "run_error"),
+        ("RetiringWorker", "hang"),
+    ],
 )
 def test_a_race_that_needs_time_to_pass_is_found_and_replays(lab, timed, name, kind):
     found, _ = search(lab, calling(timed, name))
@@ -34,7 +40,15 @@ def test_a_race_that_needs_time_to_pass_is_found_and_replays(lab, timed, name, k
 
 @pytest.mark.parametrize(
     "name",
-    ["LockedReaper", "LockedIdleTimer", "LockedRefresh", "LockedRetiringWorker", "Lease", "SlowStart"],
+    [
+        "LockedReaper",
+        "LockedIdleTimer",
+        "LockedScheduled",
+        "LockedRefresh",
+        "LockedRetiringWorker",
+        "Lease",
+        "SlowStart",
+    ],
 )
 def test_correct_code_passes_with_no_gap(lab, timed, name):
     assert search(lab, calling(timed, name)) == (None, set())
