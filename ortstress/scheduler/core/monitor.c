@@ -14,6 +14,8 @@ enum { LOOK_US = 1000 };
 // An actor that has slept this long, and was seen asleep this often, waits for something unmodelled.
 // Both are needed, since the monitor itself may have been kept from its core.
 enum { ASLEEP_NS = 25 * MILLISECOND, ASLEEP_LOOKS = 8 };
+// So does one that was seen asleep this often in all. It polls, as a free-threaded Python does to stop the world.
+enum { POLLING_LOOKS = 200 };
 // With no trial for this many looks it goes to sleep. Trials in a batch then need not wake it.
 enum { LOOKS_BEFORE_RESTING = 20 };
 enum { STACK_BYTES = 256 << 10 };
@@ -30,7 +32,7 @@ static int first_policy;
 // What the running actor was doing when it last showed progress.
 static struct {
   actor* actor;
-  int64_t progress, cpu_ns, awake_ns, looks_asleep;
+  int64_t progress, cpu_ns, awake_ns, looks_asleep, looks_asleep_in_all;
 } last;
 
 static bool is_asleep(actor* a) {
@@ -51,19 +53,20 @@ static void watch(actor* a) {
     last.progress = a->progress;
     last.cpu_ns = now(a->cpu_clock);
     last.awake_ns = now(CLOCK_MONOTONIC);
-    last.looks_asleep = 0;
+    last.looks_asleep = last.looks_asleep_in_all = 0;
     return;
   }
   if (!first_in_line() && !awaits_time_or_notice()) return;  // it keeps nobody waiting
   if (is_asleep(a)) {
     last.looks_asleep++;
+    last.looks_asleep_in_all++;
   } else {
     last.awake_ns = now(CLOCK_MONOTONIC);
     last.looks_asleep = 0;
     syscall(SYS_tgkill, getpid(), a->record.tid, SAMPLE_SIGNAL);  // it may be spinning: see spins.c
   }
   bool sleeps = last.looks_asleep > ASLEEP_LOOKS && now(CLOCK_MONOTONIC) - last.awake_ns > ASLEEP_NS;
-  if (sleeps || now(a->cpu_clock) - last.cpu_ns > spin_limit) {
+  if (sleeps || last.looks_asleep_in_all > POLLING_LOOKS || now(a->cpu_clock) - last.cpu_ns > spin_limit) {
     a->state = ADRIFT;
     running = last.actor = NULL;
     count_lapse();

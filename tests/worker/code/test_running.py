@@ -1,11 +1,15 @@
 """What is a finding in the user's code, what is a gap, and what is their mistake."""
 
+import os
 import subprocess
+import sys
 
 import pytest
 from support.code import PREDICT, calling, with_wrappers, written
 from support.lab import kinds, schedule
 
+from ortstress.data.sites import python_site
+from ortstress.data.trial import Position
 from ortstress.errors import BadInput
 from ortstress.explain.contract import classify
 from ortstress.scenario.builtin import build_model
@@ -488,3 +492,42 @@ def test_a_slow_first_call_is_no_hang(lab, tmp_path):
 def test_code_that_dies_in_its_serial_runs_is_a_gap(lab, tmp_path):
     subject = lab.prepare(calling(written(tmp_path, "from os import abort"), None, calls("abort")))
     assert "crashed or hung" in subject.inventory.gaps[0][1] and kinds(lab.run(subject)) == ["crash"]
+
+
+def test_a_library_that_polls_on_a_busy_core_for_a_parked_thread_is_a_lapse_and_no_hang(new_lab, tmp_path):
+    # It uses little CPU time, and is often seen awake, since it must wait for its core.
+    poller = """
+        import os, time
+
+        def wait_until_empty(items):
+            if not items:
+                return
+            os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+            while items:
+                time.sleep(0.001)
+    """
+    written(tmp_path, poller, "site-packages/poller.py")
+    source = """
+        import sys
+        sys.path.append("site-packages")
+        from poller import wait_until_empty
+
+        in_use = []
+
+        def predict(value):
+            wait_until_empty(in_use)
+            in_use.append(value)
+            in_use.remove(value)
+            return value
+    """
+    lab = new_lab()
+    subject = lab.prepare(calling(written(tmp_path, source), None))
+    bursts = "import time\nwhile True: sum(range(200_000)); time.sleep(0.008)"
+    with subprocess.Popen([sys.executable, "-c", bursts]) as rival:
+        try:
+            os.sched_setaffinity(rival.pid, {min(os.sched_getaffinity(0))})
+            outcome = lab.run(subject, schedule=schedule([0, 1], (0, 0, Position(python_site("service.py:11")))))
+        finally:
+            rival.kill()
+    assert (kinds(outcome), outcome.history.lapses) == ([], 1)
