@@ -494,7 +494,7 @@ def test_code_that_dies_in_its_serial_runs_is_a_gap(lab, tmp_path):
     assert "crashed or hung" in subject.inventory.gaps[0][1] and kinds(lab.run(subject)) == ["crash"]
 
 
-def test_a_library_that_polls_on_a_busy_core_for_a_parked_thread_is_a_lapse_and_no_hang(new_lab, tmp_path):
+def test_a_library_that_polls_on_a_busy_core_for_a_parked_thread_is_let_go(new_lab, tmp_path):
     # It uses little CPU time, and is often seen awake, since it must wait for its core.
     poller = """
         import os, time
@@ -504,8 +504,11 @@ def test_a_library_that_polls_on_a_busy_core_for_a_parked_thread_is_a_lapse_and_
                 return
             os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
             os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
-            while items:
+            for _ in range(2000):
+                if not items:
+                    return
                 time.sleep(0.001)
+            raise TimeoutError("the parked thread was never let go on")
     """
     written(tmp_path, poller, "site-packages/poller.py")
     source = """
