@@ -1,27 +1,36 @@
-"""Builds the C core where it can run. Without it ortstress falls back to coarser control."""
+"""The packages, and the C core. If the core does not compile, the install fails."""
 
-import platform
+import os
 import sys
 from glob import glob
+from pathlib import Path
 
 from setuptools import Extension, find_packages, setup
+from setuptools.command.build_ext import build_ext
+from setuptools.errors import CompileError
+
+sys.path.insert(0, str(Path(__file__).parent / "build_support"))
+from core_compiler import BuildFailed, compile_core
 
 CORE = Extension(
     "ortstress.scheduler._core",
-    sources=sorted(glob("ortstress/scheduler/core/*.c")),
-    depends=glob("ortstress/scheduler/core/*.h"),
-    libraries=["dl", "pthread"],
-    # C++ exceptions pass through the hooks.
-    extra_compile_args=["-O2", "-fexceptions", "-fvisibility=hidden"],
-    # Bound at once, since signal handlers call into other libraries.
-    extra_link_args=["-Wl,-z,now"],
+    sources=sorted(glob("ortstress/scheduler/core/**/*.c", recursive=True)),
     # Loaded with ctypes and free of Python's API, so one build serves every interpreter.
     py_limited_api=True,
-    optional=True,
 )
+
+
+class BuildCore(build_ext):
+    def build_extension(self, extension: Extension) -> None:
+        try:
+            compile_core(extension.sources, Path(self.get_ext_fullpath(extension.name)))
+        except BuildFailed as error:
+            raise CompileError(str(error)) from error
+
 
 setup(
     packages=[*find_packages(include=["ortstress*"]), "ortstress.bundled", "ortstress.bundled.known"],
     package_dir={"ortstress": "ortstress", "ortstress.bundled": "scenarios"},
-    ext_modules=[CORE] if (sys.platform, platform.machine()) == ("linux", "x86_64") else [],
+    ext_modules=[CORE] if os.name == "posix" else [],
+    cmdclass={"build_ext": BuildCore},
 )

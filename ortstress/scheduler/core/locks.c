@@ -104,9 +104,12 @@ HOOK(int, pthread_mutex_unlock, pthread_mutex_t* mutex) {
   return status;
 }
 
+// Each of these takes a pointer to its own kind of lock.
+typedef int (*lock_function)(void*);
+
 // Each of these locks keeps its state in its first word, so a wait for that word to change is enough.
 // Their calls are points, as a mutex's are. `hook` must be inlined, or the site would be its own.
-static inline __attribute__((always_inline)) int take(void* lock, int (*try)(), int (*block)(), int mode) {
+static inline __attribute__((always_inline)) int take(void* lock, lock_function try, lock_function block, int mode) {
   point(CALLER, CALLS);
   IN_RUNTIME;
   int saved_errno = errno, status = -1;
@@ -122,7 +125,7 @@ static inline __attribute__((always_inline)) int take(void* lock, int (*try)(), 
   return status;
 }
 
-static inline __attribute__((always_inline)) int release(void* lock, int (*real)()) {
+static inline __attribute__((always_inline)) int release(void* lock, lock_function real) {
   site_id site = CALLER;
   int status;
   {
@@ -135,15 +138,19 @@ static inline __attribute__((always_inline)) int release(void* lock, int (*real)
 }
 
 HOOK(int, pthread_rwlock_rdlock, void* lock) {
-  return take(lock, pthread_rwlock_tryrdlock, real_pthread_rwlock_rdlock, READER);
+  return take(lock, (lock_function)pthread_rwlock_tryrdlock, real_pthread_rwlock_rdlock, READER);
 }
 HOOK(int, pthread_rwlock_wrlock, void* lock) {
-  return take(lock, pthread_rwlock_trywrlock, real_pthread_rwlock_wrlock, EXCLUSIVE);
+  return take(lock, (lock_function)pthread_rwlock_trywrlock, real_pthread_rwlock_wrlock, EXCLUSIVE);
 }
 HOOK(int, pthread_rwlock_unlock, void* lock) { return release(lock, real_pthread_rwlock_unlock); }
-HOOK(int, pthread_spin_lock, void* lock) { return take(lock, pthread_spin_trylock, real_pthread_spin_lock, EXCLUSIVE); }
+HOOK(int, pthread_spin_lock, void* lock) {
+  return take(lock, (lock_function)pthread_spin_trylock, real_pthread_spin_lock, EXCLUSIVE);
+}
 HOOK(int, pthread_spin_unlock, void* lock) { return release(lock, real_pthread_spin_unlock); }
-HOOK(int, sem_wait, void* semaphore) { return take(semaphore, sem_trywait, real_sem_wait, EXCLUSIVE); }
+HOOK(int, sem_wait, void* semaphore) {
+  return take(semaphore, (lock_function)sem_trywait, real_sem_wait, EXCLUSIVE);
+}
 HOOK(int, sem_post, void* semaphore) { return release(semaphore, real_sem_post); }
 
 static void end_once(void** once) { watch_unlock(*once); }
