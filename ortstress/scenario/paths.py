@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from ortstress.errors import suggest
+from ortstress.scenario import limits
 from ortstress.scenario.reader import fold
 from ortstress.scenario.tree import Node
 
@@ -42,6 +43,8 @@ def assign(tree: Node, key: str, value: Node) -> Node:
             entries[each] = into(entries.get(each, Node(None, value.place)), rest, fold(each))
         return Node(entries, node.place)
 
+    if key.count(".") >= limits.NESTING:
+        value.fail(f"{key[:40]}...", f"nested more than {limits.NESTING} deep. No scenario key needs that.")
     return into(tree, key.split("."), "")
 
 
@@ -56,12 +59,12 @@ def find(tree: Node, key: str) -> list[Node]:
         elif isinstance(node.value, list) and parts[0].isdecimal() and int(parts[0]) < len(node.value):
             yield from below(node.value[int(parts[0])], parts[1:], "")
 
-    return list(below(tree, key.split("."), ""))
+    return list(below(tree, key.split(".", limits.NESTING), ""))
 
 
 def place_of(tree: Node, key: str) -> str:
     """Where the key stands, or else the nearest section around it."""
-    parts = key.split(".")
+    parts = key.split(".", limits.NESTING)
     for length in range(len(parts), 0, -1):
         if found := find(tree, ".".join(parts[:length])):
             return found[0].place

@@ -1,6 +1,7 @@
 """From a file, a bundled name or a model, and `--set` options, to the variants of a scenario."""
 
 import dataclasses
+import functools
 import io
 import itertools
 import math
@@ -21,7 +22,7 @@ from ortstress.scenario.reader import fold, read
 from ortstress.scenario.rules import check_rules
 from ortstress.scenario.schema import Known, Scenario
 from ortstress.scenario.suite import MODEL_SUFFIXES, suite_for
-from ortstress.scenario.tree import Node, parse_tree, read_tree
+from ortstress.scenario.tree import NEEDS_MAPPING, Node, parse_tree, read_tree
 from ortstress.scenario.variant import Variant
 
 Setting = tuple[str, Node]
@@ -63,7 +64,7 @@ def variants_of(tree: Node, path: Path, settings: Sequence[Setting] = ()) -> lis
     if tree.value is None:
         tree.fail("", "the scenario is empty. It needs `sessions` and `actors`: see docs/scenarios.md.")
     if not isinstance(tree.value, dict):
-        tree.fail("", "a scenario is a mapping with `sessions` and `actors`: see docs/scenarios.md.")
+        tree.fail("", NEEDS_MAPPING)
     for key, value in settings:
         tree = assign(tree, key, value)
     assert isinstance(tree.value, dict)
@@ -81,7 +82,7 @@ def variants_of(tree: Node, path: Path, settings: Sequence[Setting] = ()) -> lis
         scenario = msgspec.structs.replace(scenario, name=scenario.name or path.stem)
         variant = Variant(scenario, _label(list(axes), cell), path.parent, varied)
         check_rules(variant)
-        known = tuple(entry for entry in scenario.known if _applies(entry, variant))
+        known = _known_in(variant)
         if all(scenario != other.scenario for other in variants):
             variants.append(dataclasses.replace(variant, known=known))
     return variants
@@ -91,6 +92,8 @@ def _axes(tree: Node, overridden: Sequence[str]) -> dict[str, list[Node]]:
     matrix = next(iter(find(tree, "matrix")), Node(None, ""))
     if matrix.value is not None and not isinstance(matrix.value, dict):
         matrix.fail("matrix", "needs entries such as `sessions.main.guard: [none, drain]`.")
+    if len(matrix.value or ()) > limits.MATRIX_KEYS:
+        matrix.fail("matrix", f"has over {limits.MATRIX_KEYS} keys, which is the limit. Move those that do not vary.")
     axes = {}
     for key, values in (matrix.value or {}).items():
         if values.value == []:
@@ -115,21 +118,27 @@ def _brief(value: Any) -> str:
     return "+".join(map(_brief, value)) if isinstance(value, list) else str(value)
 
 
-def _applies(entry: Known, variant: Variant) -> bool:
+def _known_in(variant: Variant) -> tuple[Known, ...]:
     """Compares by meaning: a value holds if setting it would change nothing, for some name under a `*`."""
-    current = _with_default_guards(variant.scenario)
+    place = place_of(variant.tree, "known")
+    # Each value costs a reading of the scenario, which must not take in all the entries again.
+    tree = assign(variant.tree, "known", Node(None, place))
+    current = _with_default_guards(msgspec.structs.replace(variant.scenario, known=[]))
 
+    @functools.cache
     def holds(key: str, text: str) -> bool:
-        place = place_of(variant.tree, "known")
         head, star, tail = key.partition(".*")
-        names = [name for node in find(variant.tree, head) for name in node.plain() or ()] if star else []
+        names = [name for node in find(tree, head) for name in node.plain() or ()] if star else []
         keys = [f"{head}.{name}{tail}" for name in names] or [key]
-        changed = [read(assign(variant.tree, each, Node(text, place)), Scenario) for each in keys]
+        changed = [read(assign(tree, each, Node(text, place)), Scenario) for each in keys]
         return any(_with_default_guards(msgspec.structs.replace(c, name=current.name)) == current for c in changed)
 
-    # Lists, not generators, so that every entry is checked for mistakes.
-    verdicts = [[holds(key, text) for text in texts] for key, texts in entry.when.items()]
-    return all(map(any, verdicts))
+    def applies(entry: Known) -> bool:
+        # Lists, not generators, so that every entry is checked for mistakes.
+        verdicts = [[holds(key, text) for text in texts] for key, texts in entry.when.items()]
+        return all(map(any, verdicts))
+
+    return tuple(filter(applies, variant.scenario.known))
 
 
 def _with_default_guards(scenario: Scenario) -> Scenario:

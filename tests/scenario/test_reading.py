@@ -104,16 +104,44 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for 
     [
         (BOMB, "aliases expand"),
         ("a: &a [*a]", "no finished"),
-        ("[" * 100_000, "nested more than"),
+        ("a: " + "[" * 100_000, "nested more than"),
         ("#" * (2 << 20), "1 MiB at most"),
+        ("- 1\n" * 200_000, ":1: this is a list, and a scenario is a mapping"),
+        (f"seed: [{'1,' * 400_000}]", ":1: the scenario has over 200,000 values"),
+        (CLEAN + "matrix:\n" + "".join(f"  k{n}: 1\n" for n in range(300)), "over 256 keys"),
+        (CLEAN + f"matrix:\n  ? {'a.' * 5000}\n  : 1", "nested more than"),
         (CLEAN + f"matrix: {{seed: {list(range(20))}, name: {list(range(20))}}}", "400 combinations"),
         (CLEAN.replace("no\n", "caf\xe9\n").encode("latin-1"), "Save the file as UTF-8"),
     ],
-    ids=["aliases", "cycle", "nesting", "size", "matrix", "latin-1"],
+    ids=["aliases", "cycle", "nesting", "size", "list", "values", "matrix keys", "dots", "matrix", "latin-1"],
 )
 def test_what_is_past_a_limit_is_refused(load, content, message):
     with pytest.raises(BadInput, match=message):
         load(content)
+
+
+LONG_COMMENT = f"# {'-' * 40_000}\n"
+
+
+@pytest.mark.parametrize("name", bundled_scenarios())
+def test_a_long_text_which_another_parser_reads_means_the_same(name):
+    text = bundled_scenarios()[name].read_text() + "x-more: &a [~, '', '1', \"\\n\", b:c, {<<: {d: e}}]\nx-again: *a\n"
+    assert parse_tree(text + LONG_COMMENT, name, is_file=True) == parse_tree(text, name, is_file=True)
+
+
+def test_a_mistake_in_a_long_text_gets_the_same_advice(load):
+    with pytest.raises(BadInput, match=":6: this line has a tab"):
+        load(CLEAN.replace("    guard", "\tguard") + LONG_COMMENT)
+
+
+def test_of_merged_mappings_the_first_wins():
+    tree = parse_tree("{<<: [{a: 1}, {a: 2, b: 2, c: 2}], c: 3}", "test")
+    assert tree.plain() == {"a": "1", "b": "2", "c": "3"}
+
+
+def test_thousands_of_known_entries_are_not_each_read_for_every_other(load):
+    entries = "".join(f"- {{match: m{n}, when: {{seed: {n}}}}}\n" for n in range(3000))
+    assert [entry.match for entry in load(f"{CLEAN}seed: 7\nknown:\n{entries}")[0].known] == ["m7"]
 
 
 MATRIX = CLEAN + "matrix: {sessions.*.guard: [none, drain], seed: [1, 2]}\n"
@@ -160,4 +188,4 @@ def test_a_damaged_scenario_is_read_or_refused_and_never_crashes(tmp_path_factor
     for place, word in changes:
         words[place] = word
     with contextlib.suppress(BadInput):
-        assert variants_of(parse_tree("".join(words), "damaged", numbered=True), tmp_path_factory.getbasetemp())
+        assert variants_of(parse_tree("".join(words), "damaged", is_file=True), tmp_path_factory.getbasetemp())
