@@ -33,6 +33,10 @@ def explain_failure(error: Exception) -> str:
     """Words for whatever stopped a command. None of it is ORT's fault."""
     if isinstance(error, OrtStressError):
         return str(error)
+    if isinstance(error, MemoryError):
+        from ortstress.data.memory_limit import memory_limit  # which Windows cannot import
+
+        return f"ran out of memory, of {memory_limit()}. Use smaller `samples` or `dims`, or allow more."
     if isinstance(error, OSError):
         what = error.filename or "a file"
         return f"cannot use {what}: {error.strerror or error}. Check the space and permissions of --out and TMPDIR."

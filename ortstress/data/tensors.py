@@ -5,6 +5,7 @@ import hashlib
 import itertools
 import json
 import math
+import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -73,9 +74,16 @@ def _layout(value: Value) -> Any:
 
 
 def read_arrays(path: Path) -> list[Value]:
-    with np.load(path, allow_pickle=False) as file:
-        layout = json.loads(str(file["layout"])) if "layout" in file else ["tensor"] * len(file.files)
-        return list(_rebuild(layout, (file[f"arr_{index}"] for index in itertools.count())))
+    # Not `np.load`, which in most releases searches a list of all the names for each.
+    with zipfile.ZipFile(path) as archive:
+
+        def read(name: str) -> Array:
+            with archive.open(f"{name}.npy") as stream:
+                return np.lib.format.read_array(stream, allow_pickle=False)
+
+        names = archive.namelist()
+        layout = json.loads(str(read("layout"))) if "layout.npy" in names else ["tensor"] * len(names)
+        return list(_rebuild(layout, (read(f"arr_{index}") for index in itertools.count())))
 
 
 def _rebuild(layout: Any, arrays: Iterator[Array]) -> Value:
@@ -100,8 +108,8 @@ def tensors_in(value: Value) -> Iterator[Array]:
 def digest_of(value: Value) -> str:
     digest = hashlib.sha256(repr(_layout(value)).encode())
     for array in tensors_in(value):
-        content = repr(array.tolist()).encode() if array.dtype.kind in "OU" else array.tobytes()
-        digest.update(repr(array.shape).encode() + content)
+        digest.update(repr(array.shape).encode())
+        digest.update(repr(array.tolist()).encode() if array.dtype.kind in "OU" else array.tobytes())
     return digest.hexdigest()[:16]
 
 
@@ -109,7 +117,9 @@ def resized(array: Array, axis: int, size: int) -> Array:
     """Cut short or repeated along one axis, so that it holds only values that it held before."""
     if not array.shape[axis]:
         return np.zeros((*array.shape[:axis], size, *array.shape[axis + 1 :]), array.dtype)
-    return np.take(array, np.arange(size), axis, mode="wrap")
+    # Not `mode="wrap"`, which wraps each index by subtracting again and again.
+    indices: Array = np.arange(size) % array.shape[axis]
+    return np.take(array, indices, axis)
 
 
 def fresh_copy(feed: Mapping[str, Value]) -> dict[str, Value]:

@@ -4,7 +4,7 @@ import glob
 from pathlib import Path
 from typing import Any
 
-from ortstress.scenario.inputs.files import TEST_DATA
+from ortstress.scenario.inputs.finding import TEST_DATA
 from ortstress.scenario.inputs.maker import LARGE_MODEL_BYTES
 from ortstress.scenario.model import inspect_model
 

@@ -14,7 +14,7 @@ AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 
 Samples = Annotated[
     list[str] | None,
-    Option("--samples", metavar="PATH", help="Real inputs: .npz files or test_data_set_* folders, or a glob of them."),
+    Option("--samples", metavar="PATH", help="Real inputs: .npz or .npy files, folders of samples, or a glob."),
 ]
 Strategy = Annotated[str | None, Option(metavar="NAME", help="auto, stress (free threads) or explore (schedules).")]
 Seed = Annotated[str | None, Option(metavar="N", help="Seed for inputs and the search.")]

@@ -2,12 +2,16 @@
 
 import dataclasses
 import functools
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from ortstress.data.serial import SerialRequest
 from ortstress.engine.setup.references import Attempt, ReferenceMaker
 from ortstress.scenario.model_copies import Branch, with_marked_branches
+
+# As `with_marked_branches` names them. One pass finds all, where a search for each would take a pass each.
+_MARKER = re.compile(r"ortstress_branch_\d+_")
 
 
 class Branches:
@@ -46,6 +50,7 @@ class Branches:
                 marked, SerialRequest((0,), profiled=True), self._references.patience
             )
             trace = observation.trace_text()
-            run = {branch for branch in branches if branch.marker in trace}
+            markers = set(_MARKER.findall(trace))
+            run = {branch for branch in branches if branch.marker in markers}
             self._run_by[attempt.digest] = None if observation.has_failed or not trace else run
         return self._run_by[attempt.digest]

@@ -19,6 +19,8 @@ from ortstress.scenario.inputs.shapes import fallback_sizes, other_sizes
 
 # Each costs a session or more, and a model may have branches that no input reaches.
 _MOST_TRIES_FOR_BRANCHES = 16
+# Varying one input alone costs a session on all of them, and a model may have thousands.
+_MOST_VARIED_ALONE = 64
 
 
 class InputsRefused(Exception):
@@ -149,7 +151,8 @@ class Chooser:
             return
         data = tuple(name for name, value in given.items() if is_data(value, self._maker.inputs[name]))
         floats = tuple(name for name in data if not is_whole(self._maker.inputs[name].element_type))
-        last_resorts = [tuple(given), *((name,) for name in given)] if before == 1 else []
+        alone = [(name,) for name in itertools.islice(given, _MOST_VARIED_ALONE)]
+        last_resorts = [tuple(given), *alone] if before == 1 else []
         groups = list(dict.fromkeys(filter(None, [data, floats, *last_resorts])))
         for turn in range(1, LEAST_SETS):
             # The numbers that pick this sample and these `dims` again.

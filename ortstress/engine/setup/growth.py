@@ -3,7 +3,6 @@
 import dataclasses
 from collections.abc import Iterator, Sequence
 
-from ortstress.data.tensors import tensors_in
 from ortstress.engine.setup.pool import Pool
 from ortstress.errors import BadInput
 from ortstress.scenario.inputs.maker import InputMaker, Recipe
@@ -19,7 +18,7 @@ _GROWING = ((Role.BATCH,), (Role.LENGTH,), (Role.INNER,), (Role.BATCH, Role.INNE
 
 def large_recipe(maker: InputMaker, pool: Pool, recipes: Sequence[Recipe], is_large: bool) -> Recipe | None:
     """The smallest input at which the most kernels split their work, or ORT dies. None if none does better."""
-    start = max(recipes, key=lambda recipe: _size(maker, recipe))
+    start = max(recipes, key=maker.size_of)
     work = pool.work_on(maker.make(start))
     # Real inputs are left as they are if they put the pool to work at all.
     if work is None or work.has_died or (work.split and maker.given(start.number)):
@@ -45,18 +44,14 @@ def large_recipe(maker: InputMaker, pool: Pool, recipes: Sequence[Recipe], is_la
     return best
 
 
-def _size(maker: InputMaker, recipe: Recipe) -> int:
-    return sum(array.nbytes for array in tensors_in(maker.make(recipe)))
-
-
 def _ever_larger(maker: InputMaker, start: Recipe, roles: Sequence[Role]) -> Iterator[Recipe]:
     sizes = {name: max(1, dim.size) for name, dim in maker.dims(start, with_given=True).items() if dim.role in roles}
-    size = _size(maker, start)
+    size = maker.size_of(start)
     while sizes and size * _STEP <= _MOST_INPUT_BYTES:
         sizes = {name: _STEP * each for name, each in sizes.items()}
         recipe = dataclasses.replace(start, sizes={**start.sizes, **sizes})
         try:
-            before, size = size, _size(maker, recipe)
+            before, size = size, maker.size_of(recipe)
         except BadInput:
             return
         if not before < size <= _MOST_INPUT_BYTES:

@@ -12,7 +12,7 @@ from ortstress.scenario.model import ModelInfo
 from ortstress.scenario.model_copies import Branch
 from ortstress.worker.comparison import relative_tolerance
 
-# A message names this many outputs or branches, and counts the rest.
+# A message names this many outputs, branches or files, and counts the rest.
 _MOST_NAMED = 3
 
 
@@ -91,7 +91,7 @@ def _gaps(facts: Facts, unrun: int) -> Iterator[tuple[str, str]]:
     elif unrun:
         largest = [each.description for each in sorted(facts.missed, key=lambda each: -each.nodes)]
         remedy = "Reach them with `samples`, or with `choices` for the input that decides."
-        yield "nodes_not_run", f"{unrun} of {facts.model.node_count} nodes never run, in {_some(largest)}. {remedy}"
+        yield "nodes_not_run", f"{unrun} of {facts.model.node_count} nodes never run, in {some_of(largest)}. {remedy}"
     if facts.pool_used is False:
         remedy = "Give larger `dims` or `samples`, or set `intra_op_num_threads: 1` if real inputs are this small."
         yield "pool_not_used", f"no input is large enough for ORT to give its thread pool any work. {remedy}"
@@ -110,9 +110,9 @@ def _gaps_in_answers(facts: Facts) -> Iterator[tuple[str, str]]:
 
 
 def _outputs(names: Sequence[str]) -> str:
-    return f"{'output' if len(names) == 1 else 'outputs'} {_some([repr(name) for name in names])}"
+    return f"{'output' if len(names) == 1 else 'outputs'} {some_of([repr(name) for name in names])}"
 
 
-def _some(names: Sequence[str]) -> str:
+def some_of(names: Sequence[str]) -> str:
     named = ", ".join(names[:_MOST_NAMED])
     return named if len(names) <= _MOST_NAMED else f"{named} and {len(names) - _MOST_NAMED} more"

@@ -12,7 +12,7 @@ from ortstress.engine.setup.asking import Observation
 from ortstress.engine.setup.branches import Branches
 from ortstress.engine.setup.choosing import Chooser, InputsRefused
 from ortstress.engine.setup.pool import Pool
-from ortstress.engine.setup.record import Facts, record_of
+from ortstress.engine.setup.record import Facts, record_of, some_of
 from ortstress.engine.setup.references import Attempt, ReferenceMaker
 from ortstress.engine.setup.survey import Survey, altered_names, expectation_of, require_replay, survey
 from ortstress.errors import BadInput, CannotRun
@@ -97,10 +97,13 @@ class SessionSetup:
         varies_shapes = variant.scenario.load is None and plan.graph is None
         is_async = any(action.is_async for action in variant.actions_on(plan.name))
         may_grow = varies_shapes and pool is not None and pool.splits_kernels and not is_async
+        if skipped := maker.found.skipped:
+            names = some_of([f"{path.parent.name}/{path.name}" for path in skipped])
+            self._tell(f"{plan.name}: skipped {names}. To send such samples too, name them in a path or a glob.")
         chooser = Chooser(maker, self._references, varies_shapes)
         chooser.choose(self._branches, pool if may_grow else None)
         origin = ", ".join([_source(maker), *chooser.additions])
-        if chooser.additions or maker.samples_found > len(maker.sample_paths):
+        if chooser.additions or len(maker.found.paths) > len(maker.sample_paths):
             self._tell(f"{plan.name}: inputs are {origin}.")
         return chooser.attempts, origin
 
@@ -127,7 +130,7 @@ class SessionSetup:
 
 
 def _source(maker: InputMaker) -> str:
-    used, found = len(maker.sample_paths), maker.samples_found
+    used, found = len(maker.sample_paths), len(maker.found.paths)
     if used < found:
         return f"{used} samples, picked evenly from {found}"
     if used:

@@ -6,13 +6,11 @@ import numpy as np
 from onnx import TensorProto, helper
 
 from ortstress.data.tensors import RAW_BITS, STRING, Array
+from ortstress.scenario.inputs.footprint import check_texts
+from ortstress.scenario.inputs.unfit import Unfit
 
 # The types that numpy lacks and that hold whole numbers.
 _NARROW_INTEGERS = (21, 22, 25, 26)
-
-
-class Unfit(Exception):
-    """What is wrong with a given value, as the end of a sentence that begins with its place."""
 
 
 def dtype_of(kind: int) -> np.dtype[Any]:
@@ -50,6 +48,7 @@ def _as_text(array: Array) -> Array:
         texts = [item.decode() if isinstance(item, bytes) else item for item in array.ravel().tolist()]
     except UnicodeDecodeError as error:
         raise Unfit(f"holds bytes that are not UTF-8, as ONNX's strings must be: {error.object[:40]!r}.") from error
+    check_texts(array.shape, max(len(str(text)) for text in texts))
     return np.array(texts, str).reshape(array.shape)
 
 
@@ -68,7 +67,7 @@ def _as_numbers(array: Array, kind: int) -> Array:
             )
     is_lost |= source != array if array.dtype.kind == "c" and target.kind != "c" else False
     if np.any(is_lost):
-        index = tuple(np.argwhere(is_lost)[0].tolist())
+        index = tuple(map(int, np.unravel_index(np.argmax(is_lost), array.shape)))
         place = f" at {list(index)}" if index else ""
         raise Unfit(f"holds {array[index]}{place}, which is no {type_name(kind)} value.")
     return np.asarray(converted)

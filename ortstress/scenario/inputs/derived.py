@@ -31,7 +31,8 @@ def varied(value: Value, kind: int, random: np.random.Generator) -> Value:
     # Zeros stay, which often switch something off. So do signs, and the largest magnitude is never passed.
     wide = value.astype(np.complex128 if value.dtype.kind == "c" else np.float64)
     with np.errstate(all="ignore"):
-        return np.asarray(wide * random.uniform(0.5, 1, value.shape)).astype(value.dtype)
+        wide *= random.uniform(0.5, 1, value.shape)
+        return wide.astype(value.dtype)
 
 
 def _rotated(array: Array, random: np.random.Generator) -> Array:

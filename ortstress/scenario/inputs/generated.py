@@ -3,13 +3,14 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from decimal import Decimal, InvalidOperation
+from decimal import Decimal
 
 import numpy as np
 
 from ortstress.data.tensors import RAW_BITS, STRING, Array
 from ortstress.scenario import limits
-from ortstress.scenario.inputs.conversion import Unfit, convert, dtype_of, is_narrow, is_whole, type_name
+from ortstress.scenario.inputs.conversion import convert, dtype_of, is_narrow, is_whole, type_name
+from ortstress.scenario.inputs.unfit import Unfit
 from ortstress.scenario.model import TensorInfo
 from ortstress.scenario.reader import FALSE, TRUE
 from ortstress.scenario.schema import Input
@@ -55,9 +56,7 @@ def generate(
     info: TensorInfo, hint: Input, shape: Sequence[int], style: Style, number: int, random: np.random.Generator
 ) -> Array:
     kind, dtype = info.element_type, dtype_of(info.element_type)
-    texts = hint.choices or ([] if hint.value is None else [hint.value])
-    check_size(shape, dtype.itemsize or max([_WORD_BYTES, *(4 * len(text) for text in texts)]))
-    if texts:
+    if texts := _texts(hint):
         return np.full(shape, constant(texts[number % len(texts)], kind))
     if kind == STRING:
         return np.asarray(np.char.add("word", random.integers(0, 10_000, shape).astype(str)))
@@ -70,10 +69,13 @@ def generate(
     return values + 1j * random.uniform(low, high, shape) if dtype.kind == "c" else values
 
 
-def check_size(shape: Sequence[int], item_bytes: int) -> None:
-    if math.prod(size or 1 for size in shape) * item_bytes > limits.TENSOR_BYTES:
-        limit = f"{limits.TENSOR_BYTES >> 30} GiB"
-        raise Unfit(f"shape {list(shape)} is over the limit of {limit} for a tensor. Choose smaller `dims`.")
+def item_bytes(info: TensorInfo, hint: Input) -> int:
+    """What one generated value takes."""
+    return dtype_of(info.element_type).itemsize or max([_WORD_BYTES, *(4 * len(text) for text in _texts(hint))])
+
+
+def _texts(hint: Input) -> list[str]:
+    return hint.choices or ([] if hint.value is None else [hint.value])
 
 
 def _range(info: TensorInfo, hint: Input, style: Style) -> tuple[float, float]:
@@ -116,5 +118,5 @@ def constant(text: str, kind: int) -> Array:
         # Decimal, since a float would change a whole number of 17 digits.
         is_exact = is_whole(kind) and number.is_finite() and abs(number) < 1 << 64 and number == int(number)
         return convert(np.array(int(number) if is_exact else float(number)), kind)
-    except (InvalidOperation, ValueError, Unfit):
+    except (ArithmeticError, ValueError, Unfit):
         raise Unfit(f"'{text}' is no {type_name(kind)} value.") from None

@@ -9,14 +9,25 @@ from pathlib import Path
 
 import numpy as np
 
-from ortstress.data.tensors import NUMPY_TYPES, RAW_BITS, STRING, Array, Value, digest_of, resized
+from ortstress.data.tensors import NUMPY_TYPES, RAW_BITS, STRING, Array, Value, digest_of, resized, tensors_in
 from ortstress.errors import suggest
 from ortstress.scenario import limits
-from ortstress.scenario.inputs.conversion import Unfit, packed
+from ortstress.scenario.inputs.conversion import packed
 from ortstress.scenario.inputs.derived import varied
-from ortstress.scenario.inputs.files import Sample, check_shape, read_input, read_sample, sample_paths, why_missing
-from ortstress.scenario.inputs.generated import USUAL, Style, check_hint, check_size, generate
+from ortstress.scenario.inputs.files import (
+    SMALLER,
+    Sample,
+    check_shape,
+    read_input,
+    read_sample,
+    sample_bytes,
+    why_missing,
+)
+from ortstress.scenario.inputs.finding import find_samples
+from ortstress.scenario.inputs.footprint import check_all_sets, check_set, tensor_bytes
+from ortstress.scenario.inputs.generated import USUAL, Style, check_hint, generate, item_bytes
 from ortstress.scenario.inputs.shapes import Dim, Sizes, axes_of, listed_sizes, usual_dims
+from ortstress.scenario.inputs.unfit import Unfit
 from ortstress.scenario.model import ModelInfo, TensorInfo
 from ortstress.scenario.schema import Input, SizeRange
 from ortstress.scenario.variant import Variant
@@ -27,6 +38,7 @@ LARGE_MODEL_BYTES = 2 << 20
 _ITEMS = 3
 # The shape of a generated sequence's tensors, which models seldom state.
 _ITEM_SHAPE = (2, 4)
+_SMALLER_DIMS = "Choose smaller `dims`, or a smaller `shape`."
 
 
 @dataclass(frozen=True)
@@ -45,12 +57,16 @@ class Recipe:
 
 
 def picked_samples(variant: Variant, name: str, model: ModelInfo) -> tuple[list[Path], int]:
-    """Spread evenly over all that there are, whose number is returned too."""
-    paths = sample_paths(variant, name)
+    """Those that are used, and how many there are in all."""
+    paths = find_samples(variant, name).paths
+    return _spread_over(paths, model), len(paths)
+
+
+def _spread_over(paths: list[Path], model: ModelInfo) -> list[Path]:
     most = limits.SAMPLES_FOR_LARGE_MODEL if model.size > LARGE_MODEL_BYTES else limits.SAMPLES
     if len(paths) <= most:
-        return paths, len(paths)
-    return [paths[round(place)] for place in np.linspace(0, len(paths) - 1, most)], len(paths)
+        return paths
+    return [paths[round(place)] for place in np.linspace(0, len(paths) - 1, most)]
 
 
 class InputMaker:
@@ -63,10 +79,15 @@ class InputMaker:
         self._check_dims()
         self._listed = {dim: listed_sizes(sizes) for dim, sizes in self._session.dims.items()}
         self._check_hints()
-        self.sample_paths, self.samples_found = picked_samples(variant, name, model)
+        self.found = find_samples(variant, name)
+        self.sample_paths = _spread_over(self.found.paths, model)
+        self._check_sample_sizes()
         files = self._read_files()
         # What the user gave, by input. Without samples there is one, which holds the files.
         self._given = [self._read_sample(path) | files for path in self.sample_paths] or [files]
+        total = sum(self.size_of(Recipe(number)) for number in range(self.count))
+        with self._blaming("dims", f"its {self.count} sets of inputs"):
+            check_all_sets(total, "Choose fewer or smaller sizes.")
 
     @property
     def count(self) -> int:
@@ -105,18 +126,37 @@ class InputMaker:
         sizes = self._sizes(recipe)
         return {name: Dim(dim.role, sizes[name]) for name, dim in self._usual.items() if name not in fixed}
 
+    def size_of(self, recipe: Recipe) -> int:
+        """The bytes that `make` would take. Raises BadInput if they are too many."""
+        given, sizes = self.given(recipe.number), self._sizes(recipe)
+        own, total = self._sizes_in(given), 0
+        for name, info in self.inputs.items():
+            hint, value = self._hint(name), given.get(name)
+            with self._blaming(f"inputs.{name}", "it"):
+                if isinstance(value, np.ndarray):
+                    total += tensor_bytes(_fitted_shape(value, info, own, sizes), value.itemsize, _SMALLER_DIMS)
+                elif name in given:
+                    total += sum(array.nbytes for array in tensors_in(value))
+                else:
+                    size = tensor_bytes(_shape_of(info, hint, sizes), item_bytes(info, hint), _SMALLER_DIMS)
+                    total += size * _ITEMS if info.is_sequence else size
+        with self._blaming("inputs", "one set"):
+            check_set(total, _SMALLER_DIMS)
+        return total
+
     def make(self, recipe: Recipe) -> list[Value]:
         """One value for each input of the model, in its order."""
+        self.size_of(recipe)
         seed = [self._variant.scenario.seed % (1 << 63), zlib.crc32(self._name.encode()), recipe.number]
         random, given, sizes = np.random.default_rng(seed), self.given(recipe.number), self._sizes(recipe)
-        values = []
+        own, to_vary, values = self._sizes_in(given), set(recipe.varied), []
         for name, info in self.inputs.items():
             with self._blaming(f"inputs.{name}"):
                 if name not in given:
                     value = self._generate(name, recipe, sizes, random)
                 else:
-                    value = _fitted(given[name], info, self._sizes_in(given), sizes)
-                    if name in recipe.varied:
+                    value = _fitted(given[name], info, own, sizes)
+                    if name in to_vary:
                         value = varied(value, info.element_type, random)
             values.append(_packed(value, info.element_type))
         return values
@@ -145,11 +185,11 @@ class InputMaker:
             if recipe.fills[name] is None:
                 return None
             hint = Input(value=recipe.fills[name], shape=hint.shape)
+        shape = _shape_of(info, hint, sizes)
         if info.key_type:
             keys = [f"word{n}" if info.key_type == STRING else n for n in range(_ITEMS)]
-            items = generate(info, hint, [_ITEMS], recipe.style, recipe.number, random)
+            items = generate(info, hint, shape, recipe.style, recipe.number, random)
             return dict(zip(keys, items.tolist(), strict=True))
-        shape = hint.shape if hint.shape is not None else _shape_of(info, sizes)
         if info.is_sequence:
             return [generate(info, hint, shape, recipe.style, recipe.number, random) for _ in range(_ITEMS)]
         return generate(info, hint, shape, recipe.style, recipe.number, random)
@@ -192,6 +232,16 @@ class InputMaker:
                 with self._blaming(f"inputs.{name}", "it"):
                     check_shape(hint.shape, info)
 
+    def _check_sample_sizes(self) -> None:
+        total = 0
+        for path in self.sample_paths:
+            with self._blaming("samples", path):
+                size = sample_bytes(path, self.inputs)
+                check_set(size, SMALLER)
+            total += size
+        with self._blaming("samples", f"the {len(self.sample_paths)} samples"):
+            check_all_sets(total, "Give fewer, or smaller ones.")
+
     def _read_files(self) -> Sample:
         files = {}
         for name, hint in self._session.inputs.items():
@@ -219,24 +269,34 @@ def _gives_values(hint: Input) -> bool:
     return hint != Input(shape=hint.shape)
 
 
-def _shape_of(info: TensorInfo, sizes: Sizes) -> list[int]:
+def _shape_of(info: TensorInfo, hint: Input, sizes: Sizes) -> list[int]:
+    if info.key_type:
+        return [_ITEMS]
+    if hint.shape is not None:
+        return hint.shape
     if info.shape is None and info.is_sequence:
         return list(_ITEM_SHAPE)
     if info.shape is None:
-        raise Unfit("the model does not state this input's shape. Give `shape` or `file`.")
+        raise Unfit("has no shape in the model. Give `shape` or `file`.")
     open_sizes = {axis: sizes[dim] for axis, dim, _ in axes_of(info)}
     return [dim if isinstance(dim, int) else open_sizes[axis] for axis, dim in enumerate(info.shape)]
+
+
+def _fitted_shape(array: Array, info: TensorInfo, own: Sizes, sizes: Sizes) -> list[int]:
+    # Dimensions without a name share one by their role, yet need not be equal.
+    changed = {axis: sizes[dim] for axis, dim, _ in axes_of(info) if array.shape[axis] == own[dim]}
+    return [changed.get(axis, size) for axis, size in enumerate(array.shape)]
 
 
 def _fitted(value: Value, info: TensorInfo, own: Sizes, sizes: Sizes) -> Value:
     if not isinstance(value, np.ndarray):
         return value
     array: Array = value
-    for axis, dim, _ in axes_of(info):
-        # Dimensions without a name share one by their role, yet need not be equal.
-        if sizes[dim] != own[dim] and array.shape[axis] == own[dim]:
-            check_size([*array.shape[:axis], sizes[dim], *array.shape[axis + 1 :]], array.itemsize)
-            array = resized(array, axis, sizes[dim])
+    shape = _fitted_shape(array, info, own, sizes)
+    # Cuts come first, so that no step on the way is larger than both ends.
+    for axis in sorted(range(array.ndim), key=lambda axis: shape[axis] > value.shape[axis]):
+        if shape[axis] != array.shape[axis]:
+            array = resized(array, axis, shape[axis])
     return array
 
 

@@ -164,7 +164,7 @@ def test_samples_hold_sequences_maps_and_optionals(sets, tmp_path, declared, mes
         ({"inputs": {"x": {"choices": [1, "many"]}}}, "no float32 value"),
         ({"inputs": {"x": {"choices": [1], "low": 0}}}, "give one of"),
         ({"inputs": {"x": {"file": __file__}}}, "not a plain .npy"),
-        ({"samples": "absent/*.npz"}, "no .npz file or test_data_set_"),
+        ({"samples": "absent/*.npz"}, "no .npz file, .npy file or test_data_set_"),
         ({"samples": "misnamed.npz"}, "lacks the input 'x'. Did you mean 'X'"),
         ({"samples": "square.npz"}, r"square.npz has an input 'x' that has the shape \[1, 1\]"),
         ({"samples": "pickled.npz"}, "objects need pickle"),
