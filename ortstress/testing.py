@@ -12,9 +12,9 @@ from typing import Any
 import msgspec
 from hypothesis import strategies as st
 
-from ortstress.campaign.supervisor import scratch_folder
 from ortstress.cases.columns import columns_as_text
 from ortstress.cases.writer import CaseWriter
+from ortstress.data.scratch import scratch_folder
 from ortstress.data.trial import Trial
 from ortstress.engine.outcome import Outcome
 from ortstress.engine.prepare import Preparer

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ortstress.campaign.replay import same_fault
-from ortstress.campaign.supervisor import scratch_folder
 from ortstress.cases.record import OpenedCase
 from ortstress.checks.evidence import Symptom
+from ortstress.data.scratch import scratch_folder
 from ortstress.engine.prepare import Preparer
 from ortstress.engine.results import Rate
 from ortstress.engine.runner import Runner

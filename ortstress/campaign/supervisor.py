@@ -3,7 +3,6 @@
 import contextlib
 import os
 import signal
-import tempfile
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
@@ -16,6 +15,7 @@ import msgspec
 
 from ortstress.campaign.events import Finished, Progressed
 from ortstress.campaign.tally import Tally
+from ortstress.data.scratch import scratch_folder
 from ortstress.data.trial import Trial
 from ortstress.engine.results import Report
 from ortstress.engine.runner import Runner
@@ -28,6 +28,8 @@ from ortstress.errors import BadInput, Unavailable, explain_failure
 Service = Callable[[Path], AbstractAsyncContextManager[None]]
 # Often enough for a progress bar to look alive, and for Ctrl-C to feel prompt.
 _PROGRESS_SECONDS = 0.2
+# After a signal, a job that has not stopped by then is left behind, so that there is time for its report.
+_STOPPING_SECONDS = 0.4
 
 
 class Job(Protocol):
@@ -137,20 +139,21 @@ class Supervisor:
         service = self._service(self._scratch) if self._service else contextlib.nullcontext()
         failure = None
         async with service, anyio.create_task_group() as group:
-            group.start_soon(self._keep_watch, job)
+            group.start_soon(self._keep_watch, job, group.cancel_scope)
             try:
-                await anyio.to_thread.run_sync(job.perform, self._runners_for(job))
+                await anyio.to_thread.run_sync(job.perform, self._runners_for(job), abandon_on_cancel=True)
             except Exception as error:
                 failure = error
             group.cancel_scope.cancel()
         return failure
 
-    async def _keep_watch(self, job: Job) -> None:
+    async def _keep_watch(self, job: Job, scope: anyio.CancelScope) -> None:
         while True:
             await anyio.sleep(_PROGRESS_SECONDS)
             # Not in the handler, which may not take an event's lock; and again and again, since a search may clear it.
             if self._is_signalled:
                 self._stop.set()
+                scope.deadline = min(scope.deadline, anyio.current_time() + _STOPPING_SECONDS)
             with contextlib.suppress(OSError):
                 await anyio.to_thread.run_sync(job.tally.bus.emit, job.progress())
 
@@ -168,7 +171,3 @@ def on_threads(stop: threading.Event, tasks: Sequence[Callable[[], object]]) -> 
             if (error := future.exception()) is not None:
                 stop.set()
                 raise error
-
-
-def scratch_folder() -> "tempfile.TemporaryDirectory[str]":
-    return tempfile.TemporaryDirectory(prefix="ortstress-", ignore_cleanup_errors=True)

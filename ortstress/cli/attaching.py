@@ -13,6 +13,7 @@ from typing import Any, Literal
 from ortstress.cli import attach_output as output
 from ortstress.cli.attach_targets import find_targets
 from ortstress.cli.attach_windows import WindowTraces
+from ortstress.cli.stopping import go_on_after_ctrl_c
 from ortstress.cli.streams import reader_is_gone
 from ortstress.cli.values import option_value
 from ortstress.data.plan import LOG_LEVELS
@@ -179,6 +180,7 @@ class _Visit:
                     return False
                 select.select(self._pids, [], [], left)
         except KeyboardInterrupt:
+            go_on_after_ctrl_c()
             return True
 
     def _are_windows_full(self) -> bool:

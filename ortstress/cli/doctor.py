@@ -8,9 +8,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 from ortstress import __version__
-from ortstress.campaign.supervisor import scratch_folder
 from ortstress.cli.running import tell
 from ortstress.data.plan import Build, ProcessPlan
+from ortstress.data.scratch import scratch_folder
 from ortstress.engine.prepare import Preparer
 from ortstress.engine.runner import Runner
 from ortstress.engine.runtime import cache_folder, cached_releases, choose_runtime

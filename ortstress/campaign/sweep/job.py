@@ -11,12 +11,13 @@ from pathlib import Path
 from ortstress.campaign.events import Bus, Finished, Listener, Progressed
 from ortstress.campaign.run import Run
 from ortstress.campaign.search import Remote
-from ortstress.campaign.supervisor import on_threads, scratch_folder
+from ortstress.campaign.supervisor import on_threads
 from ortstress.campaign.sweep.sources import Item, Source
 from ortstress.campaign.sweep.summary import Summary
 from ortstress.campaign.tally import Tally
 from ortstress.campaign.verdict import Policy, judge
 from ortstress.cases.writer import CaseWriter
+from ortstress.data.scratch import scratch_folder
 from ortstress.engine.results import ModelResult, Report
 from ortstress.engine.runner import Runner
 from ortstress.engine.runtime import Runtime, describe_machine
