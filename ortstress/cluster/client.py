@@ -1,6 +1,9 @@
 """Sends a run's search to a Dask scheduler, and counts the news as if the trials had run here."""
 
+import functools
 import io
+import operator
+import pkgutil
 import socket
 import time
 import uuid
@@ -12,9 +15,9 @@ from typing import Any
 import msgspec
 
 from ortstress.campaign.search import Search
-from ortstress.campaign.supervisor import scratch_folder
 from ortstress.cases.packing import Packer
 from ortstress.cluster.messages import Job, News
+from ortstress.data.scratch import scratch_folder
 from ortstress.engine.outcome import Outcome
 from ortstress.engine.runtime import Runtime
 from ortstress.engine.subject import Subject
@@ -30,6 +33,8 @@ _SET_UP_SECONDS = 600
 _WIND_DOWN_SECONDS = 15
 # Well under the time between a task's news.
 _POLL_SECONDS = 0.05
+# A scheduler unpickles what is submitted, and may lack ortstress. So this goes by name, for a worker to look up.
+_TASK = "ortstress.cluster.task:search_share"
 
 
 class ClusterSearch:
@@ -45,8 +50,6 @@ class ClusterSearch:
         self._tasks = tasks
 
     def search(self, subjects: Sequence[Subject], search: Search) -> None:
-        from ortstress.cluster.task import search_share
-
         try:
             # A plain connection first: Dask takes long to give up, and noisily.
             socket.create_connection(self._dask.comm.get_address_host_port(self._address), _CONNECT_SECONDS).close()
@@ -67,18 +70,16 @@ class ClusterSearch:
             job = Job(name, labels, tasks, search.settings.trials, runtime.ort, runtime.chosen_python, version, longest)
             queue, stop = self._dask.Queue(name, client=client), self._dask.Event(name, client=client)
             archive = client.scatter(_archive(subjects), broadcast=not self._tasks, hash=False)
-            encoded = msgspec.json.encode(job)
-            futures = [
-                client.submit(
-                    search_share, encoded, archive, task, pure=False, workers=home, allow_other_workers=bool(home)
-                )
-                for task, home in enumerate(homes)
-            ]
+            encoded, futures = msgspec.json.encode(job), []
             try:
+                for task, home in enumerate(homes):
+                    submit = functools.partial(client.submit, pure=False, workers=home, allow_other_workers=bool(home))
+                    futures.append(submit(operator.call, submit(pkgutil.resolve_name, _TASK), encoded, archive, task))
                 _Collector(search, subjects, queue, stop, futures).collect()
             finally:
                 if client.status == "running":
                     stop.set()
+                    self._dask.Event(job.abandoned, client=client).set()
 
 
 class _Collector:
@@ -112,7 +113,10 @@ class _Collector:
         if not self._started:
             reason = self._problem or (repr(errors[0]) if errors else "no task started")
             raise CannotRun(f"the cluster ran nothing: {reason}. Each Dask worker needs this ortstress installed.")
-        if len(self._finished) < len(self._futures):
+        lacking = [error for error in errors if isinstance(error, ImportError)]
+        if lacking:
+            search.note(f"A share was not searched: {lacking[0]}. Each Dask worker needs this ortstress installed.")
+        if len(self._finished) + len(lacking) < len(self._futures):
             search.note("A Dask worker was lost. Its findings up to then are kept; its share was not finished.")
 
     def _take(self, news: News) -> None:

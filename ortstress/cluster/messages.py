@@ -21,6 +21,11 @@ class Job(msgspec.Struct):
     # A task stops by itself after this long, in case the client is gone.
     longest_seconds: float
 
+    @property
+    def abandoned(self) -> str:
+        """Names the event that says that nobody listens any more, so that even a trial under way is ended."""
+        return f"{self.name}-abandoned"
+
 
 class Failure(msgspec.Struct):
     label: str

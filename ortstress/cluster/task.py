@@ -1,11 +1,13 @@
 """One Dask task. ORT runs in our own child processes, so its crash is a finding and never a dead Dask worker."""
 
+import contextlib
 import dataclasses
 import functools
 import io
+import threading
 import time
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import distributed
@@ -13,13 +15,14 @@ import msgspec
 
 from ortstress.campaign.counts import Counts
 from ortstress.campaign.lanes import proven_replays
-from ortstress.campaign.supervisor import scratch_folder
 from ortstress.cases.record import read_inputs
 from ortstress.cluster.messages import Failure, Job, News
+from ortstress.data.scratch import scratch_folder
 from ortstress.engine.prepare import Preparer
 from ortstress.engine.runner import Observers, Runner
 from ortstress.engine.runtime import choose_runtime
 from ortstress.engine.subject import Subject
+from ortstress.engine.worker import Interrupted
 from ortstress.errors import OrtStressError, explain_failure
 from ortstress.profiling.statistics import Statistics
 from ortstress.scenario.sources import read_variants
@@ -39,18 +42,42 @@ def search_share(encoded: bytes, archive: bytes, task: int) -> None:
     if stop.is_set():
         return  # Dask began it late, or again, and the search is over
     try:
-        with scratch_folder() as scratch:
+        with contextlib.suppress(Interrupted), scratch_folder() as scratch, _mirror_of(job.abandoned) as abandoned:
             zipfile.ZipFile(io.BytesIO(archive)).extractall(Path(scratch) / "variants")
-            _search_with_matching_ort(job, task, Path(scratch), send, stop.is_set)
-    except (OrtStressError, OSError) as error:
+            _search_with_matching_ort(job, task, Path(scratch), send, stop.is_set, abandoned)
+    except (OrtStressError, OSError, MemoryError) as error:
         send(News(task, is_last=True, problem=explain_failure(error)))
 
 
+@contextlib.contextmanager
+def _mirror_of(name: str) -> Iterator[threading.Event]:
+    """Follows a Dask event, which is too slow to ask as often as a runner does."""
+    remote, local = distributed.Event(name, client=distributed.get_client()), threading.Event()
+
+    def follow() -> None:
+        try:
+            while not local.wait(_NEWS_SECONDS) and not remote.is_set():
+                pass
+        finally:  # a scheduler that is gone listens no more either
+            local.set()
+
+    threading.Thread(target=follow, daemon=True).start()
+    try:
+        yield local
+    finally:
+        local.set()
+
+
 def _search_with_matching_ort(
-    job: Job, task: int, scratch: Path, send: Callable[[News], None], is_stopped: Callable[[], bool]
+    job: Job,
+    task: int,
+    scratch: Path,
+    send: Callable[[News], None],
+    is_stopped: Callable[[], bool],
+    abandoned: threading.Event,
 ) -> None:
     for ort, python in ((job.ort, job.python), (job.version, None)):
-        with Runner(choose_runtime(ort, python, print).python, scratch) as runner:
+        with Runner(choose_runtime(ort, python, print).python, scratch, abandoned) as runner:
             preparer, subjects = Preparer(runner, print), []
             for number, label in enumerate(job.labels):
                 folder = scratch / "variants" / str(number)

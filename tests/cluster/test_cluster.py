@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -14,10 +15,13 @@ from support.lab import finish, scenario, trials, unavailable
 from support.models import one_node
 
 LOCAL = ["--host=127.0.0.1", "--no-dashboard", "--dashboard-address=127.0.0.1:0"]
+# Python imports no module that stands as None in this table.
+DASK_ALONE = "import sys; sys.modules['ortstress'] = None; from dask.__main__ import main; main()"
 
 
 @pytest.fixture
-def cluster(tmp_path):
+def cluster(tmp_path, request):
+    """The scheduler lacks ortstress, and so do as many workers as the parameter says."""
     try:
         import distributed
     except ImportError:
@@ -26,18 +30,22 @@ def cluster(tmp_path):
     home.mkdir()
     os.mkfifo(home / "entered"), os.mkfifo(home / "release")
 
-    def start(*arguments, gated=False):
+    def start(*arguments, gated=False, lacks_ortstress=True):
         gate = {
             "PLANTED_ENTERED": str(home / ("entered" if gated else "absent")),
             "PLANTED_RELEASE": str(home / "release"),
         }
-        command = [sys.executable, "-m", "dask", *arguments, *LOCAL, f"--scheduler-file={home / 'address'}"]
+        program = ["-c", DASK_ALONE] if lacks_ortstress else ["-m", "dask"]
+        command = [sys.executable, *program, *arguments, *LOCAL, f"--scheduler-file={home / 'address'}"]
         processes.append(subprocess.Popen(command, cwd=home, env=os.environ | gate, stderr=subprocess.DEVNULL))
 
     try:
         start("scheduler", "--port=0")
-        for gated in (True, False):
-            start("worker", "--no-nanny", "--nthreads=1", f"--local-directory={home}", gated=gated)
+        for number, gated in enumerate((True, False)):
+            lacks = number < getattr(request, "param", 0)
+            start(
+                "worker", "--no-nanny", "--nthreads=1", f"--local-directory={home}", gated=gated, lacks_ortstress=lacks
+            )
         while not (home / "address").exists() or not (home / "address").read_text().endswith("}"):
             assert processes[0].poll() is None
             time.sleep(0.05)
@@ -83,6 +91,25 @@ def test_a_killed_worker_loses_no_finding(cli, cluster, planted):
     assert [finding["kind"] for finding in result.findings] == ["lock_order"] and "was lost" in result.text
     assert all(variant["trials"] for variant in result.report["variants"]), result.text
     assert all(each.status() == psutil.STATUS_ZOMBIE for each in psutil.wait_procs(family, timeout=30)[1])
+
+
+@pytest.mark.parametrize(("cluster", "status"), [(1, 0), (2, 3)], indirect=["cluster"])
+def test_a_worker_that_lacks_ortstress_is_named_as_such(cli, cluster, status):
+    result = cli("run", scenario(["run"], ["run"]), f"--cluster={cluster[0]}", "--strategy=stress", *trials(8))
+    assert result.status == status and "was lost" not in result.text, result.text
+    assert "Each Dask worker needs this ortstress installed" in " ".join(result.text.split())
+
+
+def test_ctrl_c_ends_the_trials_on_the_cluster(cli, cluster, planted):
+    address, entered, worker = cluster
+    data = scenario(["run"] * 6, **planted("Gate"))
+    process, out = cli.start("run", data, f"--cluster={address}", "--strategy=explore", *trials(10_000))
+    entered.read_text()
+    family = psutil.Process(worker.pid).children(recursive=True)
+    process.send_signal(signal.SIGINT)
+    assert finish(process, out).report["interrupted"]
+    assert all(each.status() == psutil.STATUS_ZOMBIE for each in psutil.wait_procs(family, timeout=30)[1])
+    assert worker.poll() is None
 
 
 def test_a_scheduler_that_does_not_answer(cli):
