@@ -7,6 +7,7 @@ import subprocess
 import time
 from pathlib import Path
 
+from ortstress.data.scratch import scratch_folder
 from ortstress.text import plural
 
 # Enough to tell "every time" from "now and then".
@@ -28,7 +29,8 @@ def measure_repro(python: str, folder: Path, kind: str, seconds: float) -> str:
     endings: list[str] = []
     tries = 0
     while len(endings) < _MOST_RUNS and (not endings or time.monotonic() + each < deadline):
-        status, output = _run_script(python, folder, each)
+        with scratch_folder() as scratch:  # a script that crashes or is killed removes no files
+            status, output = _run_script(python, folder, each, os.environ | {"TMPDIR": scratch})
         if status is None:
             break
         ending = ending_of(status, output)
@@ -58,10 +60,10 @@ def ending_of(status: int, output: str) -> str | None:
     return "hang" if re.search(r"^Timeout \(", output, re.MULTILINE) else None
 
 
-def _run_script(python: str, folder: Path, seconds: float) -> tuple[int | None, str]:
+def _run_script(python: str, folder: Path, seconds: float, environment: dict[str, str]) -> tuple[int | None, str]:
     arguments = [python, "-B", "repro.py", str(seconds)]
     with subprocess.Popen(
-        arguments, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, start_new_session=True
+        arguments, cwd=folder, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, start_new_session=True
     ) as script:
         try:
             output = script.communicate(timeout=seconds + _START_SECONDS)[0]

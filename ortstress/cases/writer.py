@@ -18,6 +18,7 @@ from ortstress.cases.record import CaseRecord
 from ortstress.cases.repro import render_repro, why_no_repro
 from ortstress.data.contract import USER_CODE
 from ortstress.data.files import new_folder, replace_file
+from ortstress.data.scratch import scratch_until_whole
 from ortstress.engine.outcome import Outcome
 from ortstress.engine.results import Finding, Interleaving, Sighting
 from ortstress.engine.runtime import Runtime, describe_machine
@@ -118,7 +119,8 @@ class CaseWriter:
 @contextlib.contextmanager
 def _removed_on_failure(folder: Path, blamed: Path) -> Iterator[None]:
     try:
-        yield
+        with scratch_until_whole(folder):
+            yield
     except BaseException as error:
         shutil.rmtree(folder, ignore_errors=True)
         if isinstance(error, OSError) and not isinstance(error, FileNotFoundError):
