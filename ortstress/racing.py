@@ -141,10 +141,12 @@ def _failure(report: dict[str, Any]) -> str:
     import msgspec
 
     from ortstress.cases.columns import columns_as_text
+    from ortstress.cases.words import holdings_lines
     from ortstress.engine.results import Finding
     from ortstress.text import printable
 
     finding = msgspec.convert(report["findings"][0], Finding)
     parts = [f"{finding.kind}: {finding.message}", columns_as_text(finding.interleaving), finding.stderr.strip()]
-    parts += [*finding.notes, f"It failed in {finding.replay} replays. Replay it with: {finding.command}"]
+    parts += [*finding.notes, "\n".join(holdings_lines(finding))]
+    parts += [f"It failed in {finding.replay} replays. Replay it with: {finding.command}"]
     return printable("\n\n".join(filter(None, parts)))

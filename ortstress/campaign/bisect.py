@@ -94,11 +94,11 @@ class Bisection:
             if not isinstance(target, OpenedCase):
                 catch = self._search(hunter, [preparer.prepare(variant) for variant in target], None)
             elif target.record.trial.schedule and target.record.trial.schedule.preemptions:
-                subject = narrowed_to(target.prepare(preparer), target.record.trial)
+                subject = narrowed_to(target.prepare(runner, self._tell), target.record.trial)
                 catch = self._search(hunter, [subject], "auto")
             else:
                 catch = hunter.repeat(
-                    target.prepare(preparer), target.record.trial, sys.maxsize, self._seconds, _ENOUGH_HITS
+                    target.prepare(runner, self._tell), target.record.trial, sys.maxsize, self._seconds, _ENOUGH_HITS
                 )
         self._rates[version] = rate = catch.rate
         result = f"{self._kind} in {rate}" if rate.hits else f"clean in {rate.tries}"

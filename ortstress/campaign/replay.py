@@ -9,7 +9,6 @@ from ortstress.cases.record import OpenedCase
 from ortstress.checks.evidence import Symptom
 from ortstress.data.trial import Mode, Trial
 from ortstress.engine.outcome import Outcome
-from ortstress.engine.prepare import Preparer
 from ortstress.engine.results import Finding, Report
 from ortstress.engine.runner import Runner
 from ortstress.engine.subject import Subject
@@ -31,10 +30,10 @@ _TRIES = {
 def same_fault(case: OpenedCase, exactly: bool) -> Callable[[Symptom], bool]:
     """Another build has other words and addresses, and one corruption may end in any crash.
 
-    Release 0.1.0 stored no cause for a hang.
+    A case has no cause for an error that names a path. Release 0.1.0 stored none for a hang.
     """
     kind, cause = case.record.finding.kind, case.record.cause
-    by_kind = kind == "crash" or (kind == "hang" and not cause) or (not exactly and kind in ("run_error", "hang"))
+    by_kind = kind == "crash" or not cause or (not exactly and kind in ("run_error", "hang"))
     return lambda symptom: symptom.kind == kind and (by_kind or symptom.cause == cause)
 
 
@@ -70,7 +69,7 @@ class Replay:
 
     def perform(self, runners: Sequence[Runner]) -> None:
         record = self._case.record
-        subject = self._case.prepare(Preparer(runners[0], self.tally.note))
+        subject = self._case.prepare(runners[0], self.tally.note)
         self.tally.begin([subject], self._seconds)
         is_same_build = subject.build.identity == record.ort.identity
         is_quarry = same_fault(self._case, is_same_build)
@@ -133,6 +132,8 @@ class Replay:
     def _without_a_hit(self, report: Report) -> tuple[str, str]:
         record, tries = self._case.record, self._catch.rate.tries
         counted = f"{tries:,} {'try' if tries == 1 else 'tries'}"
+        if self._case.missing:
+            return "inconclusive", f"not reproduced in {counted}. {self._case.what_is_missing}"
         if self._diverged == tries:
             return "inconclusive", (
                 f"the replay diverged: in {counted} the schedule never fired, since no thread came to where it "

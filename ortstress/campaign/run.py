@@ -12,7 +12,7 @@ from ortstress.data.sites import describe_site, is_native
 from ortstress.engine.load.watcher import LoadWatcher
 from ortstress.engine.outcome import Outcome
 from ortstress.engine.prepare import Preparer, StoredInputs
-from ortstress.engine.results import Finding
+from ortstress.engine.results import Finding, VariantResult
 from ortstress.engine.runner import Observers, Runner
 from ortstress.engine.setup.faults import serial_outcomes
 from ortstress.engine.subject import Subject
@@ -90,6 +90,8 @@ class Run:
     def conclude(self, unfinished: str = "") -> Finished:
         report = self.tally.report(unfinished)
         report.name, report.seed = self._scenario.name, self._scenario.seed
+        # A run that ended in set-up has no subjects.
+        report.variants = report.variants or [VariantResult(variant.label) for variant in self._variants]
         for lead in report.leads:
             lead.function = self._functions.get(lead.where, "")
         if self._statistics is not None:
@@ -147,7 +149,7 @@ class Run:
         outcome = self._explained[id(finding)] = triage.explain()
         elsewhere = triage.elsewhere()
         if cases is not None:
-            cases.rewrite(finding, triage.cause, outcome, seconds * (1 - _SHRINKING_SHARE))
+            cases.rewrite(finding, triage.cause, outcome, triage.provenance, seconds * (1 - _SHRINKING_SHARE))
             cases.save_elsewhere(finding, entry.key[1], elsewhere)
 
     def _name_leads(self, runner: Runner, subjects: Sequence[Subject]) -> None:

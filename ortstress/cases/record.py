@@ -1,6 +1,11 @@
 """The stored form of a case, and opening one. Nothing here unpickles, or loads a library unasked."""
 
 import dataclasses
+import itertools
+import os
+import shutil
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from zipfile import BadZipFile
@@ -8,20 +13,28 @@ from zipfile import BadZipFile
 import msgspec
 
 from ortstress.cases.confinement import Allowed, confine, refuse_links
+from ortstress.cases.layout import session_folder
+from ortstress.cases.machine_paths import map_texts
+from ortstress.cases.origin import find_origin
 from ortstress.data.plan import Build
 from ortstress.data.steps import Idle
 from ortstress.data.tensors import read_arrays
 from ortstress.data.trial import Step, Trial
 from ortstress.engine.prepare import Preparer, StoredInputs
 from ortstress.engine.results import Finding
+from ortstress.engine.runner import Runner
 from ortstress.engine.subject import Subject
 from ortstress.errors import BadInput
-from ortstress.scenario.sources import read_variants
+from ortstress.explain.reduction.requests import takes_input_of, without_requests
+from ortstress.explain.reduction.substitutes import samples_of
+from ortstress.scenario.sources import read_source, variants_of
 from ortstress.scenario.variant import Variant
 
 FORMAT = 1
 # A schedule may also preempt threads that ORT starts. This is the scheduler's limit for all together.
 _MOST_THREADS = 512
+# Far more than set-up ever makes for a session.
+_MOST_INPUTS = 1024
 
 
 class CaseRecord(msgspec.Struct, kw_only=True):
@@ -37,11 +50,9 @@ class CaseRecord(msgspec.Struct, kw_only=True):
     variant: str = ""
     machine: dict[str, str] = {}
     private: bool = False
-
-
-def session_folder(case: Path, number: int) -> Path:
-    """By position: a session's name is the user's text, and no file name."""
-    return case / f"session-{number}"
+    # The places of the files that it refers to, and the key under which the machine that made it finds them.
+    left_out: list[str] = []
+    origin: str = ""
 
 
 @dataclass(frozen=True)
@@ -50,12 +61,61 @@ class OpenedCase:
     record: CaseRecord
     variant: Variant
     inputs: StoredInputs
+    # Of the files that it refers to: those that are on this machine, by their places, and those that are not.
+    borrowed: Mapping[str, Path]
+    missing: Sequence[str]
 
-    def prepare(self, preparer: Preparer) -> Subject:
-        subject = preparer.prepare(self.variant, self.inputs)
+    @property
+    def what_is_missing(self) -> str:
+        """Empty if nothing is."""
+        sentences = []
+        if files := [place for place in self.missing if not place.startswith("session-")]:
+            sentences.append(
+                f"The case refers to files that it does not hold, and that are not on this machine: "
+                f"{', '.join(files)}. Ask for them, and copy them to those places in {self.folder}."
+            )
+        if len(files) < len(self.missing):
+            sentences.append("The case's real requests are not on this machine, so generated inputs stand in.")
+        return " ".join(sentences)
+
+    def prepare(self, runner: Runner, tell: Callable[[str], None]) -> Subject:
+        variant, preparer = self._with_borrowed_files(runner.scratch), Preparer(runner, tell)
+        for number, name in enumerate(variant.scenario.sessions):
+            if any(place.startswith(f"{session_folder(number)}/") for place in self.missing):
+                variant = without_requests(variant, name)
+        try:
+            subject = self._with_enough_inputs(preparer, preparer.prepare(variant, self.inputs))
+        except BadInput as error:
+            if not self.missing:
+                raise
+            cause = str(error).strip().splitlines()[-1].strip()
+            raise BadInput(f"{self.what_is_missing}\n  It cannot be set up as it is: {cause}") from error
         if problem := _mismatch(self.record.trial, subject):
             raise BadInput(f"{self.folder / 'case.json'}: {problem}. Restore the case's files as they were written.")
+        if self.missing:
+            tell(self.what_is_missing)
         return subject
+
+    def _with_borrowed_files(self, scratch: Path) -> Variant:
+        """In a copy, so that they are never in the folder that gets published, and no replay can change them."""
+        if not self.borrowed:
+            return self.variant
+        copy = Path(tempfile.mkdtemp(prefix="case-", dir=scratch))
+        for place, source in self.borrowed.items():
+            (copy / place).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(source, copy / place)
+        shutil.copytree(self.folder, copy, ignore_dangling_symlinks=True, dirs_exist_ok=True)
+        return dataclasses.replace(self.variant, folder=copy)
+
+    def _with_enough_inputs(self, preparer: Preparer, subject: Subject) -> Subject:
+        """The trial picks inputs by number, and set-up may have generated fewer than the case had."""
+        inputs = {name: samples_of(subject, name) for name, stored in self.inputs.items() if not stored}
+        steps, is_short = self.record.trial.steps, False
+        for name, made in inputs.items():
+            count = 1 + max((step.input for step in steps if takes_input_of(step, subject.variant, name)), default=0)
+            if len(made) < count <= _MOST_INPUTS:
+                inputs[name], is_short = list(itertools.islice(itertools.cycle(made), count)), True
+        return preparer.prepare(subject.variant, {**self.inputs, **inputs}) if is_short else subject
 
 
 def is_case(path: Path) -> bool:
@@ -63,6 +123,7 @@ def is_case(path: Path) -> bool:
 
 
 def open_case(path: Path, allowed: Allowed) -> OpenedCase:
+    path = Path(os.path.expanduser(path))  # a finding's command quotes it
     if not is_case(path):
         cases = sorted(map(str, path.glob("cases/*"))) if path.is_dir() else []
         advice = f"Its cases are: {', '.join(cases)}" if cases else "Give a folder from a report's cases/."
@@ -72,12 +133,18 @@ def open_case(path: Path, allowed: Allowed) -> OpenedCase:
     record = _read_record(folder / "case.json")
     if not (folder / "scenario.yaml").is_file():
         raise BadInput(f"{folder}: scenario.yaml is missing. Copy the whole case folder.")
-    variants = read_variants(folder / "scenario.yaml")
-    variant = variants[0]
+    origin = find_origin(record.origin)
+    tree, path = read_source(folder / "scenario.yaml")
+    tree, record.trial = map_texts((tree, record.trial), lambda text: origin.texts.get(text, text))
+    variant = variants_of(tree, path)[0]
     confine(folder, variant.scenario, allowed)
     if record.private:
         _require_what_was_left_out(folder, variant)
-    return OpenedCase(folder.absolute(), record, variant, read_inputs(folder, variant))
+    # What the reader has copied in comes first.
+    absent = [place for place in record.left_out if not os.path.exists(folder / place)]
+    borrowed = {place: Path(origin.files[place]) for place in absent if os.path.isfile(origin.files.get(place, ""))}
+    missing = [place for place in absent if place not in borrowed]
+    return OpenedCase(folder.absolute(), record, variant, read_inputs(folder, variant), borrowed, missing)
 
 
 def _require_what_was_left_out(folder: Path, variant: Variant) -> None:
@@ -107,7 +174,7 @@ def _read_record(path: Path) -> CaseRecord:
 def read_inputs(folder: Path, variant: Variant) -> StoredInputs:
     inputs = {}
     for number, name in enumerate(variant.scenario.sessions):
-        home = session_folder(folder, number)
+        home = folder / session_folder(number)
         paths = [home / f"inputs-{index}.npz" for index in range(len(list(home.glob("inputs-*.npz"))))]
         try:
             inputs[name] = [read_arrays(path) for path in paths]

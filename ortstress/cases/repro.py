@@ -27,13 +27,14 @@ _LEAST_STAGGER_SECONDS = 0.0006
 _PlainStep = tuple[str, str, int, dict[str, Any]]
 
 
-def why_no_repro(finding: Finding, outcome: Outcome, private: bool) -> str:
+def why_no_repro(finding: Finding, outcome: Outcome, private: bool, lacks_inputs: bool) -> str:
     plan = outcome.subject.plan
     kinds = {step.kind for step in outcome.trial.steps}
     types = [kind for s in plan.sessions.values() for kind in (*s.input_types.values(), *s.output_types.values())]
     reasons = [
         (any(step.action.calls_code for step in outcome.trial.steps), "the case holds your code itself"),
         (private, "the model is left out"),
+        (lacks_inputs, "the real requests are left out"),
         (
             finding.kind in ("protocol", "lock_order", "threshold"),
             "a plain script cannot observe this kind of finding",

@@ -39,6 +39,14 @@ def contract_sentence(finding: Finding) -> str:
     return f"{_CONTRACTS.get(finding.contract, finding.contract)}: {finding.contract_reason}"
 
 
+def holdings_lines(finding: Finding) -> list[str]:
+    """For the one who is about to publish the case."""
+    lines = [f"The case holds {phrase}" for phrase in finding.holds] or ["The case holds no file or request of yours"]
+    if finding.left_out:
+        lines.append(f"It refers to, and does not hold: {', '.join(finding.left_out)} (--include-data copies them)")
+    return lines
+
+
 def size_sentence(finding: Finding) -> str:
     size = f"{plural(finding.threads, 'thread')}, {plural(finding.steps, 'step')}"
     if finding.threads < 2 and not finding.preemptions:

@@ -14,6 +14,7 @@ from ortstress.campaign.supervisor import Supervisor
 from ortstress.campaign.tally import Tally
 from ortstress.campaign.verdict import Policy
 from ortstress.cases.confinement import Allowed
+from ortstress.cases.machine_paths import map_texts
 from ortstress.cases.record import open_case
 from ortstress.cases.writer import CaseWriter
 from ortstress.cli.values import option_value
@@ -47,6 +48,7 @@ class RunRequest:
     jobs: int
     cluster: str | None
     private: bool
+    include_data: bool
     log_level: str
 
 
@@ -84,6 +86,17 @@ def reporting(wanted: Path | None, name: str, hub: Hub, level: int = INFO) -> It
                 out.rmdir()
 
 
+def _scenario_to_save(tree: Node, settings: Sequence[Setting], out: Path) -> str:
+    """Within the working directory its paths are relative, since it is published with the report."""
+    here, folder = Path.cwd(), out.resolve()
+
+    def relative(text: str) -> str:
+        is_near = Path(text).is_relative_to(here) and folder.is_relative_to(here)
+        return os.path.relpath(text, folder) if is_near else text
+
+    return tree_as_yaml(map_texts(tree, relative), [(key, map_texts(value, relative)) for key, value in settings])
+
+
 def run_scenario(request: RunRequest) -> int:
     tree, path = read_source(request.scenario)
     variants = variants_of(tree, path, request.settings)
@@ -96,10 +109,11 @@ def run_scenario(request: RunRequest) -> int:
         remote = ClusterSearch(request.cluster, runtime)
     with reporting(request.out, variants[0].scenario.name, hub, level) as (out, listeners):
         if path.suffix.lower() in MODEL_SUFFIXES:
-            saved = write_new(out, "scenario", ".yaml", tree_as_yaml(tree, request.settings))
+            saved = write_new(out, "scenario", ".yaml", _scenario_to_save(tree, request.settings, out))
             tell(f"The scenario for this model is saved as {saved}: edit it, and run that.")
         attached = AttachedRun(hub, out)
-        tally = Tally(Bus([attached, *listeners]), CaseWriter(out, runtime, request.private), request.policy)
+        cases = CaseWriter(out, runtime, request.private, request.include_data)
+        tally = Tally(Bus([attached, *listeners]), cases, request.policy)
         with Supervisor(runtime, out, attached.serving) as supervisor:
             return supervisor.supervise(Run(variants, tally, request.jobs, attached, remote)).exit_status
 

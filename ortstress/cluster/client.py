@@ -135,7 +135,7 @@ class _Collector:
 
 
 def _archive(subjects: Sequence[Subject]) -> bytes:
-    packed, packer = io.BytesIO(), Packer(private=False)
+    packed, packer = io.BytesIO(), Packer()
     with scratch_folder() as scratch, zipfile.ZipFile(packed, "w") as archive:
         for number, subject in enumerate(subjects):
             folder = Path(scratch) / str(number)

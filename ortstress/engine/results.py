@@ -80,6 +80,9 @@ class Finding(Struct):
     disguised: bool = False
     # Session options that each make it go away when they are off. None if that was not tried.
     stopped_by: list[str] | None = None
+    # What of the user's the case holds, and what it only refers to.
+    holds: list[str] = []
+    left_out: list[str] = []
 
 
 class Gap(Struct, frozen=True):

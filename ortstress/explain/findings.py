@@ -28,6 +28,16 @@ class Entry:
         return min(self.samples.values(), key=preference)
 
 
+@dataclass(frozen=True)
+class Provenance:
+    """Where the data of an explained trial came from. Its own subject may have a cut model, or other inputs."""
+
+    # As the user gave it.
+    subject: Subject
+    # The sessions in which the fault did not show on generated inputs.
+    needing_requests: set[str] = field(default_factory=set)
+
+
 def preference(outcome: Outcome) -> tuple[object, ...]:
     """Controlled before free-running, then small before large. The text breaks ties alike for any -j."""
     trial = outcome.trial

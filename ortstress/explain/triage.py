@@ -12,11 +12,12 @@ from ortstress.engine.results import Rate, Sighting
 from ortstress.engine.runner import Runner
 from ortstress.explain.ablations import find_needs
 from ortstress.explain.code import code_notes
-from ortstress.explain.findings import Entry, describe
+from ortstress.explain.findings import Entry, Provenance, describe
 from ortstress.explain.memory_options import explain_memory_options
 from ortstress.explain.places import Places
 from ortstress.explain.reduction.disguise import KEPT
 from ortstress.explain.reduction.reducer import Reducer, Reduction, can_reduce
+from ortstress.explain.reduction.requests import Requests, has_requests
 from ortstress.explain.refining import Refiner, has_free_pool, share_of
 from ortstress.search.hunt import Catch, Hunter
 from ortstress.text import plural
@@ -34,6 +35,7 @@ class Triage:
     def __init__(self, runner: Runner, entry: Entry, seconds: float, private: bool = False) -> None:
         # As the returned trial shows it. A smaller model has other names for its outputs.
         self.cause = entry.key[1]
+        self.provenance = Provenance(entry.best.subject)
         self._entry = entry
         self._finding = entry.finding
         self._seconds = seconds
@@ -45,6 +47,7 @@ class Triage:
         finding, outcome = self._finding, self._entry.best
         if outcome.trial.load is None:
             catch = Refiner(self._hunter, outcome.subject, self._seconds).refine(outcome.trial)
+            catch = self._on_generated_inputs(catch)
             self._describe(catch.outcome or outcome)
             # A try at a leak takes seconds, and a reduction takes dozens.
             if outcome.trial.mode is not Mode.LEAK:
@@ -62,19 +65,42 @@ class Triage:
         finding.notes += code_notes(self._hunter, outcome)
         return outcome
 
-    def elsewhere(self) -> list[tuple[Sighting, Outcome]]:
+    def elsewhere(self) -> list[tuple[Sighting, Outcome, Provenance]]:
         """The other variants' schedules, each with its own rate. They are on the original model."""
         hunter = Hunter(self._hunter.runner, lambda symptom: symptom.key == self._entry.key)
-        others: list[tuple[Sighting, Outcome]] = []
+        others: list[tuple[Sighting, Outcome, Provenance]] = []
         for sighting in self._finding.variants:
             sample = self._entry.samples[sighting.variant]
             if sample is self._entry.best:
                 sighting.replay = self._finding.replay
             elif sample.trial.schedule and len(others) < _MOST_OTHER_VARIANTS:
+                provenance = Provenance(sample.subject)
+                for name in _sessions_with_requests(sample):
+                    if name not in self.provenance.needing_requests:
+                        sample = Requests(hunter, sample, name, _OTHER_VARIANT_TRIES).generated() or sample
                 catch = hunter.repeat(sample.subject, sample.trial, _OTHER_VARIANT_TRIES, self._seconds * 0.05)
                 sighting.replay = catch.rate
-                others.append((sighting, sample))
+                others.append((sighting, sample, provenance))
         return others
+
+    def _on_generated_inputs(self, catch: Catch) -> Catch:
+        """Before the model is cut, since a cut is fed values that are computed from the inputs."""
+        original = outcome = catch.outcome or self._entry.best
+        for name in _sessions_with_requests(original):
+            requests = Requests(self._hunter, outcome, name, _tries_to_see(catch.rate))
+            found = requests.generated()
+            # A failure that did not come again on the real ones either says nothing about them.
+            if found is None and catch.outcome is not None:
+                self.provenance.needing_requests.add(name)
+                self._finding.notes.append(f"It did not show on generated inputs for session {name}.")
+                found = requests.fewest()
+            outcome = found or outcome
+        if outcome is original:
+            return catch
+        if outcome.trial.mode is Mode.LEAK:
+            return Catch(Rate(1, 1), outcome)  # it confirms itself
+        refined = Refiner(self._hunter, outcome.subject, self._seconds).refine(outcome.trial)
+        return refined if refined.outcome else Catch(Rate(1, refined.rate.tries + 1), outcome)
 
     def _symptom_in(self, outcome: Outcome) -> Symptom:
         symptom = self._hunter.quarry_in(outcome)
@@ -144,6 +170,10 @@ class Triage:
             return None
         self.cause = symptom.cause
         return catch
+
+
+def _sessions_with_requests(outcome: Outcome) -> list[str]:
+    return [name for name, session in outcome.subject.variant.scenario.sessions.items() if has_requests(session)]
 
 
 def _same_fault_as(key: tuple[str, str]) -> Callable[[Symptom], bool]:

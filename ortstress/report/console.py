@@ -9,7 +9,7 @@ from rich.text import Text
 
 from ortstress.campaign.events import Event, FindingSeen, Finished, Noted, Progressed, Started
 from ortstress.cases.columns import columns_of
-from ortstress.cases.words import contract_sentence, needs_sentence, place_sentence, size_sentence
+from ortstress.cases.words import contract_sentence, holdings_lines, needs_sentence, place_sentence, size_sentence
 from ortstress.engine.results import Finding, LoadResult, Report
 from ortstress.report import words
 from ortstress.report.tables import add_row, make_console, operations_table, plain_table
@@ -134,6 +134,8 @@ class ConsoleListener:
         for line in filter(None, [contract_sentence(finding), *finding.notes]):
             self._line(f"  {line}", "dim")
         if finding.command:
+            for line in holdings_lines(finding):
+                self._line(f"  {line}")
             self._line(f"  {finding.command}", "bold")
 
     def _show_variants(self, report: Report) -> None:

@@ -43,8 +43,10 @@ def render_junit(report: Report) -> bytes:
     seen = [finding for finding in report.findings if finding.count]
     failed = {sighting.variant for finding in seen if report.fails(finding) for sighting in finding.variants}
     for variant in report.variants:
-        if variant.label not in failed and variant.trials:
-            suite.add(variant.label or "scenario")
+        if variant.label in failed:
+            continue
+        result = "" if variant.trials else "skipped"
+        suite.add(variant.label or "scenario", result, "not_run", "no trial of this variant ran")
     for model in report.models:
         _add_model(suite, model)
     for number, finding in enumerate(seen, 1):

@@ -15,8 +15,10 @@ from ortstress.campaign.events import (
     Started,
     TrialFinished,
 )
+from ortstress.cases.machine_paths import MachinePaths, map_texts
 from ortstress.live.hub import Hub, log_ort_lines
 from ortstress.live.sink import ERROR, INFO, VERBOSE, WARNING, Sink
+from ortstress.report.output import place_for
 
 # A fault that logs on every run must not fill the disk.
 _MAX_FILE_BYTES = 64 << 20
@@ -29,7 +31,13 @@ class EventLog:
         self._early: list[bytes] = []
         self._file: int | None = None
         self._written = 0
-        hub.add(Sink(self._write, level))
+        self._paths = MachinePaths(folders={Path.cwd(): "."})
+        hub.add(Sink(self._write_relative, level))
+
+    def _write_relative(self, line: bytes) -> None:
+        if b"/" in line:
+            line = msgspec.json.encode(map_texts(msgspec.json.decode(line), self._paths.relative)) + b"\n"
+        self._write(line)
 
     def _write(self, line: bytes) -> None:
         if self._file is None:
@@ -43,6 +51,7 @@ class EventLog:
     def _open(self) -> None:
         """Not before there is something to report: bad input leaves no files behind."""
         if self._file is None:
+            self._path = place_for(self._path.parent, self._path.name)
             self._file = os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND, 0o644)
             self._write(b"".join(self._early))
 

@@ -4,6 +4,7 @@ from onnx import TensorProto, helper, numpy_helper
 from support.lab import scenario
 from support.models import save_model, tensor
 
+from ortstress.cases.contents import private_contents
 from ortstress.cases.packing import Packer
 from ortstress.cases.record import read_inputs
 from ortstress.scenario.inputs.maker import InputMaker, Recipe
@@ -24,15 +25,15 @@ def subject(lab, tmp_path):
     return lab.prepare(scenario(["run"], model=model, samples=f"{tmp_path}/test_data_set_*"))
 
 
-def test_a_case_holds_its_inputs_and_the_samples_behind_them(subject, tmp_path):
+def test_a_packed_variant_holds_its_inputs_and_the_samples_behind_them(subject, tmp_path):
     case = tmp_path / "case"
-    data = Packer(private=False).pack(subject, case)
+    data = Packer().pack(subject, case)
     (tmp_path / "test_data_set_0/input_0.pb").unlink()
     (variant,) = variants_of(tree_of(data, "case"), case / "scenario.yaml")
     np.testing.assert_equal(read_inputs(case, variant)["main"][0], [ITEMS])
     np.testing.assert_equal(InputMaker(variant, "main", subject.models["main"]).make(Recipe(0)), [ITEMS])
 
 
-def test_a_private_case_holds_neither(subject, tmp_path):
-    data = Packer(private=True).pack(subject, tmp_path / "case")
-    assert "samples" not in data["sessions"]["main"] and not list((tmp_path / "case/session-0").iterdir())
+def test_a_private_case_holds_neither(subject):
+    layout = private_contents(subject).layout
+    assert "samples" not in layout.scenario["sessions"]["main"] and layout.parts == []

@@ -9,7 +9,6 @@ from support.lab import kinds, scenario
 from ortstress.cases.confinement import Allowed
 from ortstress.cases.record import open_case
 from ortstress.cases.writer import CaseWriter
-from ortstress.engine.prepare import Preparer
 from ortstress.engine.results import Finding
 from ortstress.engine.runtime import Runtime
 from ortstress.errors import BadInput
@@ -34,7 +33,7 @@ def test_a_damaged_case_is_bad_input(lab, tmp_path, damage, message):
     case = stored_case(tmp_path)
     damage(case)
     with pytest.raises(BadInput, match=message):
-        open_case(case, Allowed()).prepare(Preparer(lab.runner, print))
+        open_case(case, Allowed()).prepare(lab.runner, print)
 
 
 def test_a_private_case_says_where_to_put_the_model_and_then_replays(lab, planted, tmp_path):
@@ -50,4 +49,4 @@ def test_a_private_case_says_where_to_put_the_model_and_then_replays(lab, plante
         open_case(case, Allowed(native=True))
     shutil.copy(session["model"], case / "session-0/model.onnx")
     opened = open_case(case, Allowed(native=True))
-    assert kinds(lab.runner.run(opened.prepare(Preparer(lab.runner, print)), opened.record.trial)) == ["lock_order"]
+    assert kinds(lab.runner.run(opened.prepare(lab.runner, print), opened.record.trial)) == ["lock_order"]

@@ -39,7 +39,7 @@ def test_another_fault_is_no_hit(tmp_path):
 
 def write_script(lab, data, folder, kind, **session_changes):
     outcome = lab.run(lab.prepare(data))
-    stored, plan = Packer(private=False).pack(outcome.subject, folder), outcome.subject.plan
+    stored, plan = Packer().pack(outcome.subject, folder), outcome.subject.plan
     plan = dataclasses.replace(plan, sessions={"main": dataclasses.replace(plan.sessions["main"], **session_changes)})
     outcome.subject = dataclasses.replace(outcome.subject, plan=plan)
     (folder / "repro.py").write_text(render_repro(Finding(kind, "made up"), outcome, stored))

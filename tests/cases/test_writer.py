@@ -9,7 +9,7 @@ from support.lab import scenario
 from ortstress.cases.writer import CaseWriter
 from ortstress.engine.results import Finding
 from ortstress.engine.runtime import Runtime
-from ortstress.explain.findings import describe
+from ortstress.explain.findings import Provenance, describe
 
 
 @pytest.fixture
@@ -42,7 +42,7 @@ def test_a_rewrite_that_fails_keeps_the_earlier_case(failure, tmp_path, monkeypa
     before = sorted(tmp_path.rglob("*"))
     fill_the_disk(monkeypatch)
     with pytest.raises(OSError):
-        writer.rewrite(*failure)
+        writer.rewrite(*failure, Provenance(failure[2].subject))
     assert sorted(tmp_path.rglob("*")) == before and tmp_path / "cases/lock_order-1/ISSUE.md" in before
 
 

@@ -29,7 +29,7 @@ def test_the_report_keeps_its_contract(tmp_path_factory):
     assert report["trials"] >= finding["first_trial"] and report["seconds"] > finding["first_seconds"]
     assert (finding["known"], finding["case"]) == (False, "cases/run_error-1")
     assert finding["replay"]["hits"] == finding["replay"]["tries"] > 0
-    assert shlex.split(finding["command"]) == ["ortstress", "replay", str(raced.case("run_error"))]
+    assert shlex.split(finding["command"]) == ["ortstress", "replay", "out1/cases/run_error-1"]
     assert finding["command"] in raced.text and "preempted at" in raced.text
     suite = ElementTree.parse(raced.out / "junit.xml").find("testsuite")
     assert (suite.get("failures"), suite.find("*/failure").get("type")) == ("1", "run_error")

@@ -23,6 +23,9 @@ FailOnGaps = Annotated[bool, Option("--fail-on-gaps", help="Exit 3 if a pass has
 Jobs = Annotated[int, Option("-j", "--jobs", min=1, max=256, metavar="N", help="Local workers.")]
 Cluster = Annotated[str | None, Option(metavar="ADDRESS", help="Search on this Dask scheduler.")]
 Private = Annotated[bool, Option("--private", help="Leave your models, inputs, traces and code out of cases.")]
+IncludeData = Annotated[
+    bool, Option("--include-data", help="Copy into cases the files that your code read. They may hold secrets.")
+]
 LogLevel = Annotated[str, Option(metavar="LEVEL", help="For log.jsonl; verbose lists every trial.")]
 
 AllowNative = Annotated[bool, Option("--allow-native", help="Load the native libraries that the case names.")]

@@ -28,6 +28,7 @@ def run(
     jobs: options.Jobs = 1,
     cluster: options.Cluster = None,
     private: options.Private = False,
+    include_data: options.IncludeData = False,
     log_level: options.LogLevel = "info",
     out: options.Out = None,
 ) -> None:
@@ -37,10 +38,12 @@ def run(
 
     if more_samples and not samples:
         raise BadInput(f"run takes one scenario or model, and {more_samples[0]} is a second. For many, use `sweep`.")
+    if private and include_data:
+        raise BadInput("--private leaves your files out of cases, and --include-data copies more in. Give one.")
     patterns = [*(samples or ()), *(more_samples or ())]
     changes = settings_from(settings, patterns, strategy=strategy, budget=budget, seed=seed)
     policy = Policy(strict, fail_on_gaps)
-    request = RunRequest(scenario, changes, ort, python, out, policy, jobs, cluster, private, log_level)
+    request = RunRequest(scenario, changes, ort, python, out, policy, jobs, cluster, private, include_data, log_level)
     raise typer.Exit(run_scenario(request))
 
 

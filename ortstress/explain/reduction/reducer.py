@@ -15,15 +15,12 @@ from ortstress.engine.subject import Subject
 from ortstress.explain.reduction.cutting import Cutter, bypassed
 from ortstress.explain.reduction.disguise import CannotDisguise, Disguise
 from ortstress.explain.reduction.minimizing import Nodes, fewest
-from ortstress.explain.reduction.substitutes import Samples, Substitutes, samples_of
-from ortstress.search.hunt import Hunter, narrowed_to
+from ortstress.explain.reduction.substitutes import Samples, Substitutes, failure_on, samples_of
+from ortstress.search.hunt import Hunter
 from ortstress.worker.reference import References
 
 # Beyond the run's budget: a case that holds a whole model is worth far less than a late one.
 _SECONDS = 25.0
-# For one candidate. Its places differ from the original's, so the schedule is searched for again.
-_SEARCH_TRIALS = 80
-_SEARCH_SECONDS = 2.0
 # Of more nodes than this, it takes too long to ask each whether it is to blame.
 _MOST_SUSPECTS = 4
 # The graph itself is the owner's secret too, unless little of it is left.
@@ -155,8 +152,4 @@ class Reducer:
             return None
         if trial.target is not None:
             trial = dataclasses.replace(trial, target=dataclasses.replace(trial.target, node=""))
-        found = self._hunter.repeat(subject, trial, self._tries, _SEARCH_SECONDS, hits=1).outcome
-        if found is None and trial.schedule and trial.schedule.preemptions:
-            pair = [narrowed_to(subject, trial)]
-            found = self._hunter.search(pair, "explore", _SEARCH_SECONDS, trials=_SEARCH_TRIALS).outcome
-        return found
+        return failure_on(self._hunter, subject, trial, self._tries)

@@ -9,18 +9,32 @@ import onnx
 from msgspec.structs import replace
 
 from ortstress.data.tensors import Array, read_arrays
+from ortstress.data.trial import Trial
+from ortstress.engine.outcome import Outcome
 from ortstress.engine.prepare import Preparer
 from ortstress.engine.runner import Runner
 from ortstress.engine.subject import Subject
 from ortstress.errors import OrtStressError
+from ortstress.search.hunt import Hunter, narrowed_to
 from ortstress.worker.reference import References
 
 Samples = Sequence[Sequence[Array]]
+# For one substitute. Its places may differ from the original's, so the schedule is searched for again.
+_SEARCH_TRIALS = 80
+_SEARCH_SECONDS = 2.0
 
 
 def samples_of(subject: Subject, session: str) -> list[list[Array]]:
     folder = Path(subject.input_folders[session])
     return [read_arrays(folder / f"inputs-{n}.npz") for n in range(len(list(folder.glob("inputs-*.npz"))))]
+
+
+def failure_on(hunter: Hunter, subject: Subject, trial: Trial, tries: int) -> Outcome | None:
+    """The failure of a trial that was found on another subject."""
+    found = hunter.repeat(subject, trial, tries, _SEARCH_SECONDS, hits=1).outcome
+    if found is None and trial.schedule and trial.schedule.preemptions:
+        found = hunter.search([narrowed_to(subject, trial)], "explore", _SEARCH_SECONDS, trials=_SEARCH_TRIALS).outcome
+    return found
 
 
 class Substitutes:

@@ -17,7 +17,7 @@ from ortstress.worker.code.judging import gaps_of
 from ortstress.worker.code.loader import Loader, compiled
 from ortstress.worker.code.oracle import Oracle
 from ortstress.worker.code.serial import Conditions, Request, SerialRun
-from ortstress.worker.code.uses import noting_uses
+from ortstress.worker.code.uses import is_users_file, noting_uses
 from ortstress.worker.code.values import ROOT, Opaque, Result
 
 # Raised by every call of a function, these are slips, where another may be what the function is there for.
@@ -75,8 +75,8 @@ def take_inventory(loader: Loader, oracle: Oracle) -> Inventory:
     inventory.sources = sorted(loader.sources)
     inventory.models = _existing(uses.models)
     inventory.libraries = _libraries(loader, uses.libraries)
-    read = _existing([*uses.files_read, *_named_in(inventory.sources), *inventory.libraries])
-    inventory.data_files = [path for path in read if loader.is_own(path) and not path.endswith(".pyc")]
+    read = _existing([*uses.files_read, *uses.models, *_named_in(inventory.sources), *inventory.libraries])
+    inventory.data_files = [path for path in read if is_users_file(loader, path)]
     inventory.site_names = _site_names(loader)
     return inventory
 

@@ -17,7 +17,10 @@ from dataclasses import dataclass, field
 from types import FrameType
 from typing import Any
 
+import ortstress
 from ortstress.worker.code.loader import Loader
+
+_INSTALLATIONS = tuple(os.path.join(each, "") for each in (sys.prefix, sys.base_prefix, *ortstress.__path__))
 
 
 @dataclass
@@ -100,6 +103,12 @@ def _caller_outside(packages: Sequence[str]) -> FrameType:
     while frame.f_back is not None and frame.f_globals.get("__name__", "").partition(".")[0] in packages:
         frame = frame.f_back
     return frame
+
+
+def is_users_file(loader: Loader, path: str) -> bool:
+    """Also outside the code's folders, as `../.env` is, unless it came with Python or a package."""
+    is_installed = path.startswith(_INSTALLATIONS) or "-packages" + os.sep in path
+    return not path.endswith(".pyc") and (loader.is_own(path) or not is_installed)
 
 
 def _as_path(value: object) -> list[str]:
