@@ -43,7 +43,9 @@ def holdings_lines(finding: Finding) -> list[str]:
     """For the one who is about to publish the case."""
     lines = [f"The case holds {phrase}" for phrase in finding.holds] or ["The case holds no file or request of yours"]
     if finding.left_out:
-        lines.append(f"It refers to, and does not hold: {', '.join(finding.left_out)} (--include-data copies them)")
+        lines.append(
+            f"It refers to, and does not hold: {', '.join(finding.left_out)} (`run --include-data` copies them)"
+        )
     return lines
 
 

@@ -37,3 +37,12 @@ def test_a_packed_variant_holds_its_inputs_and_the_samples_behind_them(subject, 
 def test_a_private_case_holds_neither(subject):
     layout = private_contents(subject).layout
     assert "samples" not in layout.scenario["sessions"]["main"] and layout.parts == []
+
+
+def test_an_earlier_copy_that_has_been_replaced_is_not_linked(subject, tmp_path):
+    packer = Packer()
+    packer.pack(subject, tmp_path / "case")
+    (tmp_path / "cut.onnx").write_bytes(b"another model")
+    (tmp_path / "cut.onnx").replace(tmp_path / "case/session-0/model.onnx")
+    packer.pack(subject, tmp_path / "second")
+    assert (tmp_path / "second/session-0/model.onnx").read_bytes() == (tmp_path / "m.onnx").read_bytes()
