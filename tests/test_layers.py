@@ -6,7 +6,7 @@ from support.lab import ROOT
 from ortstress.data.steps import CLOSE, STEPS
 
 LAYERS = """
-    data errors text profiling live scheduler worker scenario checks engine search explain cases
+    data adapters errors text profiling live scheduler worker scenario checks engine search explain cases
     campaign report cluster testing
 """
 PACKAGE = ROOT / "ortstress"
@@ -30,7 +30,7 @@ def test_imports_flow_one_way():
 
 def test_a_worker_needs_nothing_that_its_interpreter_may_lack():
     allowed = {*sys.stdlib_module_names, "ortstress", "numpy", "anyio", "onnxruntime", "onnxruntime_ep_webgpu", "cupy"}
-    paths = [path for layer in ("data", "scheduler", "worker") for path in (PACKAGE / layer).rglob("*.py")]
+    paths = [path for layer in ("data", "adapters", "scheduler", "worker") for path in (PACKAGE / layer).rglob("*.py")]
     assert {module.split(".")[0] for path in paths for module in imports_of(path)} <= allowed
 
 

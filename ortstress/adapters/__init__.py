@@ -1,0 +1,1 @@
+"""Where ortstress joins itself to code that it does not own."""
