@@ -54,5 +54,8 @@ def print_nodes(title: str, summary: Message) -> None:
 
 def print_recording(saved: Message) -> None:
     counts = ", ".join(f"{plural(count, 'request')} of {name}" for name, count in saved["requests"].items())
+    for name, losses in saved["not_kept"].items():
+        for loss in losses:
+            say(f"{name}: not kept: {loss}.")
     say(f"Recorded {counts}, on ONNX Runtime {saved['ort']}. To stress them:")
     say(f"  ortstress run {shlex.quote(saved['scenario'])}")

@@ -211,6 +211,8 @@ class _Visit:
             return
         for name, reason in message.pop("left_out", {}).items():
             output.say(f"{name} is not traced: {reason}.")
+        if message["event"] == "not_traced":
+            return
         # A window's own events are many. They are printed for a listener, and summed up for the rest.
         if message["event"] != "state" and (self._listens or message.get("level") == "warning"):
             output.print_event(message)

@@ -11,6 +11,7 @@ from ortstress.data.files import new_folder, write_new
 from ortstress.data.plan import CPU
 from ortstress.live.target import Message
 from ortstress.scenario.sources import to_yaml
+from ortstress.text import one_line
 
 # Those that can change an answer or a race. The others are about logs and profiles.
 _OPTIONS = (
@@ -39,12 +40,14 @@ def write_recording(recorded: Sequence[Message], count: int, out: Path) -> Messa
         for session in group
         for request in session["requests"]
     )[:count]
-    sessions, counts = {}, {}
+    sessions, counts, not_kept = {}, {}, {}
     for identity, (session, *_) in groups.items():
         paths = [path for _, path, owner in requests if owner == identity]
         if paths:
             folder = new_folder(out, session["session"])
             sessions[folder.name], counts[folder.name] = _save_session(session, paths, folder), len(paths)
+            if session.get("not_kept"):
+                not_kept[folder.name] = session["not_kept"]
     scenario = {
         "name": "recorded",
         "sessions": sessions,
@@ -52,8 +55,10 @@ def write_recording(recorded: Sequence[Message], count: int, out: Path) -> Messa
             f"{name}-callers": {"session": name, "threads": _THREADS, "steps": ["run", "run"]} for name in sessions
         },
     }
-    path = write_new(out, "scenario", ".yaml", to_yaml(scenario))
-    return {"event": "recording_saved", "scenario": str(path), "requests": counts, "ort": recorded[0]["ort"]}
+    notes = [f"{name}: not kept: {each}." for name, losses in not_kept.items() for each in losses]
+    path = write_new(out, "scenario", ".yaml", "".join(f"# {one_line(note)}\n" for note in notes) + to_yaml(scenario))
+    saved = {"scenario": str(path), "requests": counts, "not_kept": not_kept, "ort": recorded[0]["ort"]}
+    return {"event": "recording_saved", **saved}
 
 
 def _settings(session: Message) -> dict[str, Any]:

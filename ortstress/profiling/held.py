@@ -8,10 +8,14 @@ import stat
 import tempfile
 import time
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from ortstress.data.outline.chance import drawing_operator
+from ortstress.data.outline.ort_format import is_ort_header
+from ortstress.data.outline.reading import read_outline
+from ortstress.data.outline.side_files import DATA_FOLDER_KEY, is_inside, side_files
 from ortstress.errors import CannotRun
 
 # A larger model is not copied, since that would slow its program's start and could fill the disk.
@@ -22,13 +26,6 @@ _SHARE_OF_FREE_SPACE = 0.25
 _MAX_OPEN_FILES = 16
 # A file younger than this could be written again within one tick of the clock that dates it.
 _SETTLED_NS = 10**9
-# A model is searched in pieces, so that the GIL is never held for long.
-_SEARCHED_BYTES = 1 << 20
-# Longer than any path.
-_OVERLAP_BYTES = 1 << 13
-# Protobuf for the key of a tensor's external_data entry, and the tag of the value that follows it.
-_LOCATION = b"\x0a\x08location\x12"
-_EXTERNAL_DATA_TAG = 0x6A
 
 # A file's device, inode, size and time of change.
 Version = tuple[int, int, int, int]
@@ -89,26 +86,34 @@ class _File:
 class HeldModel:
     """The copy is one file with no name, so it outlasts any cleaning of /tmp, and goes with the process."""
 
-    def __init__(self, source: str | bytes, data_folder: str = "") -> None:
-        """`data_folder` is where ORT looks for the external data of a model that is given as bytes."""
+    def __init__(self, source: str | bytes, config: Mapping[str, str]) -> None:
+        """`config` has the session's entries that tell ORT where the side files are."""
         self.source = source
         if isinstance(source, bytes):
-            self.name = "model.ort" if source[4:8] == b"ORTM" else "model.onnx"
-            names = sorted(_external_names(source))
+            self.name = "model.ort" if is_ort_header(source) else "model.onnx"
+            versions, paths = {}, {}
         else:
-            data_folder, self.name = os.path.split(source)
-            names = [self.name, *sorted(_external_names_in_file(source))]
+            self.name = os.path.basename(source)
+            # Before it is read, so that a change meanwhile shows.
+            versions, paths = {self.name: _version(source)}, {self.name: source}
+        outline = read_outline(source) if all(versions.values()) else None
+        self.node_count = sum(1 for _ in outline.nodes()) if outline else 0
+        # The type of a node whose answer depends on the runs before, or "".
+        self.drawing_operator = drawing_operator(outline) if outline else ""
+        if outline:
+            paths |= side_files(outline, None if isinstance(source, bytes) else source, config)
         self._files: list[_File] = []
         # Files that the model names and the disk lacks. Their content was given to ORT from memory.
         self.missing: list[str] = []
-        for name in names:
-            path = os.path.join(data_folder, name)
-            if version := _version(path):
+        for name, path in paths.items():
+            if version := versions.get(name) or _version(path):
                 self._files.append(_File(name, path, version))
             else:
                 self.missing.append(name)
         self.is_settled = all(time.time_ns() - file.version[3] > _SETTLED_NS for file in self._files)
-        self._is_movable = not any(os.path.isabs(name) or ".." in Path(name).parts for name in names)
+        self._is_movable = all(map(is_inside, paths))
+        # Whether ORT, given a copy of the model, would take the copies of its side files.
+        self._looks_beside = not isinstance(source, bytes) and not config.get(DATA_FOLDER_KEY)
         self._is_copied = self._copy()
         if not self._is_copied and len(self._files) <= _MAX_OPEN_FILES:
             for file in self._files:
@@ -124,7 +129,7 @@ class HeldModel:
 
     @property
     def has_copied_weights(self) -> bool:
-        return self._is_copied and len(self._files) > 1
+        return self._is_copied and self._looks_beside and len(self._files) > 1
 
     def _copy(self) -> bool:
         size = sum(file.size for file in self._files)
@@ -148,9 +153,9 @@ class HeldModel:
         return True
 
     def save(self, folder: Path) -> Path:
-        """Write the model and its external data into `folder`, and return the model's path."""
+        """Write the model and its side files into `folder`, and return the model's path."""
         if not self._is_movable:
-            raise CannotRun(f"{self.name} keeps weights outside its own folder, so it cannot be copied.")
+            raise CannotRun(f"{self.name} has side files outside its own folder, so it cannot be copied.")
         if isinstance(self.source, bytes):
             (folder / self.name).write_bytes(self.source)
         for file in self._files:
@@ -169,7 +174,7 @@ class HeldModel:
         """What to give ORT. Raises, perhaps only on leaving, rather than let another model be used."""
         if self.name in self.missing:
             raise CannotRun(f"{self.source!r} is not a plain file, so it cannot be loaded again. Give ORT its bytes.")
-        can_move = self._is_movable and not isinstance(self.source, bytes)
+        can_move = self._is_movable and self._looks_beside
         if can_move and (self._is_copied or not self.is_unchanged):
             with tempfile.TemporaryDirectory(prefix="ortstress-", ignore_cleanup_errors=True) as folder:
                 yield str(self.save(Path(folder)))
@@ -187,50 +192,16 @@ class HeldModel:
 
 
 # Sessions of one unchanged file share its copy.
-_held: "weakref.WeakValueDictionary[str, HeldModel]" = weakref.WeakValueDictionary()
+_held: "weakref.WeakValueDictionary[tuple[str, str], HeldModel]" = weakref.WeakValueDictionary()
 
 
-def hold(source: str | bytes, data_folder: str = "") -> HeldModel:
+def hold(source: str | bytes, config: Mapping[str, str]) -> HeldModel:
     """Call this before ORT loads the model, and check `is_unchanged` after."""
     if isinstance(source, bytes):
-        return HeldModel(source, data_folder)
+        return HeldModel(source, config)
     path = str(Path(source).absolute())
-    model = _held.get(path)
+    key = path, config.get(DATA_FOLDER_KEY, "")
+    model = _held.get(key)
     if model is None or not (model.is_settled and model.is_unchanged) or model.missing:
-        model = _held[path] = HeldModel(path)
+        model = _held[key] = HeldModel(path, config)
     return model
-
-
-def _external_names_in_file(path: str) -> set[str]:
-    names: set[str] = set()
-    if _version(path) is None:
-        return names
-    with open(path, "rb") as file:
-        overlap = b""
-        while piece := file.read(_SEARCHED_BYTES):
-            names |= _external_names(overlap + piece)
-            overlap = piece[-_OVERLAP_BYTES:]
-    return names
-
-
-def _external_names(content: bytes) -> set[str]:
-    """A search, not a parse: the program may lack onnx, and parsing would double the model in memory."""
-    names = set()
-    at = content.find(_LOCATION)
-    while at >= 0:
-        start = at + len(_LOCATION)
-        length, start = _short_varint(content, start)
-        # Before the key come the entry's tag and its length. A model's metadata has another tag.
-        length_bytes = 1 if start + length - at < 0x80 else 2
-        if length and start + length <= len(content) and content[at - length_bytes - 1] == _EXTERNAL_DATA_TAG:
-            names.add(os.fsdecode(content[start : start + length]))
-        at = content.find(_LOCATION, start)
-    return names
-
-
-def _short_varint(content: bytes, at: int) -> tuple[int, int]:
-    """A number of one or two bytes, and where the next thing begins."""
-    low, high = content[at : at + 2].ljust(2, b"\0")
-    if low < 0x80:
-        return low, at + 1
-    return (low & 0x7F) | (high << 7), at + 2

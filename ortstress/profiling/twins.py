@@ -10,7 +10,9 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from ortstress.data.outline.side_files import FOLDER_KEYS
 from ortstress.errors import CannotRun
+from ortstress.profiling.answers import DependsOnPast, are_close, are_equal
 from ortstress.profiling.feeds import Feed, copy_feed
 from ortstress.profiling.held import HeldModel, hold
 from ortstress.profiling.warm_up import remove_warm_up
@@ -31,12 +33,12 @@ except ModuleNotFoundError:
 WARM_UP_RUNS = 2
 # Beside a run this long, laying out the pattern is nothing, and a second run would only delay the window.
 _LONG_RUN_NS = 250_000_000
-# One request is kept for as long as its session lives, to warm twins up with.
+# A ProfiledSession keeps one request for as long as it lives, to warm twins up with.
 _MAX_SAMPLE_BYTES = 64 << 20
 _DEFAULT_LEVEL, _WARNING, _ERROR, _FATAL = -1, 2, 3, 4
 # The CPU wheel has both, and many programs ask for every provider that there is.
 ON_CPU = frozenset({"CPUExecutionProvider", "AzureExecutionProvider"})
-DATA_FOLDER_KEY = "session.model_external_initializers_file_folder_path"
+COMPILE_KEY = "ep.context_enable"
 SETTINGS = (
     "enable_cpu_mem_arena",
     "enable_mem_pattern",
@@ -72,12 +74,15 @@ def borrowed(options: Any, settings: Mapping[str, Any]) -> Iterator[None]:
                 setattr(options, name, value)
 
 
-def hold_for(source: str | bytes, options: Any) -> HeldModel:
-    folder = ""
+def _config_entry(options: Any, key: str) -> str:
     if options is not None:
         with contextlib.suppress(RuntimeError):  # how ORT says that a key is not set
-            folder = options.get_session_config_entry(DATA_FOLDER_KEY)
-    return hold(source, folder)
+            return str(options.get_session_config_entry(key))
+    return ""
+
+
+def hold_for(source: str | bytes, options: Any) -> HeldModel:
+    return hold(source, {key: _config_entry(options, key) for key in FOLDER_KEYS})
 
 
 def return_free_memory() -> None:
@@ -97,10 +102,8 @@ class Twin(InferenceSession):  # type: ignore[misc]
     # How long the last of them took.
     warm_run_ns = 0
 
-    def _create_inference_session(self, *arguments: Any, **keywords: Any) -> None:
-        # Older releases have no other way to stop the constructor from retrying on the CPU.
-        self.disable_fallback()
-        super()._create_inference_session(*arguments, **keywords)
+    # Always off. Older releases take no argument that stops the constructor from retrying on the CPU.
+    _enable_fallback = property(lambda self: False, lambda self, value: None)
 
     def _validate_ortvalue_ownership(self, values: Any) -> None:
         """Values that the serving session made are as good as the twin's own."""
@@ -109,16 +112,22 @@ class Twin(InferenceSession):  # type: ignore[misc]
     def is_on_cpu(self) -> bool:
         return ON_CPU.issuperset(self.get_providers())
 
-    def warm_up(self, feed: Feed) -> None:
-        quiet = RunOptions()
+    def warm_up(self, feed: Feed) -> bool:
+        """Whether each run gave the very same answer. Raises DependsOnPast if they differ by more than rounding."""
+        quiet, answers = RunOptions(), []
         quiet.log_severity_level = _FATAL
         for _ in range(WARM_UP_RUNS):
             began = time.monotonic_ns()
-            self.run(None, feed, quiet)
+            answers.append(self.run(None, feed, quiet))
             self.warm_run_ns = time.monotonic_ns() - began
             self.warm_up_runs += 1
             if self.warm_run_ns > _LONG_RUN_NS:
                 break
+        if are_equal(answers[0], answers[-1]):
+            return True
+        if not are_close(answers[0], answers[-1]):
+            raise DependsOnPast("a twin gave one request two different answers")
+        return False
 
     def takes(self, binding: Any) -> bool:
         return self.is_on_cpu or getattr(binding, "_session", None) is self._sess
@@ -167,7 +176,13 @@ class Twins:
         self._options = session._sess.session_options
         self.profiles_itself: bool = self._options.enable_profiling
         self.providers: Sequence[str] = list(session.get_providers())
-        self.wants_sample = True
+        # Why no twin may be made, or "".
+        self.why_harmful = ""
+        if model.drawing_operator:
+            self.why_harmful = str(DependsOnPast(f"its {model.drawing_operator} node draws random numbers"))
+        elif _config_entry(self._options, COMPILE_KEY) == "1":
+            self.why_harmful = f"it has {COMPILE_KEY} set, and a twin would write the compiled model again"
+        self.wants_sample = not self.why_harmful
         self.sample: Feed | None = None
         # When the latest twin began to record.
         self.clock_ns = 0
@@ -190,16 +205,24 @@ class Twins:
 
     def __call__(self, prefix: str | None) -> Twin:
         """`prefix` must be one that no other session has used."""
+        self._refuse_if_harmful()
         twin, sample = self._load(prefix), self.sample
         if sample is not None:
             try:
                 twin.warm_up(sample)
-            except Exception:  # a request that `run` cannot repeat, such as one with a bfloat16 output
+            except Exception as error:  # or else a request that `run` cannot repeat, as one with a bfloat16 output
                 twin.discard()
                 self.sample = None
+                self.why_harmful = str(error) if isinstance(error, DependsOnPast) else ""
+                self._refuse_if_harmful()
                 twin = self._load(prefix)
         self.clock_ns = twin.get_profiling_start_time_ns()
         return twin
+
+    def _refuse_if_harmful(self) -> None:
+        if self.why_harmful:
+            advice = "To profile it, set enable_profiling in its options"
+            raise CannotRun(f"the session of {self.model.name} cannot take a window: {self.why_harmful}. {advice}.")
 
     def _load(self, prefix: str | None) -> Twin:
         settings = {name: getattr(self._options, name) for name in SETTINGS}

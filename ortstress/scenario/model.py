@@ -10,6 +10,9 @@ import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 from onnx import GraphProto, ModelProto, NodeProto, ValueInfoProto
 
+from ortstress.data.outline.parts import Outline
+from ortstress.data.outline.reading import read_outline
+from ortstress.data.outline.side_files import is_inside, side_files
 from ortstress.errors import BadInput
 from ortstress.scenario.model_graph import Usage, Uses, all_nodes, needs_unique_indices, random_outputs, subgraphs
 from ortstress.scenario.model_ort import is_ort_format, outline_of
@@ -39,7 +42,7 @@ class TensorInfo:
 @dataclass(frozen=True)
 class ModelInfo:
     path: Path
-    # Of the file, followed by its external data.
+    # Of the file, followed by its side files.
     sha256: str
     is_ort_format: bool
     inputs: dict[str, TensorInfo]
@@ -52,7 +55,7 @@ class ModelInfo:
     node_names: frozenset[str]
     node_count: int
     nodes_in_branches: int
-    # Relative to the model.
+    # Its side files: external data and compiled graphs. Relative to the model.
     external_files: tuple[str, ...]
 
     @property
@@ -81,11 +84,17 @@ class _Stamp:
 def inspect_model(path: Path) -> ModelInfo:
     stamp = _Stamp.of(path)
     model = _inspect(stamp)
-    external = model.external_files
-    for name in external:
-        if Path(name).is_absolute() or ".." in Path(name).parts or not (path.parent / name).is_file():
-            raise BadInput(f"{path} keeps its weights in '{name}', which is not beside it. Put that file there.")
-    return dataclasses.replace(model, sha256=_hash_of(stamp, *(_Stamp.of(path.parent / name) for name in external)))
+    outline = _outline(stamp)
+    files = side_files(outline, str(path), {}) if outline else {}
+    for name, place in files.items():
+        if not is_inside(name):
+            raise BadInput(
+                f"{path} needs '{name}', which is outside its folder. Save the model with that file beside it."
+            )
+        if not Path(place).is_file():
+            raise BadInput(f"{path} needs '{name}', which is not beside it. Put that file there.")
+    digest = _hash_of(stamp, *(_Stamp.of(Path(place)) for place in files.values()))
+    return dataclasses.replace(model, sha256=digest, external_files=tuple(files))
 
 
 def load_model(path: Path) -> ModelProto:
@@ -105,15 +114,14 @@ def nodes_of(model: ModelProto) -> list[NodeProto]:
     return list(all_nodes([*model.graph.node, *(node for function in model.functions for node in function.node)]))
 
 
-def _external_files(graph: GraphProto, nodes: list[NodeProto]) -> tuple[str, ...]:
-    graphs = [graph, *(inner for node in nodes for inner in subgraphs(node))]
-    tensors = [t for each in graphs for t in each.initializer] + [a.t for node in nodes for a in node.attribute]
-    return tuple(sorted({entry.value for t in tensors for entry in t.external_data if entry.key == "location"}))
+@functools.lru_cache(maxsize=8)
+def _outline(stamp: _Stamp) -> Outline | None:
+    return read_outline(stamp.path)
 
 
 @functools.lru_cache(maxsize=64)
 def _inspect(stamp: _Stamp) -> ModelInfo:
-    """All but the hash, which other files can change."""
+    """All but the side files and the hash, which other files can change."""
     model = load_model(stamp.path)
     graph, nodes = model.graph, nodes_of(model)
     inputs = _inputs(graph)
@@ -132,7 +140,7 @@ def _inspect(stamp: _Stamp) -> ModelInfo:
         node_names=frozenset(node.name for node in nodes),
         node_count=len(nodes),
         nodes_in_branches=sum(len(inner.node) for node in nodes for inner in subgraphs(node)),
-        external_files=_external_files(graph, nodes),
+        external_files=(),
     )
 
 

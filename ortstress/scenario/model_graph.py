@@ -8,11 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, numpy_helper
 
-_RANDOM = frozenset(
-    {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Sampling"}
-)
-# Operators that are random in training mode, with the position of the input that turns it on.
-_TRAINING_MODE = {"Dropout": 2, "BitmaskDropout": 2, "BiasDropout": 4, "BitmaskBiasDropout": 4}
+from ortstress.data.outline.chance import RANDOM, TRAINING_MODE
+
 # Each value that these give out is one of their first input's.
 _PASS_ON = frozenset(
     {"Cast", "Identity", "Reshape", "Squeeze", "Unsqueeze", "Flatten", "Slice", "Gather", "ReduceMax", "ReduceMin"}
@@ -99,9 +96,9 @@ class Uses:
 
 
 def draws(node: NodeProto, constants: Mapping[str, TensorProto]) -> bool:
-    if node.op_type not in _TRAINING_MODE:
-        return node.op_type in _RANDOM
-    switch = "".join(node.input[_TRAINING_MODE[node.op_type] :][:1])
+    if node.op_type not in TRAINING_MODE:
+        return node.op_type in RANDOM
+    switch = "".join(node.input[TRAINING_MODE[node.op_type] :][:1])
     return bool(switch) and _numbers(constants.get(switch)) != [False]
 
 

@@ -30,20 +30,18 @@ def test_importing_it_loads_only_the_standard_library():
 def test_a_listener_sees_the_constructor_a_fallback_and_set_providers_until_it_leaves(model):
     seen = []
 
-    def fail_once(creation, create):
+    def note(creation, create):
         seen.append((creation.model, creation.providers, creation.is_replacement))
-        if len(seen) == 1:
-            raise RuntimeError("the provider failed")
         create()
 
     class Subclass(ort.InferenceSession):
         pass
 
-    with listening(fail_once):
-        session = Subclass(model)
+    with listening(note):
+        session = Subclass(model, providers=CPU * 2, provider_options=[{}])
         session.set_providers(CPU)
     session.set_providers(CPU)
-    assert seen == [(model, None, False), (model, CPU, False), (model, CPU, True)] and answer(session) == -1
+    assert seen == [(model, CPU * 2, False), (model, CPU, False), (model, CPU, True)] and answer(session) == -1
 
 
 def test_a_listener_changes_the_options_of_every_creation(model):

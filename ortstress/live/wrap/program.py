@@ -13,13 +13,14 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from ortstress.adapters.session_hook import PROVIDER_METHODS, Creation, OptionCall
 from ortstress.errors import CannotRun
 from ortstress.live.serving import Server
 from ortstress.live.sink import INFO
 from ortstress.live.target import Message
 from ortstress.live.visitor import Visitor
 from ortstress.live.wrap.visit import ProgramVisit
-from ortstress.live.wrap.watched import Listener, OptionCall, Watched
+from ortstress.live.wrap.watched import Listener, Watched
 from ortstress.live.wrap.window import loading
 from ortstress.profiling.guards import Drain
 from ortstress.profiling.twins import Twin, Twins, hold_for
@@ -27,7 +28,7 @@ from ortstress.profiling.windows import Session
 from ortstress.text import file_name
 
 # ORT's copy of a session's options lacks what these have added.
-_REPEATED_CALLS = ("add_provider", "add_provider_for_devices", "register_custom_ops_library")
+_REPEATED_CALLS = (*PROVIDER_METHODS, "register_custom_ops_library")
 
 
 class Program:
@@ -49,21 +50,22 @@ class Program:
     def sessions(self) -> list[Watched]:
         return list(self._sessions.copy().values())
 
-    def before_load(self, session: Session, calls: list[OptionCall]) -> Callable[..., None] | None:
-        """Returns what to call once the session has loaded, with the arguments of that load."""
+    def before_load(self, creation: Creation) -> Callable[[], None] | None:
+        """Returns what to call once the session has loaded."""
+        session, calls = creation.session, creation.option_calls
         if isinstance(session, Twin):
             return None
         model = None
         with contextlib.suppress(OSError):
-            model = hold_for(session._model_path or session._model_bytes, session._sess_options)
+            model = hold_for(creation.model, creation.options)
 
-        def after_load(providers: Any, provider_options: Any, disabled_optimizers: Any = None) -> None:
+        def after_load() -> None:
             twins = None
             if model is not None and model.is_unchanged:
                 arguments = {
-                    "providers": copy.deepcopy(providers),
-                    "provider_options": copy.deepcopy(provider_options),
-                    "disabled_optimizers": copy.copy(disabled_optimizers),
+                    "providers": copy.deepcopy(creation.providers),
+                    "provider_options": copy.deepcopy(creation.provider_options),
+                    "disabled_optimizers": copy.copy(creation.disabled_optimizers),
                     "read_config_from_model": int(session._read_config_from_model),
                 }
                 twins = Twins(session, model, arguments, repeat=[each for each in calls if each[0] in _REPEATED_CALLS])

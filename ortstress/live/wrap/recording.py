@@ -1,6 +1,5 @@
 """Saves a wrapped program's requests, for as long as a visitor asks."""
 
-import re
 import threading
 import time
 import zipfile
@@ -11,21 +10,18 @@ from typing import Any
 
 import numpy as np
 
-from ortstress.data.plan import CPU
 from ortstress.errors import CannotRun
 from ortstress.live.sink import INFO, WARNING
 from ortstress.live.target import Message
 from ortstress.live.visitor import Visitor
+from ortstress.live.wrap.recorded_settings import settings_of
 from ortstress.live.wrap.state import state_of
 from ortstress.live.wrap.watched import Watched
 from ortstress.profiling.feeds import Feed, copy_feed
-from ortstress.profiling.twins import DATA_FOLDER_KEY, ON_CPU, Twins
 from ortstress.profiling.windows import Session
 
 # Of one process's recording, in memory and on disk.
 MAX_BYTES = 1 << 30
-# Provider options that hold an address, which means nothing in another process.
-_ADDRESS_OPTION = re.compile("user_compute_stream|gpu_external_")
 
 
 class Recording:
@@ -93,20 +89,8 @@ class Recording:
             except CannotRun as error:
                 self._visitor.log(WARNING, "run", "not_recorded", session=watched.name, reason=str(error))
                 continue
-            state = self._states[watched]
-            state["config"].pop(DATA_FOLDER_KEY, None)  # the weights now lie beside the model
-            sessions.append(state | _first_provider(watched.twins) | {"model": str(model), "requests": requests})
+            sessions.append(self._states[watched] | settings_of(watched) | {"model": str(model), "requests": requests})
         return {"sessions": sessions}
-
-
-def _first_provider(twins: Twins) -> Message:
-    """With the options that the program gave. Those that ORT reports cannot always be given back to it."""
-    provider = next((name for name in twins.providers if name not in ON_CPU), CPU)
-    asked, options = twins.arguments["providers"] or [], twins.arguments["provider_options"]
-    pairs = zip(asked, options, strict=False) if options else [each for each in asked if isinstance(each, tuple)]
-    given = dict(pairs).get(provider, {})
-    kept = {key: str(value) for key, value in given.items() if not _ADDRESS_OPTION.search(key)}
-    return {"provider": provider, "given_provider_options": kept}
 
 
 def _why_not_recorded(watched: Watched) -> str:

@@ -22,7 +22,7 @@ def state_of(watched: Watched, session: Session) -> Message:
         "outputs": [_describe(each) for each in session.get_outputs()],
         "options": {name: _plain(getattr(options, name)) for name in ("enable_profiling", *SETTINGS)},
         "config": dict(watched.calls_of("add_session_config_entry")),
-        "custom_ops": [os.path.abspath(library) for (library,) in watched.calls_of("register_custom_ops_library")],
+        "custom_ops": watched.custom_ops,
         "providers": list(session.get_providers()),
         "provider_options": session.get_provider_options(),
     }

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ortstress.errors import CannotRun
-from ortstress.live.sink import ERROR, INFO, VERBOSE
+from ortstress.live.sink import ERROR, INFO, VERBOSE, WARNING
 from ortstress.live.target import Message
 from ortstress.live.visitor import Visitor
 from ortstress.live.wrap.recording import Recording
@@ -40,6 +40,8 @@ class _Window:
     traces: list[Message] | None = None
 
     def holds(self, run: Run) -> bool:
+        if run.is_waiting and self.twins is not None:
+            return False  # the twins hand it back once it is settled
         if run.is_traced and self.twins is not None:
             return True
         full_at = self.twins and self.twins.full_at
@@ -102,7 +104,7 @@ class ProgramVisit:
             self._twins_in_use.release()
             raise
         self._window = _Window(detail, twins)
-        return {"left_out": twins.left_out}
+        return {"left_out": dict(twins.left_out)}
 
     def _end_twins(self, window: _Window) -> None:
         window.closed = min(window.closed, time.monotonic_ns())
@@ -112,6 +114,8 @@ class ProgramVisit:
         try:
             paths = window.twins.end()
             self._take_runs()
+            self._take_settled(window, window.twins)
+            window.untraced += window.twins.discarded_runs
             window.traces = window.twins.traces(paths)
         finally:
             self._twins_in_use.release()
@@ -126,6 +130,7 @@ class ProgramVisit:
         summary["latency_ms"] = window.latencies.milliseconds()
         if window.twins is not None:
             summary |= {"untraced": window.untraced, "full": window.twins.full_at is not None, "traces": window.traces}
+            summary["left_out"] = window.twins.left_out
         return summary
 
     def start_recording(self, count: int) -> Message:
@@ -145,10 +150,17 @@ class ProgramVisit:
         window = self._window
         if window is not None and window.twins is not None and window.traces is None:
             window.twins.attend()
+            self._take_settled(window, window.twins)
             # The memory goes back now, even if the visitor is too slow to ask.
             if window.twins.full_at is not None:
                 self._end_twins(window)
                 self.visitor.log(INFO, "profiling", "window_full")
+
+    def _take_settled(self, window: _Window, twins: DetailedWindow) -> None:
+        if runs := twins.take_settled():
+            self._count(window, runs)
+        for name, reason in twins.take_leavers().items():
+            self.visitor.log(WARNING, "profiling", "not_traced", left_out={name: reason})
 
     def _take_runs(self) -> None:
         runs = [self._runs.popleft() for _ in range(len(self._runs))]
@@ -171,10 +183,10 @@ class ProgramVisit:
             self._tell(INFO, "profiling", "run", runs)
             return
         for run in runs:
-            if run.is_traced:
+            if not run.is_traced:
+                window.untraced += not run.error
+            elif not run.is_waiting:
                 window.twins.count(run)
-            elif not run.error:
-                window.untraced += 1
 
     def _tell(self, level: int, keyword: str, event: str, runs: list[Run]) -> None:
         for run in runs[:_MAX_RUN_EVENTS]:

@@ -5,21 +5,20 @@ program's own errors leave them.
 """
 
 import contextlib
-import inspect
+import os
 import threading
 import time
 import weakref
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
+from ortstress.adapters.session_hook import OptionCall, RunCall
+from ortstress.live.wrap.requests import Request, named_inputs
 from ortstress.live.wrap.room import resident_bytes
-from ortstress.profiling.feeds import bound_feed
 from ortstress.profiling.guards import Drain, Release
 from ortstress.profiling.twins import Twin, Twins
 from ortstress.profiling.windows import Session, callback_threads
-
-# A method of SessionOptions, and its arguments.
-OptionCall = tuple[str, tuple[Any, ...]]
 
 
 class Run(NamedTuple):
@@ -30,6 +29,21 @@ class Run(NamedTuple):
     thread: int
     is_traced: bool
     error: str
+    # Whether a copy of it was handed in, for a twin to repeat.
+    is_waiting: bool = False
+
+
+@dataclass
+class _Passage:
+    """The way of one run through a window, if one is open."""
+
+    began: int
+    window: Any = None
+    release: Release | None = None
+    # At most one of these two: the twin that is to answer it, or the copy that the twin will repeat.
+    twin: Twin | None = None
+    request: Request | None = None
+    is_traced: bool = False
 
 
 class Listener(Protocol):
@@ -48,96 +62,99 @@ class Watched:
         # None if the model could not be held.
         self.twins = twins
         self.option_calls = calls
-        # The program's list. While it is empty and no sample is wanted, runs do not come here.
+        libraries = self.calls_of("register_custom_ops_library")
+        self.custom_ops = [os.path.abspath(each) if os.path.exists(each) else each for (each,) in libraries]
+        # The program's list. While it is empty, no run but the first comes here.
         self.audience = audience
-        # True until a run has succeeded.
-        self.wants_sample = twins is not None
-        # How much the process grew during that run. A twin needs as much again for its own arena.
+        self.has_run = False
+        # How much the process grew during the first run. A twin needs as much again for its own arena.
         self.first_run_bytes = 0
         # What one request adds to a trace, once that has been measured.
         self.cost: Any = None
-        # Admits a run to a twin, or to None, which stands for the session itself.
+        # What an earlier window found out against a twin, or "".
+        self.known_harm = ""
+        # Admits a run to a SessionWindow, or to None.
         self.guard = Drain(None, None)
 
-    def serve(
-        self, session: Session, method: Callable[..., Any], feed: Any, arguments: Any, keywords: dict[str, Any]
-    ) -> Any:
-        resident = resident_bytes() if self.wants_sample else 0
-        began, is_traced, error = time.monotonic_ns(), False, ""
-        twin, release = self._enter(feed)
+    def serve(self, call: RunCall, run: Callable[[], Any]) -> Any:
+        resident = 0 if self.has_run else resident_bytes()
+        passage, result, error = self._enter(call), None, ""
         try:
-            if twin is not None:
+            if passage.twin is not None:
                 # If the twin fails, the session has the last word: the answer, or the program's own error.
                 with contextlib.suppress(Exception):
-                    result = getattr(twin, method.__name__)(*arguments, **keywords)
-                    is_traced = True
-            if not is_traced:
-                result = method(session, *arguments, **keywords)
-        except Exception as failure:
+                    result = getattr(passage.twin, call.method)(**call.arguments)
+                    passage.is_traced = True
+            if not passage.is_traced:
+                result = run()
+        except BaseException as failure:
             error = str(failure) or type(failure).__name__
             raise
         finally:
-            del twin  # or this thread might be the one to destroy it
-            self._leave(began, is_traced, error, release)
+            self._leave(passage, result, error)
         if resident:
             self.first_run_bytes = max(0, resident_bytes() - resident)
-        self._show(session, feed)
+        self._show(call)
         return result
 
-    def serve_async(
-        self, session: Session, method: Callable[..., Any], feed: Any, arguments: Any, keywords: dict[str, Any]
-    ) -> Any:
-        try:
-            call = inspect.signature(method).bind(session, *arguments, **keywords)
-        except TypeError:
-            call = None
-        if call is None:
-            return method(session, *arguments, **keywords)
-        self._show(session, feed)
-        callback, began = call.arguments["callback"], time.monotonic_ns()
-        twin, release = self._enter(feed)
-        is_traced = twin is not None
-        threads = callback_threads(twin) if is_traced else set()
+    def serve_async(self, call: RunCall, run: Callable[[], Any]) -> Any:
+        if not {"output_names", "input_feed", "callback", "user_data"} <= call.arguments.keys():
+            return run()
+        self._show(call)
+        callback, passage = call.arguments["callback"], self._enter(call)
+        twin = passage.twin
+        passage.is_traced = twin is not None
+        threads = set() if twin is None else callback_threads(twin)
 
         def finished(outputs: Any, data: Any, error: str) -> None:
             threads.add(threading.get_ident())
             # The program's callback may never return, and the window must still be able to end.
-            self._leave(began, is_traced, error, release)
+            self._leave(passage, outputs, error)
             callback(outputs, data, error)
 
         call.arguments["callback"] = finished
         try:
-            return method(twin or session, *call.args[1:], **call.kwargs)
+            return run() if twin is None else twin.run_async(**call.arguments)
         except BaseException as failure:
-            self._leave(began, False, str(failure), release)
+            passage.is_traced = False
+            self._leave(passage, None, str(failure) or type(failure).__name__)
             raise
 
-    def _enter(self, feed: Any) -> tuple[Twin | None, Release | None]:
-        if hasattr(feed, "bind_input") and not (self.twins is not None and self.twins.is_on_cpu):
-            return None, None
-        return self.guard.enter()
+    def _enter(self, call: RunCall) -> _Passage:
+        passage = _Passage(time.monotonic_ns())
+        if call.method == "run_with_iobinding" and not (self.twins is not None and self.twins.is_on_cpu):
+            return passage
+        passage.window, passage.release = self.guard.enter()
+        way = passage.window and passage.window.route(call)
+        if isinstance(way, Request):
+            passage.request = way
+        else:
+            passage.twin = way
+        return passage
 
-    def _leave(self, began: int, is_traced: bool, error: str, release: Release | None) -> None:
+    def _leave(self, passage: _Passage, outputs: Any, error: str) -> None:
         """Listeners hear of a run before its window can end."""
+        passage.twin = None  # or this thread might be the one to destroy it
         try:
-            run = Run(self, began, time.monotonic_ns(), threading.get_native_id(), is_traced, error)
+            run = Run(self, passage.began, time.monotonic_ns(), threading.get_native_id(), passage.is_traced, error)
+            if passage.request is not None and not error:
+                with contextlib.suppress(Exception):  # an answer on a device is not compared
+                    passage.request.keep_answer(outputs)
+                run = run._replace(is_waiting=True)
+                passage.window.hand_in(passage.request, run)
             for listener in tuple(self.audience):
                 listener.hear(run)
         finally:
-            if release is not None:
-                release()
+            # The program may keep an error's traceback, or ORT the callback, and with it the passage.
+            passage.request = passage.window = None
+            if passage.release is not None:
+                passage.release()
 
-    def _show(self, session: Session, feed: Any) -> None:
+    def _show(self, call: RunCall) -> None:
+        self.has_run = True
         with contextlib.suppress(Exception):
-            if not hasattr(feed, "keys"):
-                feed = bound_feed(feed)
-            if self.wants_sample and self.twins is not None:
-                try:
-                    self.twins.keep_sample(session, feed)
-                finally:
-                    self.wants_sample = False
             for listener in tuple(self.audience):
-                listener.see(self, session, feed)
+                listener.see(self, call.session, named_inputs(call))
 
     def calls_of(self, method: str) -> list[tuple[Any, ...]]:
         return [arguments for name, arguments in self.option_calls if name == method]

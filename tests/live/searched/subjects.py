@@ -86,8 +86,9 @@ def make_wrapped():
 
 def make_traced():
     state = make_wrapped()
-    predict(state, 0)
     ask(state, "first", do="open_window", detail="detailed")
+    predict(state, 0)
+    state.visitors["first"].attend()  # from now on the twin answers
     return state
 
 
@@ -97,10 +98,11 @@ def make_miscounting():
     (watched,) = state.program.sessions()
     leave = watched._leave
 
-    def leave_early(began, is_traced, error, release):
+    def leave_early(passage, outputs, error):
+        release, passage.release, passage.twin = passage.release, None, None
         if release is not None:
             release()
-        leave(began, is_traced, error, None)
+        leave(passage, outputs, error)
 
     watched._leave = leave_early
     return state
