@@ -9,6 +9,7 @@ from pathlib import Path
 import psutil
 
 from ortstress.checks.evidence import Symptom
+from ortstress.data.gpu_errors import GPU_IS_FULL, LIBRARY_HAS_NO_ROOM
 from ortstress.data.plan import CPU, Plan
 from ortstress.errors import CannotRun
 
@@ -33,9 +34,8 @@ def rule_out_shortage(symptoms: Sequence[Symptom], stderr: str, traces: Path, pi
     if any(symptom.kind == "crash" for symptom in symptoms):
         texts.append(stderr)
     failures = [text for text in texts if _NO_MEMORY.search(text)]
-    if any(_is_device_full(plan, text) for text in failures):
-        advice = "free some, or use fewer lanes, sessions or smaller inputs"
-        raise CannotRun(f"the GPU ran out of memory. That is no finding against ORT: {advice}.")
+    if any(map(LIBRARY_HAS_NO_ROOM.search, texts)) or any(_is_device_full(plan, text) for text in failures):
+        raise CannotRun(GPU_IS_FULL)
     if failures and _may_be_short(pid, failures):
         raise CannotRun("a worker ran out of memory or threads. That is no finding against ORT: use fewer or smaller.")
 

@@ -22,10 +22,24 @@ def judge(message, folder, **session):
     return rule_out_shortage([Symptom("run_error", "", message)], "", folder, os.getpid(), plan)
 
 
-@pytest.mark.parametrize("message", [REFUSED.format(1 << 30), "Out of memory allocating 512 bytes"])
+@pytest.mark.parametrize(
+    "message",
+    [
+        REFUSED.format(1 << 30),
+        "Out of memory allocating 512 bytes",
+        "CUBLAS failure 3: the resource allocation failed",
+        "CUBLAS failure 1: the library was not initialized ; GPU=0 ; expr=cublasCreate(&cublas_handle_);",
+        "CUDNN failure 4003: CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED",
+    ],
+)
 def test_a_failed_allocation_on_a_gpu_is_a_shortage(tmp_path, message):
     with pytest.raises(CannotRun, match="GPU ran out of memory"):
         judge(message, tmp_path, provider=CUDA)
+
+
+@pytest.mark.parametrize("status", ["1: the library was not initialized", "13: the function failed to launch"])
+def test_another_failure_of_cublas_stays_a_finding(tmp_path, status):
+    assert judge(f"CUBLAS failure {status} ; expr=cublasGemmHelper(handle)", tmp_path, provider=CUDA) is None
 
 
 @pytest.mark.parametrize(

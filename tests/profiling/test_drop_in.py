@@ -15,7 +15,8 @@ import onnxruntime as ort
 import pytest
 from onnx import helper, numpy_helper
 from support.lab import ROOT
-from support.models import save_model, tensor
+from support.models import one_node, save_model, tensor
+from support.operators import build_operators
 
 from ortstress import OrtStressError, ProfiledSession
 from ortstress.profiling import held
@@ -121,6 +122,25 @@ def test_a_twin_has_the_sessions_custom_operators(planted):
     session.run(None, {"x": np.ones(1, np.float32)})
     path = session.end_profiling()
     assert runs_in(path) == 1 and os.listdir() == [path]
+
+
+def test_a_random_model_takes_no_window_and_draws_on_undisturbed():
+    path = one_node("random.onnx", "RandomUniformLike", shape=[SIZE], seed=7.0)
+    session, plain = ProfiledSession(path), ort.InferenceSession(path)
+    assert added(session) == added(plain)
+    with pytest.raises(OrtStressError, match=r"random\.onnx cannot take a window: .* past runs.* enable_profiling"):
+        session.start_profiling()
+    assert added(session) == added(plain)
+
+
+def test_a_twin_that_answers_one_request_in_two_ways_serves_none(tmp_path):
+    keys, options = build_operators("stateful.c", tmp_path)("CountsInKernel"), ort.SessionOptions()
+    options.register_custom_ops_library(keys["custom_ops"][0])
+    session, feed = ProfiledSession(keys["model"], options), {"x": np.zeros(1, np.float32)}
+    assert session.run(None, feed) == [0]
+    with pytest.raises(OrtStressError, match="two different answers"):
+        session.start_profiling()
+    assert session.run(None, feed) == [1]
 
 
 def test_it_has_every_method_with_orts_parameters():

@@ -69,6 +69,21 @@ def test_a_full_gpu_is_not_blamed_on_ort(on_double, steps):
         lab.run(subject)
 
 
+@pytest.mark.parametrize(
+    ("steps", "handles"),
+    [(["run"], 0), (["run"], 1), (["create_session", "run"], 2), (["replay"], 2), (["replay"], 4)],
+    ids=["set-up's session", "set-up's run", "a step's session", "a lane's session", "a lane's capture"],
+)
+def test_a_gpu_that_is_too_full_for_cublas_is_exit_3(cli, double, steps, handles):
+    python, environment = double
+    data, environment = (
+        scenario(*[steps] * 4, provider="cuda", **IDENTITY),
+        environment | {"DOUBLE_HANDLES": str(handles)},
+    )
+    result = cli("run", data, python, "--strategy=stress", *trials(2), env=environment)
+    assert result.status == 3 and "the GPU ran out of memory" in result.text and "Traceback" not in result.text
+
+
 def test_a_lane_takes_an_empty_output(on_double, tmp_path):
     lab = on_double()
     assert kinds(lab.run(lab.prepare(lanes("cuda", count=1, model=with_empty_output(tmp_path, "Identity"))))) == []

@@ -1,6 +1,7 @@
 import collections
 import importlib.util
 import os
+import shutil
 import subprocess
 
 import pytest
@@ -164,6 +165,21 @@ def test_doctor_tells_the_cuda_problems_apart(double):
     bare = environment_with("cuda12-bare", ["onnxruntime-gpu>=1.25,<1.27"])
     if "libcudart.so.12" not in subprocess.getoutput("ldconfig -p"):
         assert "missing libraries: libcudart.so.12" in doctor(f"--python={bare}")
+
+
+@large_download
+@pytest.mark.parametrize(("library", "words"), [("libcurand.so.10", "missing libraries: libcurand.so.10"), ("", "ldd")])
+def test_doctor_names_a_missing_library_and_never_itself(double, tmp_path, library, words):
+    python, environment = double
+    folder = shutil.copytree(environment["LD_LIBRARY_PATH"], tmp_path / "libraries")
+    if library:
+        (folder / library).unlink()
+    else:  # it loads, and lacks the functions that ORT's provider needs
+        subprocess.run(["cc", "-shared", "-xc", "/dev/null", "-o", folder / "libcurand.so.10"], check=True)
+    if "libcurand" in subprocess.getoutput("ldconfig -p"):
+        pytest.skip("this machine has cuRAND")
+    text = doctor(python, **environment | {"LD_LIBRARY_PATH": str(folder)})
+    assert words in text and "ortstress doctor" not in text
 
 
 @pytest.mark.skipif(importlib.util.find_spec("cupy") is not None, reason="this environment has a CUDA extra")

@@ -7,6 +7,7 @@ from typing import Any
 
 import onnxruntime as ort
 
+from ortstress.data.gpu_errors import GPU_IS_FULL, LIBRARY_HAS_NO_ROOM
 from ortstress.data.plan import CPU, CUDA, WEBGPU, ProcessPlan, SessionPlan
 from ortstress.data.tensors import RAW_BITS, STRING, Array, view_raw_bits
 from ortstress.errors import CannotRun, Unavailable
@@ -62,10 +63,18 @@ class PythonDriver:
         elif plan.provider not in self.providers:
             raise Unavailable(f"this ORT build has no {plan.provider}. It has: {', '.join(self.providers)}.")
         raw = not RAW_BITS.keys().isdisjoint([*plan.input_types.values(), *plan.output_types.values()])
-        session = (_RawBitsSession if raw else _Session)(plan.model, options, **arguments)
+        try:
+            session = (_RawBitsSession if raw else _Session)(plan.model, options, **arguments)
+        except Exception as error:
+            if LIBRARY_HAS_NO_ROOM.search(str(error)):
+                raise CannotRun(GPU_IS_FULL) from error
+            raise
         session.plan = plan
         if plan.provider != CPU and session.get_providers()[0] != plan.provider:
-            raise CannotRun(f"ORT fell back from {plan.provider} to the CPU. `ortstress doctor` says why.")
+            raise CannotRun(
+                f"ORT fell back from {plan.provider} to the CPU, as it does when a library is missing. To see which, "
+                f"run ldd on the provider's libonnxruntime_providers_*.so in {os.path.dirname(self.library)}."
+            )
         return session
 
     def _options(self, plan: SessionPlan, prefix: str | None) -> Any:

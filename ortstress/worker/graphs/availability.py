@@ -46,7 +46,7 @@ def _library_problem(ort: Any, major: int) -> str:
     provider = capi / "libonnxruntime_providers_cuda.so"
     if not provider.exists():
         return ""
-    wanted = [f"libcudart.so.{major}", f"libcublas.so.{major}"]
+    wanted = [f"libcudart.so.{major}", f"libcublas.so.{major}", f"libcublasLt.so.{major}", "libcurand.so.10"]
     # The copies in NVIDIA's wheels, unless the environment points at a whole set of its own.
     if hasattr(ort, "preload_dlls") and not _is_on_library_path(*wanted, "libcudnn.so.9"):
         ort.preload_dlls()

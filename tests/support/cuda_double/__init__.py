@@ -9,6 +9,7 @@ import subprocess
 from pathlib import Path
 
 HERE = Path(__file__).parent
+SOURCES = {"libcuda.": "driver.c", "libcudart.": "runtime.c", "libcublas.": "cublas.c"}
 
 
 def _tool(*command):
@@ -16,7 +17,7 @@ def _tool(*command):
 
 
 def build_double(environment, folder):
-    """One library for each that the provider needs. What runtime.c does not define succeeds and does nothing."""
+    """One library for each that the provider needs. What its source does not define succeeds and does nothing."""
     (provider,) = environment.glob("lib/*/site-packages/onnxruntime/capi/libonnxruntime_providers_cuda.so")
     needed = re.findall(r"NEEDED.*\[(libcu.*)\]", _tool("readelf", "--dynamic", provider))
     imports = re.findall(r" U (\w+)(?:@(\S+))?", _tool("nm", "--dynamic", "--undefined-only", provider))
@@ -28,7 +29,7 @@ def build_double(environment, folder):
         idle, versions = folder / f"{library}.c", folder / f"{library}.map"
         idle.write_text("".join(f"__attribute__((weak)) long {name}(void) {{ return 0; }}\n" for name in names))
         versions.write_text(f"{library} {{ global: *; }};")
-        real = [HERE / "driver.c"] if is_driver else [HERE / "runtime.c"] if "cudart" in library else []
+        real = [HERE / source for start, source in SOURCES.items() if library.startswith(start)]
         linking = f"-Wl,-soname={library},--version-script={versions}"
         _tool("cc", "-shared", "-fPIC", "-o", folder / library, linking, idle, *real)
     return {"LD_LIBRARY_PATH": str(folder), "PYTHONPATH": str(HERE / "python")}
