@@ -219,4 +219,12 @@ def _with_run_listeners(original: Callable[..., Any], name: str) -> Callable[...
                 return tell(self, positional, keywords)
         return original(self, *positional, **keywords)
 
-    return method
+    # A server's hot path. Its arguments are spelled out, since packing them costs more than the rest.
+    @functools.wraps(original)
+    def run(self: Any, output_names: Any, input_feed: Any, run_options: Any = None) -> Any:
+        for _, wants in _run_listeners:
+            if wants(self):
+                return tell(self, (output_names, input_feed, run_options), {})
+        return original(self, output_names, input_feed, run_options)
+
+    return run if parameters == ["output_names", "input_feed", "run_options"] else method

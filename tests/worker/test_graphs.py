@@ -168,18 +168,28 @@ def test_doctor_tells_the_cuda_problems_apart(double):
 
 
 @large_download
-@pytest.mark.parametrize(("library", "words"), [("libcurand.so.10", "missing libraries: libcurand.so.10"), ("", "ldd")])
-def test_doctor_names_a_missing_library_and_never_itself(double, tmp_path, library, words):
-    python, environment = double
-    folder = shutil.copytree(environment["LD_LIBRARY_PATH"], tmp_path / "libraries")
-    if library:
-        (folder / library).unlink()
-    else:  # it loads, and lacks the functions that ORT's provider needs
-        subprocess.run(["cc", "-shared", "-xc", "/dev/null", "-o", folder / "libcurand.so.10"], check=True)
+def test_doctor_names_a_missing_curand_and_never_itself(double, tmp_path):
     if "libcurand" in subprocess.getoutput("ldconfig -p"):
         pytest.skip("this machine has cuRAND")
+    python, environment = double
+    folder = shutil.copytree(environment["LD_LIBRARY_PATH"], tmp_path / "libraries")
+    (folder / "libcurand.so.10").unlink()
     text = doctor(python, **environment | {"LD_LIBRARY_PATH": str(folder)})
-    assert words in text and "ortstress doctor" not in text
+    assert "missing libraries: libcurand.so.10" in text and "ortstress doctor" not in text
+
+
+@large_download
+def test_a_fall_back_to_the_cpu_says_how_to_find_the_library_at_fault(cli, double, tmp_path):
+    python, environment = double
+    folder = shutil.copytree(environment["LD_LIBRARY_PATH"], tmp_path / "libraries")
+    # It loads by itself, but is not of the version that ORT's provider needs.
+    (folder / "other.map").write_text("other { global: *; };")
+    (library,) = folder.glob("libcublas.so.??")
+    linking = f"-Wl,-soname={library.name},--version-script=other.map"
+    subprocess.run(["cc", "-shared", "-xc", "/dev/null", linking, "-o", library], cwd=folder, check=True)
+    environment = environment | {"LD_LIBRARY_PATH": str(folder)}
+    result = cli("run", scenario(["run"], provider="cuda"), python, *trials(1), env=environment)
+    assert result.status == 3 and "ldd" in result.text and "ortstress doctor" not in result.text, result.text
 
 
 @pytest.mark.skipif(importlib.util.find_spec("cupy") is not None, reason="this environment has a CUDA extra")

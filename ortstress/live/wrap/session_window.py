@@ -150,16 +150,18 @@ class SessionWindow:
         if self._twin is None:
             require_no_state(self.watched, request)
             self._twin = self._load()
+        if self.watched.cost is None:
+            self.watched.cost = self._measure(request.feed)
+            # Only now, so that there is never more than one twin in memory.
+            self._twin = self._load()
         if not self._twin.warm_up(request.feed):
             self._stop_answering()
         self._is_warm = True
-        if self.watched.cost is None:
-            with contextlib.suppress(Exception):  # there is no room for a second twin
-                self.watched.cost = self._measure(request.feed)
 
     def _measure(self, feed: Feed) -> Cost:
-        """Once for a session, on a twin that is thrown away."""
-        twin = self._load()
+        """Once for a session. It uses the twin up."""
+        twin, self._twin = self._twin, None
+        assert twin is not None
         twin.warm_up(feed)
         runs, path = twin.warm_up_runs, twin.end_profiling(keep_warm_up=True)
         lines, has_loop = 0, False
