@@ -1,6 +1,7 @@
 import collections
 import importlib.util
 import os
+import shutil
 import subprocess
 
 import pytest
@@ -164,6 +165,31 @@ def test_doctor_tells_the_cuda_problems_apart(double):
     bare = environment_with("cuda12-bare", ["onnxruntime-gpu>=1.25,<1.27"])
     if "libcudart.so.12" not in subprocess.getoutput("ldconfig -p"):
         assert "missing libraries: libcudart.so.12" in doctor(f"--python={bare}")
+
+
+@large_download
+def test_doctor_names_a_missing_curand_and_never_itself(double, tmp_path):
+    if "libcurand" in subprocess.getoutput("ldconfig -p"):
+        pytest.skip("this machine has cuRAND")
+    python, environment = double
+    folder = shutil.copytree(environment["LD_LIBRARY_PATH"], tmp_path / "libraries")
+    (folder / "libcurand.so.10").unlink()
+    text = doctor(python, **environment | {"LD_LIBRARY_PATH": str(folder)})
+    assert "missing libraries: libcurand.so.10" in text and "ortstress doctor" not in text
+
+
+@large_download
+def test_a_fall_back_to_the_cpu_says_how_to_find_the_library_at_fault(cli, double, tmp_path):
+    python, environment = double
+    folder = shutil.copytree(environment["LD_LIBRARY_PATH"], tmp_path / "libraries")
+    # It loads by itself, but is not of the version that ORT's provider needs.
+    (folder / "other.map").write_text("other { global: *; };")
+    (library,) = folder.glob("libcublas.so.??")
+    linking = f"-Wl,-soname={library.name},--version-script=other.map"
+    subprocess.run(["cc", "-shared", "-xc", "/dev/null", linking, "-o", library], cwd=folder, check=True)
+    environment = environment | {"LD_LIBRARY_PATH": str(folder)}
+    result = cli("run", scenario(["run"], provider="cuda"), python, *trials(1), env=environment)
+    assert result.status == 3 and "ldd" in result.text and "ortstress doctor" not in result.text, result.text
 
 
 @pytest.mark.skipif(importlib.util.find_spec("cupy") is not None, reason="this environment has a CUDA extra")
