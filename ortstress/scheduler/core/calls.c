@@ -29,6 +29,8 @@ ALLOCATOR(_ZnwmRKSt9nothrow_t, a, 0)
 ALLOCATOR(_ZnamRKSt9nothrow_t, a, 0)
 ALLOCATOR(_ZnwmSt11align_val_t, a, b)
 ALLOCATOR(_ZnamSt11align_val_t, a, b)
+ALLOCATOR(_ZnwmSt11align_val_tRKSt9nothrow_t, a, b)
+ALLOCATOR(_ZnamSt11align_val_tRKSt9nothrow_t, a, b)
 
 HOOK(int, posix_memalign, void** block, size_t alignment, size_t size) {
   POINT(ALLOCATES);
@@ -62,6 +64,8 @@ const hook_row allocator_hooks[] = {ROW(malloc),
                                     ROW(_ZnamRKSt9nothrow_t),
                                     ROW(_ZnwmSt11align_val_t),
                                     ROW(_ZnamSt11align_val_t),
+                                    ROW(_ZnwmSt11align_val_tRKSt9nothrow_t),
+                                    ROW(_ZnamSt11align_val_tRKSt9nothrow_t),
                                     {0}};
 
 #define RELEASER(name)                                                        \
@@ -71,11 +75,19 @@ const hook_row allocator_hooks[] = {ROW(malloc),
     if (!is_auditing || !heap_release(block, site)) real_##name(block, b, c); \
   }
 RELEASER(free)
-// The forms of operator delete. The others end in `free`.
+// Every form of operator delete. libstdc++'s end in `free`, but those of an allocator such as tcmalloc do not.
 RELEASER(_ZdlPv)
 RELEASER(_ZdlPvm)
+RELEASER(_ZdlPvRKSt9nothrow_t)
+RELEASER(_ZdlPvSt11align_val_t)
+RELEASER(_ZdlPvmSt11align_val_t)
+RELEASER(_ZdlPvSt11align_val_tRKSt9nothrow_t)
 RELEASER(_ZdaPv)
 RELEASER(_ZdaPvm)
+RELEASER(_ZdaPvRKSt9nothrow_t)
+RELEASER(_ZdaPvSt11align_val_t)
+RELEASER(_ZdaPvmSt11align_val_t)
+RELEASER(_ZdaPvSt11align_val_tRKSt9nothrow_t)
 
 HOOK(void*, realloc, void* block, size_t size) {
   site_id site = CALLER;
@@ -94,8 +106,22 @@ HOOK(size_t, malloc_usable_size, void* block) {
   return heap_owns(block) ? heap_size_of(block) : real_malloc_usable_size(block);
 }
 
-const hook_row release_hooks[] = {
-    ROW(free), ROW(_ZdlPv), ROW(_ZdlPvm), ROW(_ZdaPv), ROW(_ZdaPvm), ROW(realloc), ROW(malloc_usable_size), {0}};
+const hook_row release_hooks[] = {ROW(free),
+                                  ROW(_ZdlPv),
+                                  ROW(_ZdlPvm),
+                                  ROW(_ZdlPvRKSt9nothrow_t),
+                                  ROW(_ZdlPvSt11align_val_t),
+                                  ROW(_ZdlPvmSt11align_val_t),
+                                  ROW(_ZdlPvSt11align_val_tRKSt9nothrow_t),
+                                  ROW(_ZdaPv),
+                                  ROW(_ZdaPvm),
+                                  ROW(_ZdaPvRKSt9nothrow_t),
+                                  ROW(_ZdaPvSt11align_val_t),
+                                  ROW(_ZdaPvmSt11align_val_t),
+                                  ROW(_ZdaPvSt11align_val_tRKSt9nothrow_t),
+                                  ROW(realloc),
+                                  ROW(malloc_usable_size),
+                                  {0}};
 
 #define PLAIN_POINT(name, kind)      \
   HOOK(uintptr_t, name, ARGUMENTS) { \
