@@ -6,7 +6,7 @@ import signal
 from collections.abc import Iterator, Sequence
 
 from ortstress.checks.causes import cause_of, essence
-from ortstress.checks.evidence import Evidence, GaveUp, Symptom
+from ortstress.checks.evidence import Evidence, Symptom
 from ortstress.data.history import Death, Frame, Stack
 from ortstress.data.steps import Idle
 
@@ -16,9 +16,11 @@ _BROKEN_HEAP = re.compile(
     r"^(?:(?:free|malloc|realloc|munmap_chunk|malloc_consolidate|tcache_thread_shutdown)\(\): |double free|corrupted )",
     re.MULTILINE,
 )
+# Nothing tells a loop that never ends from one that goes round for each millisecond of a spell.
+_AFTER_A_JUMP = ", after time had jumped at `idle`: it is stuck, or its work grows with the time that has passed"
 
 
-def check_death(evidence: Evidence) -> Iterator[Symptom | GaveUp]:
+def check_death(evidence: Evidence) -> Iterator[Symptom]:
     history = evidence.history
     for call in history.calls:
         if call.child_signal:
@@ -26,16 +28,8 @@ def check_death(evidence: Evidence) -> Iterator[Symptom | GaveUp]:
             yield Symptom.at(call, "crash", "forked child", message)
     if history.death is not None and history.death.kind == "crash":
         yield _crash(evidence, history.death)
-    elif history.death is not None and _may_be_catching_up(evidence, history.death):
-        advice = "It may be catching up on the time that has passed: give a shorter spell, as in `{idle: 1m}`."
-        yield GaveUp("hang", f"your code was still at work long after an `idle` step. {advice}")
     elif history.death is not None:
         yield _hang(evidence, history.death)
-
-
-def _may_be_catching_up(evidence: Evidence, death: Death) -> bool:
-    """A loop may go round once for each millisecond of a spell, and is slow under a trace function."""
-    return not death.deadlock and evidence.trial.schedule is not None and bool(evidence.trial.actions(Idle))
 
 
 def _crash(evidence: Evidence, death: Death) -> Symptom:
@@ -59,7 +53,16 @@ def _hang(evidence: Evidence, death: Death) -> Symptom:
     if death.deadlock:
         return Symptom("hang", cause, f"deadlock: {death.deadlock}")
     message = f"no progress {_whereabouts(evidence, death)}"
-    return Symptom("hang", cause, f"{message}, at {', '.join(places)}" if places else message)
+    message += f", at {', '.join(places)}" if places else ""
+    return Symptom("hang", cause, message + (_AFTER_A_JUMP if _has_time_jumped(evidence, death) else ""))
+
+
+def _has_time_jumped(evidence: Evidence, death: Death) -> bool:
+    return evidence.trial.schedule is not None and any(
+        isinstance(step.action, Idle)
+        for thread, (done, inside) in zip(evidence.trial.threads, death.progress, strict=False)
+        for step in thread.steps[: done + inside]
+    )
 
 
 def _is_stuck(stack: Stack, death: Death) -> bool:

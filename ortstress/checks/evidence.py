@@ -72,6 +72,10 @@ class GaveUp:
     check: str
     # What was not judged, and how to have it judged.
     message: str
+    # The same for every occurrence, where the message is not.
+    cause: str = ""
+    # A larger budget would have it judged. The gap adds that, since each caller has its own name for the setting.
+    needs_time: bool = False
 
 
 @dataclass(frozen=True)

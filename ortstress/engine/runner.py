@@ -5,14 +5,14 @@ import itertools
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
 import msgspec
 
 from ortstress.checks import Checked, check_all
-from ortstress.checks.evidence import Evidence, GaveUp
+from ortstress.checks.evidence import Evidence
 from ortstress.checks.overlap import overlapping_calls
 from ortstress.data.history import History
 from ortstress.data.journal import SPOILT_STATUS
@@ -24,6 +24,7 @@ from ortstress.engine.outcome import Outcome
 from ortstress.engine.postmortem import KilledFromOutside, examine, without_colour
 from ortstress.engine.resources import rule_out_shortage
 from ortstress.engine.subject import Subject
+from ortstress.engine.surveys import unless_survey_caused
 from ortstress.engine.watchdog import FIRST_RUN, Patience
 from ortstress.engine.worker import Ended, Worker
 from ortstress.errors import CannotRun
@@ -34,11 +35,6 @@ from ortstress.profiling.trace import read_trace
 _MAX_KEPT_FILE_BYTES = 4 << 20
 # One kill may be an accident. Three in a row are the trial's own need for memory.
 _KILLS_TOLERATED = 2
-_SURVEY_DISTURBS = GaveUp(
-    "code",
-    "a trial failed only while it was surveyed, which keeps objects alive, so some lines may not have been raced. "
-    "Release what you hold with `with`, and not in `__del__`.",
-)
 _decode_history = msgspec.json.Decoder(History).decode
 
 
@@ -84,15 +80,12 @@ class Runner:
         """
         batch = _leading_batch(subject, trials)
         self._before_batch(subject, batch)
-        return [self._unless_survey_caused(outcome) for outcome in self._run_batch(subject, batch, observers)]
 
-    def _unless_survey_caused(self, outcome: Outcome) -> Outcome:
-        """A survey of the user's code keeps its objects alive, so what waits for one to be dropped goes wrong."""
-        trial = outcome.trial
-        is_suspect = outcome.symptoms and outcome.history.code is not None and (trial.survey or trial.skims)
-        if is_suspect and not self.run(outcome.subject, trial.without_survey()).symptoms:
-            return replace(outcome, symptoms=[], gave_up=[*outcome.gave_up, _SURVEY_DISTURBS])
-        return outcome
+        def run_again(trial: Trial) -> Outcome:
+            self._before_batch(subject, [trial])
+            return self._run_batch(subject, [trial], _NOBODY)[0]
+
+        return [unless_survey_caused(outcome, run_again) for outcome in self._run_batch(subject, batch, observers)]
 
     def _run_batch(self, subject: Subject, batch: Sequence[Trial], observers: Observers) -> list[Outcome]:
         for _ in range(_KILLS_TOLERATED if batch[0].load is None else 0):

@@ -109,18 +109,28 @@ def test_free_threads_let_no_time_pass(lab, tmp_path):
     assert kinds(lab.run(lab.prepare(calling(written(tmp_path, CLOCK), None, steps, steps)))) == []
 
 
-def test_code_that_takes_too_long_to_catch_up_is_a_gap_and_no_hang(lab, tmp_path):
+@pytest.mark.parametrize(("steps", "has_jumped"), [(["idle", "expired"], True), (["stuck", "idle"], False)])
+def test_a_hang_is_a_finding_that_says_whether_time_had_jumped(lab, tmp_path, steps, has_jumped):
     source = """
-        import time
+        import os, time
 
         began = time.monotonic()
 
-        def refill():
-            return any(0 for _ in range(int(time.monotonic() - began) ** 3))
+        def expired():
+            if time.monotonic() - began > 3600:
+                os.read(os.pipe()[0], 1)
+
+        def stuck():
+            if os.path.exists("stuck"):
+                os.read(os.pipe()[0], 1)
     """
-    subject = lab.prepare(calling(written(tmp_path, source), None, ["idle", {"call": "refill"}]))
-    outcome = lab.run(subject, schedule=schedule([0]))
-    assert kinds(outcome) == [] and "catching up" in outcome.gave_up[0].message
+    program = [step if step == "idle" else {"call": step} for step in steps]
+    subject = lab.prepare(calling(written(tmp_path, source), None, program))
+    assert kinds(lab.run(subject)) == []
+    (tmp_path / "stuck").touch()
+    outcome = lab.run(subject, schedule=schedule([0]), fresh_process=True)
+    assert (kinds(outcome), outcome.gave_up) == (["hang"], [])
+    assert ("after time had jumped" in outcome.symptoms[0].message) == has_jumped
 
 
 def test_idle_needs_code(lab):

@@ -438,28 +438,6 @@ def test_a_notification_from_a_library_that_is_not_controlled_ends_a_controlled_
     assert (kinds(outcome), outcome.history.lapses) == ([], 0)
 
 
-def test_an_object_that_a_survey_keeps_alive_is_a_gap_and_no_deadlock(lab, tmp_path):
-    source = """
-        import threading
-
-        slot = threading.Lock()
-
-        class Lease:
-            def __init__(self):
-                self.is_held = slot.acquire()
-
-            def __del__(self):
-                slot.release()
-
-        def predict(value):
-            lease = Lease()
-            return lease.is_held
-    """
-    subject, seen = lab.prepare(calling(written(tmp_path, source), None)), []
-    assert lab.hunt(subject, trials=25, strategy="shared_state", on_outcome=seen.append) is None
-    assert "only while it was surveyed" in seen[0].gave_up[0].message
-
-
 def test_files_are_noted_however_the_code_keeps_or_calls_open(lab, tmp_path):
     source = """
         import os

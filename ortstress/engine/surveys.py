@@ -1,0 +1,40 @@
+"""Tells a failure of the user's code from one that a survey caused.
+
+A survey keeps the code's objects alive, so what waits for one to be dropped goes wrong in every survey, and never
+without one. Any other pattern is a fault that comes and goes, and it stands.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from ortstress.checks.evidence import GaveUp, Symptom
+from ortstress.data.trial import Trial
+from ortstress.engine.outcome import Outcome
+
+# A fault that comes at random follows that pattern this long in under one case of a hundred.
+_ROUNDS = 4
+
+
+def unless_survey_caused(outcome: Outcome, run_again: Callable[[Trial], Outcome]) -> Outcome:
+    """A symptom that the survey caused becomes a gap, which still says what failed."""
+    trial = outcome.trial
+    if outcome.history.code is None or not (trial.survey or trial.skims):
+        return outcome
+    suspects = outcome.symptoms
+    for _ in range(_ROUNDS):
+        if not suspects or run_again(trial.without_survey()).symptoms:
+            return outcome
+        again = run_again(trial)
+        suspects = [symptom for symptom in suspects if again.symptom(symptom.key)]
+    standing = [symptom for symptom in outcome.symptoms if symptom not in suspects]
+    return replace(outcome, symptoms=standing, gave_up=[*outcome.gave_up, *map(_as_gap, suspects)])
+
+
+def _as_gap(symptom: Symptom) -> GaveUp:
+    return GaveUp(
+        "code",
+        "a trial failed only while it was surveyed, which keeps objects alive, so some lines may not have been raced. "
+        f"What failed was a {symptom.kind}: {symptom.message.rstrip('.')}. "
+        "Release what you hold with `with`, and not in `__del__`.",
+        cause=f"surveyed {symptom.kind} {symptom.cause}",
+    )
