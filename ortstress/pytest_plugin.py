@@ -91,7 +91,7 @@ class ScenarioFile(pytest.File):
 
 class ScenarioItem(pytest.Item):
     def runtest(self) -> None:
-        done, report = racing.run_command(self.path, _new_output(self.config, self.name))
+        done, report = racing.run_command(self.path, _new_output(self.config, self.name), "pytest")
         if done.returncode == 3 and report is not None and report.get("unavailable"):
             pytest.skip(report["reason"])
         if done.returncode:

@@ -56,11 +56,13 @@ def race(
     trials: int | None = None,
     rtol: float | None = None,
     atol: float | None = None,
+    fail_on_gaps: bool = False,
 ) -> Passed:
     """Runs each of `threads`, a function or a list of them, on a thread of its own, on one state from `setup()`.
 
     Raises AssertionError, with the interleaving, if a schedule gives results that no serial order gives, deadlocks,
     crashes, or fails `check(state)`. `control` names installed packages that may be preempted, as your own code is.
+    What a pass did not cover is a warning, or with `fail_on_gaps` an AssertionError.
     """
     __tracebackhide__ = True
     if "ortstress.worker.server" in sys.modules:
@@ -91,7 +93,12 @@ def race(
         search = {"budget": budget or usual, "trials": trials, "stop_at": list(get_args(Kind))}
         scenario = Path(folder, "race.yaml")
         scenario.write_text(to_yaml({"code": code, "actors": actors, "search": search}), encoding="utf-8")
-        return _run(scenario, f"race-{code['setup']}")
+        passed = _run(scenario, f"race-{code['setup']}")
+    if fail_on_gaps and passed.gaps:
+        raise AssertionError("\n".join(["No finding, but the search left gaps:", *(f"- {gap}" for gap in passed.gaps)]))
+    for gap in passed.gaps:
+        warnings.warn(gap, stacklevel=2)
+    return passed
 
 
 def _as_list(thread: Any) -> list[Any]:
@@ -105,9 +112,12 @@ def _own_folders(folders: Sequence[Path]) -> list[str]:
     return [str(each) for each in resolved if not any(each.is_relative_to(Path(home).resolve()) for home in homes)]
 
 
-def run_command(scenario: Path, out: Path) -> tuple["subprocess.CompletedProcess[str]", dict[str, Any] | None]:
-    """One `ortstress run`, and its report if it got that far."""
+def run_command(
+    scenario: Path, out: Path, caller: str
+) -> tuple["subprocess.CompletedProcess[str]", dict[str, Any] | None]:
+    """One `ortstress run`, and its report if it got that far. `caller` is "race" or "pytest", for the advice."""
     command = [sys.executable, "-P", "-m", "ortstress", "run", str(scenario), f"--out={out}", *options.arguments]
+    command.append(f"--caller={caller}-with-budget" if options.budget else f"--caller={caller}")
     done = subprocess.run(command, capture_output=True, encoding="utf-8", errors="replace", check=False)
     return done, json.loads((out / "report.json").read_bytes()) if (out / "report.json").exists() else None
 
@@ -119,7 +129,7 @@ def _run(scenario: Path, name: str) -> Passed:
 
     had_folder = options.out.exists()
     out = new_folder(options.out.absolute(), file_name(name))
-    done, report = run_command(scenario, out)
+    done, report = run_command(scenario, out, "race")
     if done.returncode == 1 and report is not None:
         raise AssertionError(_failure(report))
     shutil.rmtree(out, ignore_errors=True)
@@ -131,10 +141,7 @@ def _run(scenario: Path, name: str) -> Passed:
         words = report["reason"] if report else done.stderr.strip()
         # The place in the scenario means nothing to someone who never saw it.
         raise error(words.split(": ", 3)[-1] if str(scenario) in words.partition("\n")[0] else words)
-    gaps = tuple(gap["message"] for gap in report["gaps"])
-    for gap in gaps:
-        warnings.warn(gap, stacklevel=3)
-    return Passed(report["trials"], gaps)
+    return Passed(report["trials"], tuple(gap["message"] for gap in report["gaps"]))
 
 
 def _failure(report: dict[str, Any]) -> str:

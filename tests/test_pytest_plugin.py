@@ -81,3 +81,11 @@ def test_a_scenario_is_skipped_only_for_what_is_absent_here(pytester):
 def test_interleavings_draws_schedules_of_the_users_code(pytester):
     result = run_test(pytester, calling(with_wrappers(pytester.path) / "racy.py", "Buffer"))
     result.stdout.fnmatch_lines(["*wrong_output*", "*predict(*", "*Replay it with: ortstress replay*--allow-code"])
+
+
+def test_advice_for_a_scenario_file_names_no_option_of_the_command(pytester):
+    scenario = "sessions: {main: {model: 'builtin:mlp'}}\nactors: {a: {threads: 2, steps: [run]}}"
+    pytester.makefile(".yaml", test_short=f"{scenario}\nsearch: {{strategy: audit}}")
+    pytester.runpytest_subprocess("--ortstress-budget=1us")
+    (report,) = pytester.path.glob("reports/*/report.json")
+    assert "The budget ran out. Raise --ortstress-budget." in report.read_text()

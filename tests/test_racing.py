@@ -57,3 +57,28 @@ def test_a_captured_object_that_cannot_be_sent_is_named():
         ortstress.OrtStressError, match=r"`lock`, which .* captures, is an instance of object.*set-up function"
     ):
         ortstress.race(list, lambda state: state.append(lock))
+
+
+GAPS = """
+    import ortstress
+    import pytest
+
+    def race(**more):
+        return ortstress.race(list, lambda s: len(s), lambda s: len(s) + 1, **more)
+
+    def test_a_gap_warns():
+        with pytest.warns(UserWarning, match="used its trials. Raise race's `trials`"):
+            assert race(trials=2).gaps
+
+    def test_a_gap_fails_on_request():
+        with pytest.raises(AssertionError, match="(?s)left gaps.*Raise race's `trials`"):
+            race(trials=2, fail_on_gaps=True)
+
+    def test_no_gap_passes():
+        assert race(trials=100, fail_on_gaps=True).gaps == ()
+"""
+
+
+def test_gaps_warn_or_fail_and_name_the_arguments_of_race(pytester):
+    pytester.makepyfile(GAPS)
+    pytester.runpytest_subprocess().assert_outcomes(passed=3)

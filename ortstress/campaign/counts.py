@@ -20,7 +20,8 @@ class Counts(Struct):
     trials_by_strategy: dict[str, int] = {}
     # A digest of each different way that a controlled trial took through the code.
     paths: set[int] = set()
-    trials_with_lapses: int = 0
+    # By the variant's label: the controlled trials in which a blocked thread had to be let go.
+    trials_with_lapses: dict[str, int] = {}
     # The variants in which a schedule has had ORT's own threads in hand.
     with_pool_control: set[str] = set()
     # The variants in which threads have been preempted around an idle spell.
@@ -63,9 +64,9 @@ class Counts(Struct):
             if history.switches and outcome.trial.actions(Idle):
                 self.with_idle_spells.add(label)
             if history.lapses:
-                self.trials_with_lapses += 1
+                self.trials_with_lapses[label] = self.trials_with_lapses.get(label, 0) + 1
         for each in outcome.gave_up:
-            self.gave_up.setdefault(label, {}).setdefault(essence(each.message), each)
+            self.gave_up.setdefault(label, {}).setdefault(each.cause or essence(each.message), each)
         if (use := memory_use(outcome)) is not None:
             self.memory.setdefault(label, {})[use.look] = use
 
@@ -78,7 +79,8 @@ class Counts(Struct):
         self.paths |= other.paths
         self.with_pool_control |= other.with_pool_control
         self.with_idle_spells |= other.with_idle_spells
-        self.trials_with_lapses += other.trials_with_lapses
+        for label, trials in other.trials_with_lapses.items():
+            self.trials_with_lapses[label] = self.trials_with_lapses.get(label, 0) + trials
         for label, by_reason in other.gave_up.items():
             self.gave_up[label] = by_reason | self.gave_up.get(label, {})
         for label, by_look in other.memory.items():

@@ -20,7 +20,7 @@ def coverage_of(subjects: Sequence[Subject], counts: Counts) -> Coverage:
         distinct_paths=len(counts.paths),
         boundaries_seen=counts.explored.boundaries_seen,
         boundaries_resolved=counts.explored.boundaries_resolved,
-        trials_with_lapses=counts.trials_with_lapses,
+        trials_with_lapses=sum(counts.trials_with_lapses.values()),
         distinct_inputs=sum(max(record.distinct_inputs for record in records) for records in models),
         outputs_compared=sum(min(record.outputs_compared for record in records) for records in models),
         outputs=sum(min(record.outputs for record in records) for records in models),

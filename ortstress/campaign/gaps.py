@@ -2,33 +2,34 @@
 
 from collections.abc import Iterator, Sequence
 
+from ortstress.campaign.advice import Advice
 from ortstress.campaign.counts import Counts
 from ortstress.campaign.coverage import records_by_model
 from ortstress.engine.results import Finding, Gap
 from ortstress.engine.subject import Subject
-from ortstress.scenario.schema import Search
 from ortstress.search.strategies import CHOICES
 from ortstress.search.strategies.leaks import essence_of, looks_at
 from ortstress.text import plural
 
 
-def gaps_of(subjects: Sequence[Subject], counts: Counts, findings: Sequence[Finding]) -> list[Gap]:
+def gaps_of(subjects: Sequence[Subject], counts: Counts, findings: Sequence[Finding], advice: Advice) -> list[Gap]:
     """A gap that several variants share is one gap."""
-    if not subjects:
-        return []
-    more = _how_to_search_more(subjects[0].variant.scenario.search, findings)
     labels: dict[Gap, dict[str, None]] = {}
     for subject in subjects:
         label = subject.variant.label
-        found = [*_from_setup(subject, subjects), *_from_search(subject, counts, more), *_from_checks(label, counts)]
+        found = [
+            *_from_setup(subject, subjects),
+            *_from_search(subject, counts, advice),
+            *_from_checks(label, counts, advice),
+        ]
         # A look at memory that ends in a finding measures nothing, and would do so again.
         in_the_way = [finding for finding in findings if not finding.known or finding.kind == "leak"]
         if not any(seen.variant == label for finding in in_the_way for seen in finding.variants):
-            found += _from_memory(subject, subjects, counts, more)
+            found += _from_memory(subject, subjects, counts, advice)
         for gap in found:
             labels.setdefault(gap, {})[label] = None
     merged = [Gap(gap.kind, gap.message, tuple(filter(None, where))) for gap, where in labels.items()]
-    return [*merged, *_from_writes(counts, more)]
+    return [*merged, *_from_lapses(counts), *_from_writes(counts, advice)]
 
 
 def _from_setup(subject: Subject, subjects: Sequence[Subject]) -> Iterator[Gap]:
@@ -49,18 +50,18 @@ def _from_setup(subject: Subject, subjects: Sequence[Subject]) -> Iterator[Gap]:
         yield Gap("no_runs", "No step runs a model, so no answer was checked under stress. Add a `run` step.")
 
 
-def _from_search(subject: Subject, counts: Counts, more: str) -> Iterator[Gap]:
+def _from_search(subject: Subject, counts: Counts, advice: Advice) -> Iterator[Gap]:
     scenario, label, explored = subject.variant.scenario, subject.variant.label, counts.explored
     pool_works = subject.plan.uses_pool and any(record.pool_used for record in subject.setup.sessions)
     if scenario.load is not None or not (subject.is_concurrent or pool_works):
         return
     if not counts.of(label).controlled_trials:
-        remedy = "Use --strategy auto." if scenario.search.strategy == "stress" else more
+        remedy = advice.more_of(*CHOICES["explore"])
         yield Gap("no_controlled_trial", f"No trial ran under a schedule, so a narrow race would be missed. {remedy}")
         return
     if subject.inventory and subject.inventory.depends_on_time and label not in counts.with_idle_spells:
         problem = "Your code has timers or reads the clock, but no trial let time pass between its calls."
-        remedy = more if "shared_state" in CHOICES[scenario.search.strategy] else "Use --strategy auto."
+        remedy = advice.more_of("shared_state")
         yield Gap("time_not_passed", f"{problem} {remedy}")
     if subject.build.control != "instructions":
         problem = f"Threads were stopped only between steps, never inside ORT: {subject.build.control_note}."
@@ -75,16 +76,24 @@ def _from_search(subject: Subject, counts: Counts, more: str) -> Iterator[Gap]:
         problem = f"Writes to shared memory could not be watched: {explored.audit_problem.rstrip('.')}."
         yield Gap("audit_impossible", f"{problem} The audit needs the CPU provider, on Linux for x86-64.")
     else:
-        yield Gap("audit_unfinished", f"The look for writes to shared memory did not finish. {more}")
+        yield Gap("audit_unfinished", f"The look for writes to shared memory did not finish. {advice.more_of('audit')}")
 
 
-def _how_to_search_more(search: Search, findings: Sequence[Finding]) -> str:
-    if any(finding.kind in search.stop_at for finding in findings):
-        return "The search stopped at a finding. Run it again once that is mended."
-    return "Raise search.trials." if search.trials else "Raise --budget, or add workers with -j."
+def _from_lapses(counts: Counts) -> Iterator[Gap]:
+    by_variant = counts.trials_with_lapses
+    if by_variant:
+        controlled = sum(counts.of(label).controlled_trials for label in by_variant)
+        yield Gap(
+            "control_lost",
+            f"{sum(by_variant.values()):,} of {plural(controlled, 'scheduled trial')} lost control: a thread waited "
+            "for something that is not modelled, such as a socket, a pipe or an event loop, and the others were let "
+            "go on. From there the order of the threads was left to chance, so a race behind that wait may be missed. "
+            "Test with a stand-in that answers at once.",
+            tuple(filter(None, by_variant)),
+        )
 
 
-def _from_memory(subject: Subject, subjects: Sequence[Subject], counts: Counts, more: str) -> Iterator[Gap]:
+def _from_memory(subject: Subject, subjects: Sequence[Subject], counts: Counts, advice: Advice) -> Iterator[Gap]:
     """A search that is asked for schedules only, or for a number of trials, is not asked about memory."""
     scenario = subject.variant.scenario
     if scenario.load or scenario.search.trials or scenario.search.strategy not in ("auto", "stress"):
@@ -101,15 +110,16 @@ def _from_memory(subject: Subject, subjects: Sequence[Subject], counts: Counts, 
     )
     if missing:
         problem = f"Memory was not measured under {' or '.join(missing)}, so a leak there would be missed."
-        yield Gap("memory_not_measured", f"{problem} {more}")
+        yield Gap("memory_not_measured", f"{problem} {advice.more_trials}")
 
 
-def _from_checks(label: str, counts: Counts) -> Iterator[Gap]:
+def _from_checks(label: str, counts: Counts, advice: Advice) -> Iterator[Gap]:
     for each in counts.gave_up.get(label, {}).values():
-        yield Gap("check_gave_up", f"The {each.check} check gave up: {each.message}")
+        remedy = f" {advice.more_time}" if each.needs_time else ""
+        yield Gap("check_gave_up", f"The {each.check} check gave up: {each.message}{remedy}")
 
 
-def _from_writes(counts: Counts, more: str) -> Iterator[Gap]:
+def _from_writes(counts: Counts, advice: Advice) -> Iterator[Gap]:
     writes = counts.explored.writes.values()
     left = [write for write in writes if not write.raced]
     if left:
@@ -117,5 +127,5 @@ def _from_writes(counts: Counts, more: str) -> Iterator[Gap]:
         yield Gap(
             "shared_writes_not_raced",
             f"{len(left):,} of {plural(len(writes), 'shared write')} had no rival run beside them "
-            f"({unlocked or 'none'} of these with no lock held). {more}",
+            f"({unlocked or 'none'} of these with no lock held). {advice.more_trials}",
         )

@@ -132,6 +132,7 @@ class Run:
             search.locally(subjects, observers)
         else:
             self._remote.search(subjects, search)
+        search.conclude()
 
     def _explain_all(self, runner: Runner) -> None:
         entries = sorted(self.tally.entries.values(), key=lambda entry: entry.finding.known)

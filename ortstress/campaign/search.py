@@ -5,6 +5,7 @@ import threading
 from collections.abc import Sequence
 from typing import Protocol
 
+from ortstress.campaign.advice import Ending
 from ortstress.campaign.counts import Counts
 from ortstress.campaign.overtime import Overtime
 from ortstress.campaign.supervisor import on_threads
@@ -23,10 +24,6 @@ from ortstress.search.portfolio import Portfolio, make_searchers
 _SECONDS_PER_FINDING = 3.0
 # but no more than this share of it, since other faults may still be there to find.
 _MOST_OF_BUDGET = 0.4
-_UNDECIDED = Gap(
-    "trial_cut_short",
-    "When the budget ended, a trial was cut short that might yet have proved a hang or a leak. Raise --budget.",
-)
 
 
 class Remote(Protocol):
@@ -40,12 +37,38 @@ class Search:
         self._tally = tally
         self._stop = stop
         self._statistics = statistics
+        self._has_lost_a_share = False
+        # Whether a trial was cut short that might have ended in a finding.
+        self._was_undecided = False
 
     def is_over(self) -> bool:
-        entries, budget = self._tally.entries.values(), self.settings.budget
-        reserve = min(_MOST_OF_BUDGET * budget, _SECONDS_PER_FINDING * len(entries))
-        is_found = any(entry.finding.kind in self.settings.stop_at for entry in entries)
-        return is_found or self._tally.seconds >= budget - reserve
+        return self._is_found() or self._is_out_of_time()
+
+    def _is_found(self) -> bool:
+        return any(entry.finding.kind in self.settings.stop_at for entry in self._tally.entries.values())
+
+    def _is_out_of_time(self) -> bool:
+        budget = self.settings.budget
+        reserve = min(_MOST_OF_BUDGET * budget, _SECONDS_PER_FINDING * len(self._tally.entries))
+        return self._tally.seconds >= budget - reserve
+
+    def conclude(self) -> None:
+        """Once it has come to an end of its own, here or elsewhere."""
+        self._tally.ending = self._ending()
+        if self._was_undecided:
+            advice = self._tally.advice()
+            remedy = advice.more_trials if self._is_found() else advice.more_time
+            problem = "When the search ended, a trial was cut short that might yet have proved a hang or a leak."
+            self._tally.add_gap(Gap("trial_cut_short", f"{problem} {remedy}"))
+
+    def _ending(self) -> Ending:
+        if self._is_found():
+            return Ending.FINDING
+        if not (self._tally.has_more_to_try or self._has_lost_a_share):
+            return Ending.EXHAUSTED
+        if self._is_out_of_time():
+            return Ending.BUDGET
+        return Ending.SHARE_LOST if self._has_lost_a_share else Ending.TRIALS
 
     def locally(self, subjects: Sequence[Subject], observers: dict[Runner, Observers]) -> None:
         portfolio = Portfolio(make_searchers(subjects, None, len(observers), self.settings.trials))
@@ -56,9 +79,8 @@ class Search:
                 on_threads(self._stop, turns)
         finally:
             self._tally.add_counts(Counts(explored=portfolio.explored))
-        if overtime.was_undecided:
-            self._tally.add_gap(_UNDECIDED)
-        elif overtime.has_cut:
+        self._was_undecided = overtime.was_undecided
+        if overtime.has_cut and not overtime.was_undecided:
             self._tally.note("A long trial was still running when the search ended, and was cut short.")
 
     def _take_turns(self, portfolio: Portfolio, overtime: Overtime, runner: Runner, observers: Observers) -> None:
@@ -92,6 +114,9 @@ class Search:
 
     def failed(self, outcome: Outcome, strategy: str) -> None:
         self._tally.sight(outcome, strategy)
+
+    def lost_a_share(self) -> None:
+        self._has_lost_a_share = True
 
     def note(self, text: str) -> None:
         self._tally.note(text)

@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Sequence
 
+from ortstress.campaign.advice import Advice, Ending
 from ortstress.campaign.counts import Counts
 from ortstress.campaign.coverage import coverage_of, leads_of, result_of, sessions_of
 from ortstress.campaign.events import Bus, FindingSeen, Noted, Progressed, Started, TrialFinished
@@ -20,6 +21,7 @@ from ortstress.engine.runtime import describe_machine
 from ortstress.engine.subject import Subject
 from ortstress.explain.findings import Entry
 from ortstress.profiling.trace import MODEL_RUN
+from ortstress.scenario.schema import Search
 from ortstress.search.explored import SharedWrite
 
 STILL_RUNNING = "it is still running"
@@ -37,6 +39,8 @@ class Tally:
         self._began: float | None = None
         self._search_seconds: float | None = None
         self._started = ""
+        # What ended the search, once it has come to an end of its own.
+        self.ending: Ending | None = None
         # Guards all below. It is never held while a listener runs or a case is written.
         self._lock = threading.Lock()
         self._counts = Counts()
@@ -72,6 +76,15 @@ class Tally:
     def busiest(self) -> Outcome | None:
         """The trial that makes the best picture of a run with no finding."""
         return self._busiest
+
+    @property
+    def has_more_to_try(self) -> bool:
+        with self._lock:
+            return self._counts.explored.has_more_to_try
+
+    def advice(self, unfinished: str = "") -> Advice:
+        search = self._subjects[0].variant.scenario.search if self._subjects else Search()
+        return Advice(self._policy.caller, search, self.ending, unfinished)
 
     def progress(self, activity: str) -> Progressed:
         with self._lock:
@@ -141,7 +154,7 @@ class Tally:
     def report(self, unfinished: str = "") -> Report:
         """The run as it stands. `unfinished` says why, with no failure, it still cannot pass."""
         with self._lock:
-            counts, subjects = self._counts, self._subjects
+            counts, subjects, advice = self._counts, self._subjects, self.advice(unfinished)
             report = Report(
                 trials=counts.trials,
                 runs=counts.total("runs"),
@@ -156,7 +169,7 @@ class Tally:
                 findings=self._findings.all,
                 variants=[result_of(subject, counts) for subject in subjects],
                 coverage=coverage_of(subjects, counts),
-                gaps=[*gaps_of(subjects, counts, self._findings.all), *self._gaps],
+                gaps=[*gaps_of(subjects, counts, self._findings.all, advice), *self._gaps],
                 leads=leads_of(counts, self._findings.entries.values()),
                 memory=[use for by_look in counts.memory.values() for use in by_look.values()],
                 loads=list(self._loads),
@@ -164,7 +177,7 @@ class Tally:
                 notes=list(self._notes),
             )
             doubts = [
-                doubt_about(subject, result, self._loads, self._findings.has_died(result.label))
+                doubt_about(subject, result, self._loads, self._findings.has_died(result.label), advice)
                 for subject, result in zip(subjects, report.variants, strict=True)
             ]
         if subjects:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from ortstress.campaign.advice import COMMAND, Advice, Caller
 from ortstress.engine.results import LoadResult, Report, VariantResult
 from ortstress.engine.subject import Subject
 from ortstress.text import plural
@@ -14,6 +15,8 @@ class Policy:
     strict: bool = False
     # A pass with gaps exits with 3.
     fail_on_gaps: bool = False
+    # Whose settings the advice names.
+    caller: Caller = COMMAND
 
 
 def judge(report: Report, doubt: str) -> tuple[str, str]:
@@ -28,19 +31,21 @@ def judge(report: Report, doubt: str) -> tuple[str, str]:
     return "pass", "no finding"
 
 
-def doubt_about(subject: Subject, result: VariantResult, loads: Sequence[LoadResult], has_died: bool) -> str:
+def doubt_about(
+    subject: Subject, result: VariantResult, loads: Sequence[LoadResult], has_died: bool, advice: Advice
+) -> str:
     """Why this variant has shown too little for a pass, if it has."""
     label, load = subject.variant.label, subject.variant.scenario.load
     where = f" for {label}" if label else ""
     if not result.trials:
-        return f"no trial ran{where}: raise the budget"
+        return f"no trial ran{where}. {advice.more_trials}"
     if has_died:
         # A trial that dies leaves no counts behind, but a known crash is what that variant has to show.
         return ""
     if load and not result.runs and (subject.makes_runs or subject.variant.scenario.code):
         return f"the load made no run{where}: raise its duration or its rate"
     if subject.makes_runs and not result.runs:
-        return f"nothing ran{where}: no trial reached a run. Raise the budget, or search.trials"
+        return f"nothing ran{where}: no trial reached a run. {advice.more_trials}"
     if not _has_work(subject):
         return f"nothing ran{where}: no step runs a model. Add a `run` step"
     is_unmeasured = any(each.variant == label and each.memory_growth_mb is None for each in loads)

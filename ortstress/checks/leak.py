@@ -26,7 +26,7 @@ def check_leak(evidence: Evidence) -> Iterator[Symptom | GaveUp]:
         problem = f"memory under new shapes was not measured: the model ran on {record.runs:,} of {calls:,} shapes."
         yield GaveUp("leak", f"{problem} Give `dims` a range in which it takes any size.")
     elif len(record.samples) < 2:
-        yield GaveUp("leak", f"memory was not measured: a {unit} takes too long for this budget. Raise --budget.")
+        yield GaveUp("leak", f"memory was not measured: a {unit} takes too long for this budget.", needs_time=True)
     elif growth.is_clear or (growth.is_steady and calls >= _CALLS_TO_SUSPECT):
         problem = f"memory still grew by {kept} when the look ended, too soon to tell a leak from a warm-up."
-        yield GaveUp("leak", f"{problem} Raise --budget, or run a load with max_memory_growth_mb.")
+        yield GaveUp("leak", problem, needs_time=True)

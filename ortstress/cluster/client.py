@@ -112,6 +112,8 @@ class _Collector:
         if not self._started:
             reason = self._problem or (repr(errors[0]) if errors else "no task started")
             raise CannotRun(f"the cluster ran nothing: {reason}. Each Dask worker needs this ortstress installed.")
+        if len(self._finished) < len(self._futures) or self._problem:
+            search.lost_a_share()
         if len(self._finished) < len(self._futures):
             search.note("A Dask worker was lost. Its findings up to then are kept; its share was not finished.")
 

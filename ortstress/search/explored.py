@@ -39,6 +39,8 @@ class Explored:
     audits_finished: set[str] = field(default_factory=set)
     # Why shared writes cannot be seen here, if they cannot.
     audit_problem: str = ""
+    # Whether a strategy would have gone on, given more time or trials.
+    has_more_to_try: bool = False
 
     def add(self, other: "Explored") -> None:
         self.boundaries_seen += other.boundaries_seen
@@ -49,3 +51,4 @@ class Explored:
         self.audits_begun |= other.audits_begun
         self.audits_finished |= other.audits_finished
         self.audit_problem = self.audit_problem or other.audit_problem
+        self.has_more_to_try |= other.has_more_to_try

@@ -65,7 +65,7 @@ class Portfolio:
 
     @property
     def explored(self) -> Explored:
-        total = Explored()
+        total = Explored(has_more_to_try=any(searcher.has_more_to_try for searcher in self.searchers))
         for searcher in self.searchers:
             total.add(searcher.explored)
         return total

@@ -57,8 +57,12 @@ class Searcher:
             self._search = STRATEGIES[strategy].search(self._assignment)
 
     @property
+    def has_more_to_try(self) -> bool:
+        return self._search is not None
+
+    @property
     def has_work(self) -> bool:
-        return self._search is not None and self.trials < self.quota
+        return self.has_more_to_try and self.trials < self.quota
 
     @property
     def first_trials(self) -> int:

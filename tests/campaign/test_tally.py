@@ -6,6 +6,7 @@ import pytest
 from support.campaigns import variants_from
 from support.lab import scenario
 
+from ortstress.campaign.advice import CALLERS
 from ortstress.campaign.counts import Counts
 from ortstress.campaign.events import Bus, FindingSeen
 from ortstress.campaign.tally import Tally
@@ -152,3 +153,21 @@ def test_a_pool_that_worked_but_was_never_scheduled_is_a_gap():
     free.trial = dataclasses.replace(free.trial, from_template=False)
     forked = dataclasses.replace(free, trial=dataclasses.replace(free.trial, from_template=True))
     assert (gap_kinds(free), gap_kinds(free, forked)) == (["pool_not_controlled"], [])
+
+
+def test_trials_that_lost_control_are_one_gap_that_counts_them():
+    subjects = [subject_of(label=label) for label in "abc"]
+    outcomes = [outcome_of(subject) for subject in subjects for _ in range(3)]
+    assert gap_kinds(*outcomes) == []
+    for lost in (0, 1, 3):
+        outcomes[lost].history.lapses = 2
+    report = tally_of(*outcomes, policy=Policy(fail_on_gaps=True)).report()
+    (gap,) = report.gaps
+    assert (gap.kind, gap.variants, report.exit_status) == ("control_lost", ("a", "b"), 3)
+    assert gap.message.startswith("3 of 6 scheduled trials lost control") and report.coverage.trials_with_lapses == 3
+
+
+def test_a_check_that_needs_time_names_the_callers_budget():
+    outcome = outcome_of(subject_of(), gave_up=[GaveUp("leak", "too short.", needs_time=True)])
+    (gap,) = tally_of(outcome, policy=Policy(caller=CALLERS["race"])).report().gaps
+    assert gap.message.endswith("too short. Raise race's `budget`.")

@@ -30,8 +30,11 @@ def run(
     private: options.Private = False,
     log_level: options.LogLevel = "info",
     out: options.Out = None,
+    # Given by `ortstress.race` and the pytest plugin, whose users have other settings than these.
+    caller: Annotated[str, Option(hidden=True)] = "",
 ) -> None:
     """Search a model or a scenario for crashes, hangs, wrong answers, leaks and broken profiles."""
+    from ortstress.campaign.advice import CALLERS, CLUSTER, COMMAND
     from ortstress.campaign.verdict import Policy
     from ortstress.cli.running import RunRequest, run_scenario, settings_from
 
@@ -39,7 +42,7 @@ def run(
         raise BadInput(f"run takes one scenario or model, and {more_samples[0]} is a second. For many, use `sweep`.")
     patterns = [*(samples or ()), *(more_samples or ())]
     changes = settings_from(settings, patterns, strategy=strategy, budget=budget, seed=seed)
-    policy = Policy(strict, fail_on_gaps)
+    policy = Policy(strict, fail_on_gaps, CALLERS.get(caller, CLUSTER if cluster else COMMAND))
     request = RunRequest(scenario, changes, ort, python, out, policy, jobs, cluster, private, log_level)
     raise typer.Exit(run_scenario(request))
 

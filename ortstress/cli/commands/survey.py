@@ -36,12 +36,13 @@ def sweep(
     out: options.Out = None,
 ) -> None:
     """Search many models in turn, or with none, nearly every operator that ORT has a CPU kernel for."""
+    from ortstress.campaign.advice import SWEEP
     from ortstress.campaign.verdict import Policy
     from ortstress.cli.running import settings_from
     from ortstress.cli.sweeping import SweepRequest, sweep_models
 
     changes = settings_from(settings, samples, strategy=strategy, budget=budget, seed=seed)
-    policy = Policy(strict, fail_on_gaps)
+    policy = Policy(strict, fail_on_gaps, SWEEP)
     request = SweepRequest(
         models or (), operator or (), skip or (), changes, ort, python, out, policy, jobs, cluster, private, log_level
     )

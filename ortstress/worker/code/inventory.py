@@ -57,7 +57,7 @@ def take_inventory(loader: Loader, oracle: Oracle) -> Inventory:
         results[request.function].append(result)
     _refuse_slips(loader.plan, results, run)
     if loader.missing:
-        advice = "Give the name that you import, and with --python an interpreter that has it."
+        advice = "Give the name that you import, and test an interpreter that has it."
         raise BadInput(f"control: {sys.executable} has no module '{loader.missing[0]}'. {advice}")
     inventory.gaps = [
         ("outputs_not_compared", gap) for gap in [*gaps_of(oracle), *_blind_spots(loader.plan, results, run)]
