@@ -17,6 +17,7 @@ from ortstress.worker.code.judging import gaps_of
 from ortstress.worker.code.loader import Loader, compiled
 from ortstress.worker.code.oracle import Oracle
 from ortstress.worker.code.serial import Conditions, Request, SerialRun
+from ortstress.worker.code.uncontrolled import uncontrolled
 from ortstress.worker.code.uses import noting_uses
 from ortstress.worker.code.values import ROOT, Opaque, Result
 
@@ -69,6 +70,7 @@ def take_inventory(loader: Loader, oracle: Oracle) -> Inventory:
     for package in sorted(uses.uncontrolled_creators):
         gap = f"{package} creates a session, but its own lines are never preempted. Add it to `control`."
         inventory.gaps.append(("package_not_controlled", gap))
+    inventory.gaps += uncontrolled(loader, run.has_unscheduled_threads or uses.has_bare_threads, uses.has_event_loop)
     inventory.has_gil = getattr(sys, "_is_gil_enabled", lambda: True)()
     inventory.pending_timeouts, inventory.reads_clock = run.pending_timeouts, run.reads_clock
     inventory.has_pool = uses.has_pool

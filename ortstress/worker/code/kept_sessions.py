@@ -24,6 +24,10 @@ class KeptSessions:
         self._created = 0
         self._is_safe = True
 
+    @property
+    def are_any(self) -> bool:
+        return bool(self._attributes)
+
     @contextlib.contextmanager
     def during_set_up(self, host: Guest) -> Iterator[None]:
         import onnxruntime

@@ -29,6 +29,7 @@ from ortstress.worker.code.serial import Conditions, Request, SerialRun, run_ser
 from ortstress.worker.code.sharing import Survey
 from ortstress.worker.code.tracing import Tracer
 from ortstress.worker.code.trail import shown_lines
+from ortstress.worker.code.uncontrolled import uncontrolled
 from ortstress.worker.code.values import Comparer
 from ortstress.worker.code.world import World
 from ortstress.worker.context import PlanContext
@@ -195,6 +196,8 @@ class RunningCode:
         life.close()
         record = Judge(self._code.oracle, seen, history.calls, plan.check).judge()
         record.stops, record.detours = stops, detours
+        # For what the inventory's serial runs did not show.
+        record.gaps += [gap for _, gap in uncontrolled(self._code.loader, world.has_unscheduled_threads)]
         if record.failures or any(call.mismatch for call in history.calls):
             trail = [(when, at, site) for when, guest, site in self._tracer.trail if (at := indices[guest]) is not None]
             titles = {str(call.request) for call in self._observed}

@@ -82,6 +82,7 @@ class SerialRun:
     results: list[Result] = field(default_factory=list)
     ending: Ending | None = None
     has_started_threads: bool = False
+    has_unscheduled_threads: bool = False
     pending_timeouts: int = 0
     reads_clock: bool = False
     setup_seconds: float = 0.0
@@ -149,6 +150,7 @@ def run_serially(
             control.leave()
 
     _on_threads(take_turns, len(threads), conditions.spare_threads)
+    run.has_unscheduled_threads = world.has_unscheduled_threads
     life.close()
     if failures:
         raise failures[0]

@@ -4,6 +4,7 @@ It wraps the functions that open them. An audit hook would see a little more, bu
 later trial would pay for it at each traced call.
 """
 
+import _thread
 import builtins
 import contextlib
 import ctypes
@@ -28,6 +29,9 @@ class Uses:
     # The packages that created a session, and whose lines are not preempted.
     uncontrolled_creators: set[str] = field(default_factory=set)
     has_pool: bool = False
+    has_event_loop: bool = False
+    # Started through `_thread`, and so never adopted.
+    has_bare_threads: bool = False
 
 
 @contextlib.contextmanager
@@ -62,7 +66,16 @@ def noting_uses(loader: Loader) -> Iterator[Uses]:
         if loader.label_of(frame.f_code.co_filename) is not None:
             uses.libraries += _as_path(name)
 
+    def loop_ran(*more: object, **named: object) -> None:
+        uses.has_event_loop = True
+
+    def thread_started(*more: object) -> None:
+        uses.has_bare_threads = True
+
     with (
+        # Every event loop calls this as it starts: asyncio's, uvloop's and trio's.
+        _followed_by(sys, "set_asyncgen_hooks", loop_ran),
+        _followed_by(_thread, "start_new_thread", thread_started),
         _followed_by(builtins, "open", opened),
         _followed_by(io, "open", opened),
         _followed_by(os, "open", opened_raw),

@@ -76,6 +76,8 @@ class World:
         self.idle_timeouts = self.leaps = 0
         self._long_waits: list[Wait] = []
         self.is_setting_up = True
+        # Whether a started thread ran beside a schedule, and not under it.
+        self.has_unscheduled_threads = False
         # Threads that set-up starts wait here, so that their first steps can race with the first calls.
         self._gate = Waitable()
         for guest in started:
@@ -86,6 +88,7 @@ class World:
         started.append(guest)
         if self.control.current_thread() is not None:
             guest.invite(self.control)
+        self.has_unscheduled_threads |= self.control.controlled and guest.index is None
 
     def hold_back(self, guest: Guest) -> None:
         if self.is_setting_up and not self.keeps_real_time:
@@ -103,6 +106,7 @@ class World:
         for guest in started[:]:
             if control.controlled and guest.waiting is not None:
                 guest.invite(control)
+            self.has_unscheduled_threads |= control.controlled and guest.index is None and not guest.is_done
         self._gate.announce()
 
     def settle(self) -> None:
