@@ -53,7 +53,7 @@ def _from_setup(subject: Subject, subjects: Sequence[Subject]) -> Iterator[Gap]:
 def _from_search(subject: Subject, counts: Counts, advice: Advice) -> Iterator[Gap]:
     scenario, label, explored = subject.variant.scenario, subject.variant.label, counts.explored
     pool_works = subject.plan.uses_pool and any(record.pool_used for record in subject.setup.sessions)
-    if scenario.load is not None or not (subject.is_concurrent or pool_works):
+    if scenario.load is not None or subject.dies_serially or not (subject.is_concurrent or pool_works):
         return
     if not counts.of(label).controlled_trials:
         remedy = advice.more_of(*CHOICES["explore"])
@@ -97,6 +97,8 @@ def _from_memory(subject: Subject, subjects: Sequence[Subject], counts: Counts, 
     """A search that is asked for schedules only, or for a number of trials, is not asked about memory."""
     scenario = subject.variant.scenario
     if scenario.load or scenario.search.trials or scenario.search.strategy not in ("auto", "stress"):
+        return
+    if subject.dies_serially:
         return
     measured = [
         essence_of(other, trial)

@@ -70,8 +70,9 @@ class Run:
             for subject in subjects:
                 for outcome in serial_outcomes(runners[0], subject):
                     self.tally.count(outcome, "serial")
-            self._search([subject for subject in subjects if subject.variant.scenario.load is None], observers)
-            for subject in subjects:
+            testable = [subject for subject in subjects if not subject.dies_serially]
+            self._search([subject for subject in testable if subject.variant.scenario.load is None], observers)
+            for subject in testable:
                 if subject.variant.scenario.load is not None:
                     self._activity = "under load"
                     self.tally.count(run_load(runners[0], subject, observers[runners[0]]), "load")

@@ -4,6 +4,7 @@ import os
 import re
 import signal
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from ortstress.checks.causes import cause_of, essence
 from ortstress.checks.evidence import Evidence, Symptom
@@ -26,10 +27,10 @@ def check_death(evidence: Evidence) -> Iterator[Symptom]:
         if call.child_signal:
             message = f"a forked child died of {signal.Signals(call.child_signal).name}{_last_words(history.stderr)}"
             yield Symptom.at(call, "crash", "forked child", message)
-    if history.death is not None and history.death.kind == "crash":
-        yield _crash(evidence, history.death)
-    elif history.death is not None:
-        yield _hang(evidence, history.death)
+    if history.death is not None:
+        symptom = (_crash if history.death.kind == "crash" else _hang)(evidence, history.death)
+        is_serial = evidence.trial.serial and evidence.plan.code is not None
+        yield replace(symptom, message=f"{symptom.message}; it fails serially") if is_serial else symptom
 
 
 def _crash(evidence: Evidence, death: Death) -> Symptom:

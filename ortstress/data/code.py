@@ -1,9 +1,10 @@
 """The user's own Python: what a worker needs to run it, and what it reports of it."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 
 from ortstress.data.sites import Site
-from ortstress.data.trial import Position, Thread
+from ortstress.data.trial import Position, Step, Thread
 
 # Which of the controlled modules are imported anew for each trial.
 NOTHING, OWN_MODULES, EVERYTHING = range(3)
@@ -32,6 +33,17 @@ class CodePlan:
     known_gaps: tuple[str, ...] = ()
 
 
+def every_call(program: Sequence[Thread]) -> list[tuple[int, Step]]:
+    """The whole program, with its threads taking turns, as often as it takes to use every argument."""
+    steps = [(number, index, step) for index, each in enumerate(program) for number, step in enumerate(each.steps)]
+    steps.sort(key=lambda placed: placed[:2])
+    return [
+        (index, replace(step, input=(index + number + turn) % step.action.own_inputs))
+        for turn in range(max(step.action.own_inputs for _, _, step in steps))
+        for number, index, step in steps
+    ]
+
+
 def call_text(function: str, argument: str) -> str:
     """`race` names a lambda by its body, which reads as a call already."""
     return f"{function}({argument})" if function.replace(".", "_").isidentifier() else function
@@ -51,6 +63,8 @@ class Inventory:
     site_names: list[str] = field(default_factory=list)
     # The code does not bear the plan's `reimports`, and nothing else here is filled in.
     needs_fewer_reimports: bool = False
+    # "crash" or "hang", if they ended so. A worker begins with such a run, so there is nothing to search.
+    died_of: str = ""
     has_gil: bool = True
     # Whether any session that it created has threads of its own.
     has_pool: bool = False

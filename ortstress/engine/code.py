@@ -5,9 +5,11 @@ import os
 from pathlib import Path
 
 from ortstress.data.code import CodePlan, Inventory
+from ortstress.data.history import History
 from ortstress.data.sites import python_site
 from ortstress.data.trial import Thread, Trial
 from ortstress.engine.runner import Runner
+from ortstress.engine.setup.faults import with_serial_death
 from ortstress.engine.subject import Subject
 from ortstress.errors import BadInput
 from ortstress.scenario.variant import Variant
@@ -15,9 +17,8 @@ from ortstress.scenario.variant import Variant
 _KEYS = {"file": "code.file", "module": "code.module", "setup": "code.setup", "check": "code.check"}
 _KEYS |= {"control": "code.control", "call": "actors"}
 _DIED_SERIALLY = (
-    "package_not_controlled",
-    "Your code crashed or hung while its calls were made one at a time, so the native libraries that it loads "
-    "are not known, and not controlled. Mend that first.",
+    "fails_serially",
+    "Your code crashed or hung while its calls were made one at a time, so nothing was raced. Mend that first.",
 )
 
 
@@ -26,10 +27,12 @@ def with_code(runner: Runner, subject: Subject) -> Subject:
     if variant.scenario.code is None:
         return subject
     plan = _plan_of(variant, subject.threads)
-    inventory = _inventory_of(runner, subject, plan)
+    inventory, history = _inventory_of(runner, subject, plan)
     while inventory.needs_fewer_reimports:
         plan = dataclasses.replace(plan, reimports=plan.reimports - 1)
-        inventory = _inventory_of(runner, subject, plan)
+        inventory, history = _inventory_of(runner, subject, plan)
+    if history.death is not None:
+        subject = with_serial_death(subject, plan.program, history)
     for name in inventory.site_names:
         python_site(name)
     attached = [os.path.realpath(library) for library in subject.plan.process.custom_ops]
@@ -48,18 +51,18 @@ def with_code(runner: Runner, subject: Subject) -> Subject:
     )
 
 
-def _inventory_of(runner: Runner, subject: Subject, plan: CodePlan) -> Inventory:
+def _inventory_of(runner: Runner, subject: Subject, plan: CodePlan) -> tuple[Inventory, History]:
     try:
-        record = runner.run(_using(subject, plan), Trial((), (Thread("set-up", ()),))).history.code
+        history = runner.run(_using(subject, plan), Trial((), (Thread("set-up", ()),))).history
     except BadInput as error:
         key, _, problem = str(error).partition(": ")
         if key not in _KEYS:
             raise
         subject.variant.fail(_KEYS[key], problem)
-    if record is None or record.inventory is None:
-        # As a rule, the first trial will show why.
-        return Inventory(sources=[plan.file] if plan.file else [], gaps=[_DIED_SERIALLY])
-    return record.inventory
+    if history.code is None or history.code.inventory is None:
+        kind = history.death.kind if history.death else ""
+        return Inventory(sources=[plan.file] if plan.file else [], died_of=kind, gaps=[_DIED_SERIALLY]), history
+    return history.code.inventory, history
 
 
 def _using(subject: Subject, code: CodePlan) -> Subject:

@@ -5,7 +5,7 @@ import itertools
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
@@ -35,6 +35,8 @@ from ortstress.profiling.trace import read_trace
 _MAX_KEPT_FILE_BYTES = 4 << 20
 # One kill may be an accident. Three in a row are the trial's own need for memory.
 _KILLS_TOLERATED = 2
+# Code that sleeps through half the budget is hung, but a short budget must not make a hang of a slow start.
+_LEAST_FIRST_SLEEP_SECONDS = 10.0
 _decode_history = msgspec.json.Decoder(History).decode
 
 
@@ -250,7 +252,10 @@ def _patience(subject: Subject, batch: Sequence[Trial]) -> Patience:
     """Steps may load models and write traces, and all threads may share one core."""
     programs = [trial.steps for trial in batch]
     if not any(programs):
-        return FIRST_RUN  # the inventory of the user's code, which learns how long its calls take
+        return _first_patience(subject)  # the inventory of the user's code, which learns how long its calls take
+    # It learnt nothing if the code crashed, and a slow call on the way to that crash is no hang.
+    if subject.inventory and subject.inventory.died_of == "crash":
+        return _first_patience(subject)
     sleep = max((step.action.seconds_asleep for steps in programs for step in steps), default=0)
     slowest = subject.plan.run_seconds + subject.creation_seconds
     recorded = max(map(len, programs)) * subject.plan.run_seconds if batch[0].load is None else 2.0
@@ -260,7 +265,13 @@ def _patience(subject: Subject, batch: Sequence[Trial]) -> Patience:
     return Patience(
         asleep_seconds=2 + sleep + 10 * slowest + 3 * once,
         cpu_seconds=6 + 50 * slowest * max(len(trial.threads) for trial in batch) + 20 * (recorded + once),
+        before_running=_first_patience(subject) if subject.dies_serially else None,
     )
+
+
+def _first_patience(subject: Subject) -> Patience:
+    asleep = max(_LEAST_FIRST_SLEEP_SECONDS, subject.variant.scenario.search.budget / 2)
+    return replace(FIRST_RUN, asleep_seconds=min(FIRST_RUN.asleep_seconds, asleep))
 
 
 def _trace_files(worker: Worker) -> list[str]:

@@ -36,6 +36,10 @@ class Subject:
         return sum(any(not step.action.is_idle for step in thread.steps) for thread in self.threads) > 1
 
     @property
+    def dies_serially(self) -> bool:
+        return self.inventory is not None and bool(self.inventory.died_of)
+
+    @property
     def makes_runs(self) -> bool:
         return any(step.action.runs for thread in self.threads for step in thread.steps)
 

@@ -20,6 +20,8 @@ LOOK_SECONDS = 0.1
 class Patience:
     asleep_seconds: float
     cpu_seconds: float
+    # While the trial is set up, in place of SETTING_UP.
+    before_running: "Patience | None" = None
 
 
 # Loading may compile a whole engine, so these limits only keep a run from lasting for ever.
@@ -59,7 +61,7 @@ class Watchdog:
             self._asleep = max(0.0, self._asleep - LOOK_SECONDS)
         else:
             self._asleep += LOOK_SECONDS
-        patience = self._patience if self._journal.phase >= RUNNING else SETTING_UP
+        patience = self._patience if self._journal.phase >= RUNNING else self._patience.before_running or SETTING_UP
         return self._asleep > patience.asleep_seconds or cpu - self._cpu_at_stall > patience.cpu_seconds
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from ortstress.checks import check_all
 from ortstress.checks.evidence import Evidence
+from ortstress.data.code import every_call
 from ortstress.data.coverage import SerialFault
 from ortstress.data.history import Call, History
 from ortstress.data.steps import Run
@@ -34,6 +35,17 @@ def serial_fault(observation: Observation, threads: Sequence[Thread], sessions: 
 def _likeness(step: Step) -> tuple[bool, ...]:
     action = step.action
     return action == Run(), isinstance(action, Run), action.runs and not action.is_async, action.takes_input
+
+
+def with_serial_death(subject: Subject, program: Sequence[Thread], history: History) -> Subject:
+    """For the user's code, which died in `history`. One thread makes the calls, in the order that set-up did."""
+    assert history.death is not None
+    steps = tuple(step for _, step in every_call(program))
+    thread = Thread(next(thread.name for thread in program if thread.steps), steps)
+    death = dataclasses.replace(history.death, phase="running", progress=[(0, True)])
+    trial = Trial((), (thread,), serial=True, fresh_process=True)
+    faults = (*subject.setup.faults, SerialFault(trial, dataclasses.replace(history, death=death)))
+    return dataclasses.replace(subject, setup=dataclasses.replace(subject.setup, faults=faults))
 
 
 def serial_outcomes(runner: Runner, subject: Subject) -> Iterator[Outcome]:

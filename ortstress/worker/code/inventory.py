@@ -1,6 +1,5 @@
 """Tries the code on its own, before any stress: to catch mistakes, and to learn what it loads and how long it takes."""
 
-import dataclasses
 import os
 import sys
 import time
@@ -10,7 +9,7 @@ from pathlib import Path
 from textwrap import indent
 from types import CodeType
 
-from ortstress.data.code import EVERYTHING, NOTHING, OWN_MODULES, CodePlan, Inventory
+from ortstress.data.code import EVERYTHING, NOTHING, OWN_MODULES, CodePlan, Inventory, every_call
 from ortstress.errors import BadInput
 from ortstress.scheduler.python_sites import PLACES, functions_in, sites_of
 from ortstress.worker.code.judging import gaps_of
@@ -32,14 +31,7 @@ _RUNTIMES = ("libc.", "libc-", "libm.", "libdl.", "libpthread", "libstdc++", "li
 
 
 def every_request(plan: CodePlan) -> list[Request]:
-    """The whole program, with its threads taking turns, as often as it takes to use every argument."""
-    steps = [(number, index, step) for index, each in enumerate(plan.program) for number, step in enumerate(each.steps)]
-    steps.sort(key=lambda placed: placed[:2])
-    return [
-        Request.of(index, dataclasses.replace(step, input=(index + number + turn) % step.action.own_inputs))
-        for turn in range(max(step.action.own_inputs for _, _, step in steps))
-        for number, index, step in steps
-    ]
+    return [Request.of(index, step) for index, step in every_call(plan.program)]
 
 
 def take_inventory(loader: Loader, oracle: Oracle) -> Inventory:

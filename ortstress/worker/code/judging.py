@@ -7,7 +7,7 @@ So those count only in the whole program, or where the same calls made one at a 
 import itertools
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ortstress.data.code import CodeRecord, Failure
 from ortstress.data.history import Call
@@ -39,6 +39,8 @@ class Seen:
     is_serial: bool = False
     # Whether a started thread's timeout expired in an idle spell.
     had_timers: bool = False
+    # Whether it made the whole program's calls, even if time jumped between them.
+    has_every_call: bool = False
 
 
 class Judge:
@@ -139,11 +141,21 @@ class Judge:
         can_finish = self._oracle.complete_order(self._by_ends).order is not None
         search = self._oracle.search(seen.calls, keeps_timing=False)
         is_new = can_finish and search.order is None
-        if is_new or (seen.is_whole and not (seen.is_serial and can_finish)):
+        if is_new or (seen.has_every_call and not (seen.is_serial and can_finish)) or self._is_stuck_by_a_jump():
             stuck = next((call for call in seen.calls if call.result and call.result.is_stuck), seen.calls[-1])
             cause = "a lock" if any(blockage.holder for blockage in seen.blockages) else "a wait"
-            message = describe_blockages(seen.blockages)
+            message = describe_blockages(seen.blockages) + ("" if can_finish else "; it fails serially")
             self.record.failures.append(Failure("hang", cause, message, stuck.request.thread, stuck.step))
+
+    def _is_stuck_by_a_jump(self) -> bool:
+        """With no jump of time, the same calls can all return, and in no order do these ones get stuck."""
+        calls = [call for call in self._seen.calls if call.request.thread != TIME]
+        if len(calls) == len(self._seen.calls):
+            return False
+        # A jump may rightly change what the others return.
+        stuck_only = [call if call.result and call.result.is_stuck else replace(call, result=None) for call in calls]
+        can_finish = self._oracle.complete_order([call.request for call in calls]).order is not None
+        return can_finish and self._oracle.search(stuck_only, keeps_timing=False).order is None
 
     def _fail(self, failure: Failure, result: Result) -> None:
         self.record.failures.append(failure)

@@ -189,10 +189,12 @@ class RunningCode:
             survey.onlooker.forget_objects()
         # Serial runs would number the started threads anew.
         indices = {guest: guest.index for guest in self._tracer.guests}
-        is_whole = _census(trial.threads) == _census(plan.program) and not life.spells.jumps
+        has_every_call = _census(trial.threads) == _census(plan.program)
+        is_whole = has_every_call and not life.spells.jumps
         seconds = world.clock.elapsed - sum(jump.seconds for _, jump in life.spells.jumps)
         observed = [*_as_observed(life.spells.jumps), *self._observed]
         seen = Seen(observed, self._ending, world.blockages, seconds, is_whole, trial.serial, life.spells.had_timers)
+        seen.has_every_call = has_every_call
         life.close()
         record = Judge(self._code.oracle, seen, history.calls, plan.check).judge()
         record.stops, record.detours = stops, detours
