@@ -179,7 +179,8 @@ class CoarseControl:
         return [thread for thread in self._threads.values() if thread.ready is not None]
 
     def _await_turn(self, me: _Thread) -> None:
-        while self._remaining and not me.gate.acquire(timeout=_POLL_SECONDS):
+        began = time.monotonic()
+        while self._remaining and not me.gate.acquire(timeout=backed_off(_POLL_SECONDS, began, 0.25)):
             with self._table:
                 overdue = self._running if time.monotonic() - self._handed_at > self._patience else None
                 if overdue is not None:
@@ -206,6 +207,11 @@ class CoarseControl:
             return None
         self._virtual_time = first.deadline
         return first
+
+
+def backed_off(shortest: float, began: float, longest: float) -> float:
+    """A pause between looks that grows with the wait, or the watchdog would take the looking for work."""
+    return min(longest, max(shortest, (time.monotonic() - began - 1) / 20))
 
 
 class _Lock:

@@ -10,6 +10,7 @@ from pathlib import Path
 from time import monotonic, sleep
 from types import FrameType
 
+from ortstress.scheduler.coarse import backed_off
 from ortstress.scheduler.control import Control, FreeRunning
 from ortstress.worker.code.clock import Clock
 from ortstress.worker.code.guests import WAITING, Guest, Wait, Waitable
@@ -74,6 +75,7 @@ class World:
         self.errors: list[tuple[Guest, BaseException]] = []
         # Both since a call last returned.
         self.idle_timeouts = self.leaps = 0
+        self._progressed_at = monotonic()
         self._long_waits: list[Wait] = []
         self.is_setting_up = True
         # Whether a started thread ran beside a schedule, and not under it.
@@ -127,7 +129,7 @@ class World:
         """How long a thread that runs free may sleep before it asks `is_due`."""
         if self.keeps_real_time:
             return min(0.5, max(0.0, wait.deadline - self.clock.elapsed))
-        return usual
+        return backed_off(usual, self._progressed_at, 0.25)
 
     def is_due(self, guest: Guest, wait: Wait, waited: float) -> bool:
         """Whether the wait of a thread that runs free has timed out."""
@@ -155,7 +157,7 @@ class World:
             return wait.deadline <= min(other.deadline for other in waits)
         if monotonic() >= wait.real_deadline:
             return True
-        sleep(_LOOK_SECONDS)
+        sleep(backed_off(_LOOK_SECONDS, self._progressed_at, 0.03))
         return False
 
     def _all_waits(self) -> list[Wait]:
@@ -204,6 +206,7 @@ class World:
 
     def note_progress(self) -> None:
         self.idle_timeouts = self.leaps = 0
+        self._progressed_at = monotonic()
 
     def _declare_stuck(self) -> None:
         frames = sys._current_frames()

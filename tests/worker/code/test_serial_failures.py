@@ -6,7 +6,7 @@ from support.code import calling, written
 from support.lab import kinds, schedule
 
 SERVICES = """
-    import ctypes, os, threading, time
+    import asyncio, ctypes, os, threading, time
 
     class Crashes:
         def predict(self, value):
@@ -19,6 +19,19 @@ SERVICES = """
     class Hangs:
         def predict(self, value):
             return os.read(os.pipe()[0], 1) if value == 3 else value
+
+    class HangsBesidePollers:
+        def __init__(self):
+            threading.Thread(target=asyncio.new_event_loop().run_forever, daemon=True).start()
+            for _ in range(5):
+                threading.Thread(target=self.poll, daemon=True).start()
+
+        def poll(self):
+            while True:
+                time.sleep(1)
+
+        def predict(self, value):
+            return threading.Event().wait()
 
     class Deadlocks:
         def predict(self, value):
@@ -50,7 +63,10 @@ def only_finding(lab, tmp_path, service):
     return finding, report
 
 
-@pytest.mark.parametrize(("service", "kind"), [("Crashes", "crash"), ("CrashesInSetUp", "crash"), ("Hangs", "hang")])
+@pytest.mark.parametrize(
+    ("service", "kind"),
+    [("Crashes", "crash"), ("CrashesInSetUp", "crash"), ("Hangs", "hang"), ("HangsBesidePollers", "hang")],
+)
 def test_a_death_in_the_first_serial_run_is_the_finding_and_no_search_follows(lab, tmp_path, service, kind):
     finding, report = only_finding(lab, tmp_path, service)
     assert finding.kind == kind and finding.message.endswith("it fails serially")
