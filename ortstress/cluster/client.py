@@ -113,6 +113,8 @@ class _Collector:
         if not self._started:
             reason = self._problem or (repr(errors[0]) if errors else "no task started")
             raise CannotRun(f"the cluster ran nothing: {reason}. Each Dask worker needs this ortstress installed.")
+        if len(self._finished) < len(self._futures) or self._problem:
+            search.lost_a_share()
         lacking = [error for error in errors if isinstance(error, ImportError)]
         if lacking:
             search.note(f"A share was not searched: {lacking[0]}. Each Dask worker needs this ortstress installed.")

@@ -12,7 +12,7 @@ from typing import Self
 import msgspec
 
 from ortstress.checks import Checked, check_all
-from ortstress.checks.evidence import Evidence, GaveUp
+from ortstress.checks.evidence import Evidence
 from ortstress.checks.overlap import overlapping_calls
 from ortstress.data.history import History
 from ortstress.data.journal import SPOILT_STATUS
@@ -24,6 +24,7 @@ from ortstress.engine.outcome import Outcome
 from ortstress.engine.postmortem import KilledFromOutside, examine, without_colour
 from ortstress.engine.resources import rule_out_shortage
 from ortstress.engine.subject import Subject
+from ortstress.engine.surveys import unless_survey_caused
 from ortstress.engine.watchdog import FIRST_RUN, Patience
 from ortstress.engine.worker import Ended, Worker
 from ortstress.errors import CannotRun
@@ -34,11 +35,8 @@ from ortstress.profiling.trace import read_trace
 _MAX_KEPT_FILE_BYTES = 4 << 20
 # One kill may be an accident. Three in a row are the trial's own need for memory.
 _KILLS_TOLERATED = 2
-_SURVEY_DISTURBS = GaveUp(
-    "code",
-    "a trial failed only while it was surveyed, which keeps objects alive, so some lines may not have been raced. "
-    "Release what you hold with `with`, and not in `__del__`.",
-)
+# Code that sleeps through half the budget is hung, but a short budget must not make a hang of a slow start.
+_LEAST_FIRST_SLEEP_SECONDS = 10.0
 _decode_history = msgspec.json.Decoder(History).decode
 
 
@@ -84,15 +82,12 @@ class Runner:
         """
         batch = _leading_batch(subject, trials)
         self._before_batch(subject, batch)
-        return [self._unless_survey_caused(outcome) for outcome in self._run_batch(subject, batch, observers)]
 
-    def _unless_survey_caused(self, outcome: Outcome) -> Outcome:
-        """A survey of the user's code keeps its objects alive, so what waits for one to be dropped goes wrong."""
-        trial = outcome.trial
-        is_suspect = outcome.symptoms and outcome.history.code is not None and (trial.survey or trial.skims)
-        if is_suspect and not self.run(outcome.subject, trial.without_survey()).symptoms:
-            return replace(outcome, symptoms=[], gave_up=[*outcome.gave_up, _SURVEY_DISTURBS])
-        return outcome
+        def run_again(trial: Trial) -> Outcome:
+            self._before_batch(subject, [trial])
+            return self._run_batch(subject, [trial], _NOBODY)[0]
+
+        return [unless_survey_caused(outcome, run_again) for outcome in self._run_batch(subject, batch, observers)]
 
     def _run_batch(self, subject: Subject, batch: Sequence[Trial], observers: Observers) -> list[Outcome]:
         for _ in range(_KILLS_TOLERATED if batch[0].load is None else 0):
@@ -257,7 +252,10 @@ def _patience(subject: Subject, batch: Sequence[Trial]) -> Patience:
     """Steps may load models and write traces, and all threads may share one core."""
     programs = [trial.steps for trial in batch]
     if not any(programs):
-        return FIRST_RUN  # the inventory of the user's code, which learns how long its calls take
+        return _first_patience(subject)  # the inventory of the user's code, which learns how long its calls take
+    # It learnt nothing if the code crashed, and a slow call on the way to that crash is no hang.
+    if subject.inventory and subject.inventory.died_of == "crash":
+        return _first_patience(subject)
     sleep = max((step.action.seconds_asleep for steps in programs for step in steps), default=0)
     slowest = subject.plan.run_seconds + subject.creation_seconds
     recorded = max(map(len, programs)) * subject.plan.run_seconds if batch[0].load is None else 2.0
@@ -267,7 +265,13 @@ def _patience(subject: Subject, batch: Sequence[Trial]) -> Patience:
     return Patience(
         asleep_seconds=2 + sleep + 10 * slowest + 3 * once,
         cpu_seconds=6 + 50 * slowest * max(len(trial.threads) for trial in batch) + 20 * (recorded + once),
+        before_running=_first_patience(subject) if subject.dies_serially else None,
     )
+
+
+def _first_patience(subject: Subject) -> Patience:
+    asleep = max(_LEAST_FIRST_SLEEP_SECONDS, subject.variant.scenario.search.budget / 2)
+    return replace(FIRST_RUN, asleep_seconds=min(FIRST_RUN.asleep_seconds, asleep))
 
 
 def _trace_files(worker: Worker) -> list[str]:

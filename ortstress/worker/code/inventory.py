@@ -1,6 +1,5 @@
 """Tries the code on its own, before any stress: to catch mistakes, and to learn what it loads and how long it takes."""
 
-import dataclasses
 import os
 import sys
 import time
@@ -10,13 +9,14 @@ from pathlib import Path
 from textwrap import indent
 from types import CodeType
 
-from ortstress.data.code import EVERYTHING, NOTHING, OWN_MODULES, CodePlan, Inventory
+from ortstress.data.code import EVERYTHING, NOTHING, OWN_MODULES, CodePlan, Inventory, every_call
 from ortstress.errors import BadInput
 from ortstress.scheduler.python_sites import PLACES, functions_in, sites_of
 from ortstress.worker.code.judging import gaps_of
 from ortstress.worker.code.loader import Loader, compiled
 from ortstress.worker.code.oracle import Oracle
 from ortstress.worker.code.serial import Conditions, Request, SerialRun
+from ortstress.worker.code.uncontrolled import uncontrolled
 from ortstress.worker.code.uses import is_users_file, noting_uses
 from ortstress.worker.code.values import ROOT, Opaque, Result
 
@@ -31,14 +31,7 @@ _RUNTIMES = ("libc.", "libc-", "libm.", "libdl.", "libpthread", "libstdc++", "li
 
 
 def every_request(plan: CodePlan) -> list[Request]:
-    """The whole program, with its threads taking turns, as often as it takes to use every argument."""
-    steps = [(number, index, step) for index, each in enumerate(plan.program) for number, step in enumerate(each.steps)]
-    steps.sort(key=lambda placed: placed[:2])
-    return [
-        Request.of(index, dataclasses.replace(step, input=(index + number + turn) % step.action.own_inputs))
-        for turn in range(max(step.action.own_inputs for _, _, step in steps))
-        for number, index, step in steps
-    ]
+    return [Request.of(index, step) for index, step in every_call(plan.program)]
 
 
 def take_inventory(loader: Loader, oracle: Oracle) -> Inventory:
@@ -57,7 +50,7 @@ def take_inventory(loader: Loader, oracle: Oracle) -> Inventory:
         results[request.function].append(result)
     _refuse_slips(loader.plan, results, run)
     if loader.missing:
-        advice = "Give the name that you import, and with --python an interpreter that has it."
+        advice = "Give the name that you import, and test an interpreter that has it."
         raise BadInput(f"control: {sys.executable} has no module '{loader.missing[0]}'. {advice}")
     inventory.gaps = [
         ("outputs_not_compared", gap) for gap in [*gaps_of(oracle), *_blind_spots(loader.plan, results, run)]
@@ -69,6 +62,7 @@ def take_inventory(loader: Loader, oracle: Oracle) -> Inventory:
     for package in sorted(uses.uncontrolled_creators):
         gap = f"{package} creates a session, but its own lines are never preempted. Add it to `control`."
         inventory.gaps.append(("package_not_controlled", gap))
+    inventory.gaps += uncontrolled(loader, run.has_unscheduled_threads or uses.has_bare_threads, uses.has_event_loop)
     inventory.has_gil = getattr(sys, "_is_gil_enabled", lambda: True)()
     inventory.pending_timeouts, inventory.reads_clock = run.pending_timeouts, run.reads_clock
     inventory.has_pool = uses.has_pool
