@@ -6,7 +6,7 @@ from support.lab import ROOT
 from ortstress.data.steps import CLOSE, STEPS
 
 LAYERS = """
-    data adapters errors text profiling live scheduler worker scenario checks engine search explain cases
+    data errors text scheduler adapters profiling live worker scenario checks engine search explain cases
     campaign report cluster testing
 """
 PACKAGE = ROOT / "ortstress"

@@ -178,6 +178,8 @@ def _create_native(original: Callable[..., None], creation: Creation) -> None:
     before = dict(attributes)
     original(creation.session, creation.providers, creation.provider_options, creation.disabled_optimizers)
     creation.native = {name: value for name, value in attributes.items() if before.get(name, before) is not value}
+    # ORT's copy of the options can be given to another session.
+    _option_calls[creation.options] = list(creation.option_calls)
 
 
 def _noting(original: Callable[..., Any], name: str) -> Callable[..., Any]:

@@ -32,7 +32,7 @@ from ortstress.scenario.variant import Variant
 
 FORMAT = 1
 # A schedule may also preempt threads that ORT starts. This is the scheduler's limit for all together.
-_MOST_THREADS = 512
+_MOST_THREADS = 2048
 # Far more than set-up ever makes for a session.
 _MOST_INPUTS = 1024
 

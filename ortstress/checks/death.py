@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from ortstress.checks.causes import cause_of, essence
-from ortstress.checks.evidence import Evidence, Symptom
+from ortstress.checks.evidence import Evidence, GaveUp, Symptom
 from ortstress.data.history import Death, Frame, Stack
 from ortstress.data.steps import Idle
 
@@ -19,15 +19,21 @@ _BROKEN_HEAP = re.compile(
 )
 # Nothing tells a loop that never ends from one that goes round for each millisecond of a spell.
 _AFTER_A_JUMP = ", after time had jumped at `idle`: it is stuck, or its work grows with the time that has passed"
+_WAITED_OUTSIDE = (
+    "a trial was ended while it waited for a socket or another process that did not answer, so it is unknown "
+    "whether it hangs. Give that wait a timeout, or test with a stand-in that answers."
+)
 
 
-def check_death(evidence: Evidence) -> Iterator[Symptom]:
+def check_death(evidence: Evidence) -> Iterator[Symptom | GaveUp]:
     history = evidence.history
     for call in history.calls:
         if call.child_signal:
             message = f"a forked child died of {signal.Signals(call.child_signal).name}{_last_words(history.stderr)}"
             yield Symptom.at(call, "crash", "forked child", message)
-    if history.death is not None:
+    if history.death is not None and history.death.waits_outside:
+        yield GaveUp("hang", _WAITED_OUTSIDE)
+    elif history.death is not None:
         symptom = (_crash if history.death.kind == "crash" else _hang)(evidence, history.death)
         is_serial = evidence.trial.serial and evidence.plan.code is not None
         yield replace(symptom, message=f"{symptom.message}; it fails serially") if is_serial else symptom

@@ -6,9 +6,6 @@ from dataclasses import dataclass, field, replace
 from ortstress.data.sites import Site
 from ortstress.data.trial import Position, Step, Thread
 
-# Which of the controlled modules are imported anew for each trial.
-NOTHING, OWN_MODULES, EVERYTHING = range(3)
-
 
 @dataclass(frozen=True)
 class CodePlan:
@@ -28,7 +25,10 @@ class CodePlan:
     atol: float | None = None
     # These come from the inventory.
     libraries: tuple[str, ...] = ()
-    reimports: int = EVERYTHING
+    # False once the code has died in one. Then the worker loads nothing for it.
+    has_dry_runs: bool = True
+    # `check` holds only before the sleeps of background work have ended.
+    checks_before_sleeps: bool = False
     # The gaps that it has reported, which no trial need report again.
     known_gaps: tuple[str, ...] = ()
 
@@ -61,8 +61,9 @@ class Inventory:
     libraries: list[str] = field(default_factory=list)
     # So that the supervisor can name a site after the worker has died.
     site_names: list[str] = field(default_factory=list)
-    # The code does not bear the plan's `reimports`, and nothing else here is filled in.
-    needs_fewer_reimports: bool = False
+    # Those in `control` that were never found.
+    missing_packages: list[str] = field(default_factory=list)
+    checks_before_sleeps: bool = False
     # "crash" or "hang", if they ended so. A worker begins with such a run, so there is nothing to search.
     died_of: str = ""
     has_gil: bool = True
@@ -71,10 +72,13 @@ class Inventory:
     # The started threads that are left in a timed wait after the calls.
     pending_timeouts: int = 0
     reads_clock: bool = False
-    # What a new worker pays once: imports, sessions that are kept, and first calls.
-    first_import_seconds: float = 0.0
+    draws_random: bool = False
+    # For the sessions that a worker creates once. Only an audit pays for them again.
+    session_seconds: float = 0.0
     setup_seconds: float = 0.0
     call_seconds: float = 0.0
+    # On the clock that the code saw. A load really waits that long.
+    waited_seconds: float = 0.0
     # Kind and message.
     gaps: list[tuple[str, str]] = field(default_factory=list)
 

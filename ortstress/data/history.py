@@ -95,6 +95,19 @@ class Switch:
     # In a survey: the instructions stepped over, and the controlled frames at the stop, innermost first.
     walk: list[Site] = field(default_factory=list)
     stack: list[Site] = field(default_factory=list)
+    # Whether a timeout could have expired, had the thread stood still for longer.
+    could_wait: bool = False
+
+
+@dataclass
+class Choice:
+    """One that the scheduler made: which thread "runs", "wakes", "times out" or "comes back" from the outside."""
+
+    kind: str
+    taken: int
+    # Where that thread stood.
+    site: Site
+    possible: list[int]
 
 
 @dataclass
@@ -151,6 +164,8 @@ class Death:
     # The threads that hold what others in the deadlock wait for.
     deadlocked: list[int] = field(default_factory=list)
     stacks: list[Stack] = field(default_factory=list)
+    # The watchdog ended it while it waited for something outside, so it is unknown whether it hung.
+    waits_outside: bool = False
 
 
 @dataclass
@@ -163,6 +178,14 @@ class History:
     started: list[StartedThread] = field(default_factory=list)
     # Times that a thread blocked or spun in something unmodelled and was let go.
     lapses: int = 0
+    # Times that a preempted thread, or the end of the trial, stopped waiting for something outside.
+    outside_cut_short: int = 0
+    # The scheduler's choices: their digest, whether real time had a say in any, and in a survey, the first of them.
+    digest: int = 0
+    used_real_time: bool = False
+    choices: list[Choice] = field(default_factory=list)
+    # The signals of a condition variable that found several waiters.
+    wake_choices: int = 0
     # Wall clock less monotonic clock; None if the wall clock was set during the trial.
     wall_offset: int | None = None
     # When the actors were let go. Trace events before it belong to set-up.

@@ -6,12 +6,12 @@ from pathlib import Path
 MAX_THREADS = 256
 PHASES = ("creating", "running", "closing")
 SETTING_UP, RUNNING, CLOSING = range(3)
-# The exit status of a worker whose scheduler proved a deadlock; see scheduler/core/core.h.
+# The exit status of a worker whose scheduler proved a deadlock; see scheduler/core/api.h.
 DEADLOCK_STATUS = 86
 # That of a template which a session's creation has made unfit to fork. Its trials are sent to a new one.
 SPOILT_STATUS = 87
 
-_CELLS = 3 + 3 * MAX_THREADS
+_CELLS = 4 + 3 * MAX_THREADS
 _SHELF_BYTES = 1 << 15
 
 
@@ -21,10 +21,12 @@ class Journal:
             memory = memoryview(mmap.mmap(file.fileno(), 0))
         cells, self._shelf = memory[: 8 * _CELLS].cast("Q"), memory[8 * _CELLS :]
         self._header, self._shelved = cells[:2], cells[-1:]
+        # The scheduler sets it to 1 while the trial waits for a socket or another process.
+        self.waits_outside = cells[-2:-1]
         # Twice the steps finished, plus one while inside a step.
         self.progress = cells[2 : 2 + MAX_THREADS]
         self.native_ids = cells[2 + MAX_THREADS : 2 + 2 * MAX_THREADS]
-        self.python_ids = cells[2 + 2 * MAX_THREADS : -1]
+        self.python_ids = cells[2 + 2 * MAX_THREADS : -2]
 
     @classmethod
     def create(cls, path: Path) -> "Journal":
@@ -33,7 +35,7 @@ class Journal:
         return cls(path)
 
     def reset(self, threads: int) -> None:
-        self._header[0] = SETTING_UP
+        self._header[0], self.waits_outside[0] = SETTING_UP, 0
         for index in range(threads):
             self.progress[index] = self.native_ids[index] = self.python_ids[index] = 0
 

@@ -10,7 +10,7 @@ from typing import NewType
 
 Site = NewType("Site", int)
 
-# As in scheduler/core/core.h.
+# As in scheduler/core/api.h.
 _MODULE_SHIFT = 40
 NO_SITE = Site(0)
 STEP_ENTRY = Site(1)

@@ -11,6 +11,8 @@ from ortstress.data.sites import NO_SITE, STEP_ENTRY, Site
 from ortstress.data.steps import KIND_OF, STEPS, Action
 
 A = TypeVar("A", bound=Action)
+# As in scheduler/core/api.h. Beside the user's code, native threads are numbered from this far after the program's.
+NATIVE_NUMBERS = 512
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,8 @@ class Preemption:
     thread: int
     step: int
     at: Position = Position()
+    # The thread stands still until the others can do no more. Meanwhile, so many of their timeouts may expire.
+    timeouts: int = 0
 
 
 @dataclass(frozen=True)
@@ -71,6 +75,10 @@ class Schedule:
 
     order: tuple[int, ...]
     preemptions: tuple[Preemption, ...] = ()
+    # For each signal of a condition variable that finds several waiters: which it wakes. Beyond these, the first.
+    wakes: tuple[int, ...] = ()
+    # For the random numbers that the user's calls draw.
+    seed: int = 0
 
 
 @dataclass(frozen=True)
@@ -135,6 +143,11 @@ class Trial:
         return [step for thread in self.threads for step in thread.steps]
 
     @property
+    def uses_code(self) -> bool:
+        """If its plan has any. A trial without steps asks what the code loads."""
+        return not self.steps or any(step.action.calls_code for step in self.steps)
+
+    @property
     def twins(self) -> list[str]:
         """The sessions that are there twice."""
         return list(dict.fromkeys(step.session for step in self.steps if step.on_twin))
@@ -161,4 +174,6 @@ class Trial:
         """Threads beyond the program's are numbered after them."""
         if index < len(self.threads):
             return self.threads[index].name
+        if index >= len(self.threads) + NATIVE_NUMBERS:
+            return f"native thread {index - len(self.threads) - NATIVE_NUMBERS}"
         return "windows" if self.load else f"started thread {index - len(self.threads) + 1}"

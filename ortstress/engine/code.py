@@ -28,9 +28,9 @@ def with_code(runner: Runner, subject: Subject) -> Subject:
         return subject
     plan = _plan_of(variant, subject.threads)
     inventory, history = _inventory_of(runner, subject, plan)
-    while inventory.needs_fewer_reimports:
-        plan = dataclasses.replace(plan, reimports=plan.reimports - 1)
-        inventory, history = _inventory_of(runner, subject, plan)
+    plan = dataclasses.replace(
+        plan, has_dry_runs=history.death is None, checks_before_sleeps=inventory.checks_before_sleeps
+    )
     if history.death is not None:
         subject = with_serial_death(subject, plan.program, history)
     for name in inventory.site_names:
@@ -67,7 +67,7 @@ def _inventory_of(runner: Runner, subject: Subject, plan: CodePlan) -> tuple[Inv
 
 def _using(subject: Subject, code: CodePlan) -> Subject:
     """Code that differs in any of these would find another's modules, or libraries, in a shared worker."""
-    key = repr((code.module, code.roots, code.control, code.libraries, code.reimports))
+    key = repr((code.module, code.roots, code.control, code.libraries))
     process = dataclasses.replace(subject.plan.process, code=key)
     return dataclasses.replace(subject, plan=dataclasses.replace(subject.plan, process=process, code=code))
 

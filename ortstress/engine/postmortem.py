@@ -38,6 +38,7 @@ def examine(worker: Worker, trial: Trial, ended: Ended) -> History:
     phase = PHASES[worker.journal.phase]
     if ended.hung or ended.status == DEADLOCK_STATUS:
         death = Death("hang", "", phase, progress, _describe_deadlock(worker, trial, stderr))
+        death.waits_outside = ended.hung and bool(worker.journal.waits_outside[0])
         death.deadlocked = sorted({int(holder) for _, _, holder, _ in _DEADLOCK.findall(stderr)})
     elif -ended.status in _FAULTS:
         death = Death("crash", signal.Signals(-ended.status).name, phase, progress)

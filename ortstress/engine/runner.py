@@ -17,7 +17,7 @@ from ortstress.checks.overlap import overlapping_calls
 from ortstress.data.history import History
 from ortstress.data.journal import SPOILT_STATUS
 from ortstress.data.plan import CPU, Build, ProcessPlan
-from ortstress.data.trial import Trial
+from ortstress.data.trial import Mode, Trial
 from ortstress.engine.load.follower import LoadFollower
 from ortstress.engine.load.watcher import LoadWatcher
 from ortstress.engine.outcome import Outcome
@@ -134,7 +134,7 @@ class Runner:
 
     def _attempt(self, subject: Subject, batch: Sequence[Trial], observers: Observers) -> list[Outcome]:
         worker, outcomes = self.worker_of(subject, batch[0]), []
-        if batch[0].fresh_process:
+        if batch[0].fresh_process and not _runs_code(subject, batch[0]):
             _renew(worker)
         try:
             for outcome in self._follow(worker, subject, batch, observers):
@@ -217,7 +217,13 @@ class Runner:
 
 
 def _needs_template(subject: Subject, trial: Trial) -> bool:
+    if _runs_code(subject, trial):
+        return trial.load is None
     return trial.is_forked and subject.build.control == "instructions"
+
+
+def _runs_code(subject: Subject, trial: Trial) -> bool:
+    return subject.plan.code is not None and trial.uses_code
 
 
 def _renew(worker: Worker) -> None:
@@ -232,7 +238,8 @@ def _leading_batch(subject: Subject, trials: Sequence[Trial]) -> Sequence[Trial]
         return trials[:1]
 
     def may_follow(trial: Trial) -> bool:
-        return trial.schedule is not None and not trial.fresh_process and trial.is_forked == trials[0].is_forked
+        is_same_worker = _needs_template(subject, trial) == _needs_template(subject, trials[0])
+        return trial.schedule is not None and not trial.fresh_process and is_same_worker
 
     return [trials[0], *itertools.takewhile(may_follow, trials[1:])]
 
@@ -240,9 +247,10 @@ def _leading_batch(subject: Subject, trials: Sequence[Trial]) -> Sequence[Trial]
 def _may_have_damaged_process(outcome: Outcome) -> bool:
     """A leak has filled it, at least, and a device's error outlasts the call. Later trials deserve a clean one."""
     plan = outcome.subject.plan
-    # A fork takes its damage with it. The user's own code is set up anew for each trial, and dear to import.
-    if _needs_template(outcome.subject, outcome.trial) or not plan.sessions:
-        return False
+    if _needs_template(outcome.subject, outcome.trial):
+        return False  # a fork takes its damage with it
+    if _runs_code(outcome.subject, outcome.trial):
+        return True  # a load has set the code up in the worker itself
     if outcome.symptoms and (plan.uses_pool or any(session.provider != CPU for session in plan.sessions.values())):
         return True
     return any(symptom.kind in ("wrong_output", "lock_order", "leak") for symptom in outcome.symptoms)
@@ -259,12 +267,12 @@ def _patience(subject: Subject, batch: Sequence[Trial]) -> Patience:
     sleep = max((step.action.seconds_asleep for steps in programs for step in steps), default=0)
     slowest = subject.plan.run_seconds + subject.creation_seconds
     recorded = max(map(len, programs)) * subject.plan.run_seconds if batch[0].load is None else 2.0
-    # In a new process, the first call of the user's code may import, compile or load.
-    is_cold = batch[0].fresh_process or batch[0].is_forked
-    once = subject.inventory.first_import_seconds if subject.inventory and is_cold else 0.0
+    # Where time is real, the user's code really sleeps.
+    if subject.inventory and batch[0].mode in (Mode.LOAD, Mode.LEAK):
+        sleep += subject.inventory.waited_seconds * len(batch[0].threads)
     return Patience(
-        asleep_seconds=2 + sleep + 10 * slowest + 3 * once,
-        cpu_seconds=6 + 50 * slowest * max(len(trial.threads) for trial in batch) + 20 * (recorded + once),
+        asleep_seconds=2 + sleep + 10 * slowest,
+        cpu_seconds=6 + 50 * slowest * max(len(trial.threads) for trial in batch) + 20 * recorded,
         before_running=_first_patience(subject) if subject.dies_serially else None,
     )
 

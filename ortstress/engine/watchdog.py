@@ -14,6 +14,8 @@ import psutil
 from ortstress.data.journal import RUNNING, Journal
 
 LOOK_SECONDS = 0.1
+# A trial that waits this long for a socket or another process is ended, and its outcome is unknown.
+_OUTSIDE_SECONDS = 20
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,8 @@ class Watchdog:
         else:
             self._asleep += LOOK_SECONDS
         patience = self._patience if self._journal.phase >= RUNNING else self._patience.before_running or SETTING_UP
-        return self._asleep > patience.asleep_seconds or cpu - self._cpu_at_stall > patience.cpu_seconds
+        asleep_seconds = max(patience.asleep_seconds, _OUTSIDE_SECONDS * self._journal.waits_outside[0])
+        return self._asleep > asleep_seconds or cpu - self._cpu_at_stall > patience.cpu_seconds
 
 
 def _is_awake(process: psutil.Process) -> bool:

@@ -34,7 +34,7 @@ class Interrupted(Exception):
 
 
 class Ended(Exception):
-    """The worker is gone, and a new one has taken its place."""
+    """The process that ran a trial is gone. If that was the worker itself, a new one has taken its place."""
 
     def __init__(self, status: int, hung: bool) -> None:
         self.status = status
@@ -129,6 +129,8 @@ class Worker:
                 return body
             if kind == "died":
                 self._await_ready()
+                raise Ended(int(body), hung=False)
+            if kind == "fork_died":
                 raise Ended(int(body), hung=False)
             if kind == "tick" and on_tick is not None and _is_whole(body):
                 on_tick(body)

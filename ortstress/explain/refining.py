@@ -5,7 +5,7 @@ import itertools
 import math
 import time
 
-from ortstress.data.trial import Mode, Preemption, Schedule, Trial
+from ortstress.data.trial import Mode, Schedule, Trial
 from ortstress.engine.results import Rate
 from ortstress.engine.subject import Subject
 from ortstress.explain.findings import raced_write, stops_beneath_code
@@ -112,8 +112,8 @@ class Refiner:
         for switch in survey.history.switches:
             old = preemptions[switch.preemption]
             if not old.at.address and len(switch.walk) > old.at.instructions:
-                preemptions[switch.preemption] = Preemption(old.thread, old.step, along_walk(old.at, switch.walk)[-1])
-        pinned = dataclasses.replace(trial, schedule=Schedule(schedule.order, tuple(preemptions)))
+                preemptions[switch.preemption] = dataclasses.replace(old, at=along_walk(old.at, switch.walk)[-1])
+        pinned = dataclasses.replace(trial, schedule=dataclasses.replace(schedule, preemptions=tuple(preemptions)))
         return pinned if self._hunter.repeat(self._subject, pinned, 1, 0).outcome else trial
 
     def _shrunk(self, trial: Trial, rate: Rate) -> Trial:

@@ -37,11 +37,11 @@ def without_steps(trial: Trial, dropped: Collection[Place]) -> Trial:
         }
         renumbered = {old[0]: new[0] for old, new in moved.items()}
         renumbered |= {index: index - lost for index in schedule.order if index >= len(trial.threads)}
-        schedule = Schedule(
-            tuple(renumbered[index] for index in schedule.order if index in renumbered),
-            tuple(
-                Preemption(*moved[p.thread, p.step], p.at) for p in schedule.preemptions if (p.thread, p.step) in moved
-            ),
+        remaining = [p for p in schedule.preemptions if (p.thread, p.step) in moved]
+        schedule = dataclasses.replace(
+            schedule,
+            order=tuple(renumbered[index] for index in schedule.order if index in renumbered),
+            preemptions=tuple(Preemption(*moved[p.thread, p.step], p.at, p.timeouts) for p in remaining),
         )
     return dataclasses.replace(trial, threads=tuple(threads), schedule=schedule)
 
@@ -72,17 +72,25 @@ def _simpler(trial: Trial) -> Iterator[Trial]:
 def _at_fewer_places(schedule: Schedule) -> Iterator[Schedule]:
     """Threads in lockstep fall out of step if one preemption goes, so all at a place go together."""
     for dropped in _parts_of(list(dict.fromkeys(each.at for each in schedule.preemptions))):
-        yield Schedule(schedule.order, tuple(each for each in schedule.preemptions if each.at not in dropped))
+        kept = tuple(each for each in schedule.preemptions if each.at not in dropped)
+        yield dataclasses.replace(schedule, preemptions=kept)
 
 
 def _simpler_schedules(schedule: Schedule) -> Iterator[Schedule]:
     order, preemptions = schedule.order, schedule.preemptions
     for number, preemption in enumerate(preemptions):
         rest = preemptions[:number] + preemptions[number + 1 :]
-        yield Schedule(order, rest)
+        yield dataclasses.replace(schedule, preemptions=rest)
         # A preemption that only holds its thread back can give way to a later place in the order.
         if preemption.thread in order:
-            yield Schedule((*(index for index in order if index != preemption.thread), preemption.thread), rest)
+            later = (*(index for index in order if index != preemption.thread), preemption.thread)
+            yield dataclasses.replace(schedule, order=later, preemptions=rest)
+    for number, preemption in enumerate(preemptions):
+        if preemption.timeouts:
+            sooner = dataclasses.replace(preemption, timeouts=preemption.timeouts // 2)
+            yield dataclasses.replace(schedule, preemptions=(*preemptions[:number], sooner, *preemptions[number + 1 :]))
+    if schedule.wakes:
+        yield dataclasses.replace(schedule, wakes=schedule.wakes[: len(schedule.wakes) // 2])
 
 
 def _parts_of(items: Sequence[T]) -> Iterator[Sequence[T]]:

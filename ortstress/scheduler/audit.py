@@ -1,38 +1,22 @@
 """The binding to the core's audit. Once it has begun, the process is good for nothing else."""
 
 import contextlib
-import ctypes
 import mmap
 from collections.abc import Iterable, Iterator
-from ctypes import c_int64
+from typing import Any
 
 import numpy as np
 
 from ortstress.data.audit import Access, Audit, HeldLock, LockMode, Memory
 from ortstress.data.steps import Action
 from ortstress.data.tensors import Array
-from ortstress.scheduler.binding import MAX_FRAMES, CoreUnavailable, integers, open_core
+from ortstress.scheduler.binding import CoreUnavailable, open_core
 from ortstress.scheduler.libraries import main_heap_begin
 
-# As in core/audit.h.
-_MAX_ACCESSES = 4096
-_MAX_LOCKS = 4
+# As in core/linux/audit/audit.h.
 _MEMORY: dict[int, Memory] = {1: "heap", 2: "global", 3: "input", 4: "shard"}
 # A suspected lock that was never let go is none.
 _MODES: dict[int, LockMode] = {1: "exclusive", 2: "reader", 3: "gil"}
-
-
-class _HeldLock(ctypes.Structure):
-    _fields_ = integers("address mode is_global")
-
-
-class _AccessRecord(ctypes.Structure):
-    _fields_ = (
-        *integers("site call is_in_call is_read is_atomic count memory address thread time_ns"),
-        *integers("points section last_points last_passes"),
-        ("locks", _HeldLock * _MAX_LOCKS),
-        ("stack", c_int64 * MAX_FRAMES),
-    )
 
 
 def begin_audit(audit: Audit) -> None:
@@ -69,8 +53,7 @@ def watching(audit: Audit, action: Action) -> Iterator[list[Access]]:
         yield accesses
     finally:
         core.audit_end_step()
-    count = c_int64.in_dll(core, "audit_access_count").value
-    accesses += map(_access, (_AccessRecord * _MAX_ACCESSES).in_dll(core, "audit_accesses")[:count])
+    accesses += map(_access, core.audit_accesses[: core.audit_access_count.value])
 
 
 def watch_reads(writes: Iterable[Access]) -> None:
@@ -80,10 +63,10 @@ def watch_reads(writes: Iterable[Access]) -> None:
 
 
 def has_overflowed() -> bool:
-    return bool(c_int64.in_dll(open_core(), "audit_overflowed").value)
+    return bool(open_core().audit_overflowed.value)
 
 
-def _access(record: _AccessRecord) -> Access:
+def _access(record: Any) -> Access:
     return Access(
         site=record.site,
         is_in_call=bool(record.is_in_call),

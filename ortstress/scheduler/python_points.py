@@ -8,18 +8,15 @@ from types import CodeType, FrameType
 from typing import Any
 
 from ortstress.data.sites import Site, python_site
-from ortstress.profiling import guards
-
-_GUARDS_FILE = guards.__file__
 
 
 @functools.cache
 def _line_site(code: CodeType, line: int) -> Site:
-    return python_site(f"{code.co_qualname}: {linecache.getline(_GUARDS_FILE, line).strip()}")
+    return python_site(f"{code.co_qualname}: {linecache.getline(code.co_filename, line).strip()}")
 
 
-def start_tracing(point: Callable[[Site], None]) -> None:
-    """Makes each line of the guards a point, in the calling thread only."""
+def start_tracing(point: Callable[[Site], None], file: str) -> None:
+    """Makes each line of that file a point, in the calling thread only."""
 
     def on_line(frame: FrameType, event: str, argument: object) -> Any:
         if event == "line":
@@ -28,7 +25,7 @@ def start_tracing(point: Callable[[Site], None]) -> None:
 
     def on_call(frame: FrameType, event: str, argument: object) -> Any:
         code = frame.f_code
-        return on_line if code.co_filename == _GUARDS_FILE and code.co_name != "__init__" else None
+        return on_line if code.co_filename == file and code.co_name != "__init__" else None
 
     sys.settrace(on_call)
 

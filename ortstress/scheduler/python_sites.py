@@ -52,6 +52,10 @@ def sites_of(code: CodeType, label: str) -> Sites:
     return _known[key]
 
 
+def is_known(code: CodeType) -> bool:
+    return (code.co_filename, code) in _known
+
+
 @functools.cache
 def syntax_of(path: str) -> ast.Module:
     """Empty for a module that is installed without its source."""

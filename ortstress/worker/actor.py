@@ -54,6 +54,7 @@ class Actor:
         self.pending: list[Any] = []
         self.keepsakes: list[Any] = []
         self.tid = 0
+        self._in_progress: Call | None = None
         self._held: list[tuple[Call, References, Sequence[Any]]] = []
         self._held_bytes = 0
 
@@ -66,7 +67,7 @@ class Actor:
         """The step loop: the thread's own steps, or these numbered ones. The caller keeps the calls that it wants."""
         control, progress, index = self.control, self.context.journal.progress, self.index
         for number, step in enumerate(self.thread.steps) if steps is None else steps:
-            control.begin_step(index, number)
+            control.begin_step(number)
             progress[index] += 1
             call = self._perform(number, step)
             if await_each and self.pending:
@@ -76,7 +77,9 @@ class Actor:
             yield call
 
     def _perform(self, number: int, step: Step) -> Call:
-        call = current.call = Call(self.index, number, step.kind, step.session, step.input, self.tid)
+        call = current.call = self._in_progress = Call(
+            self.index, number, step.kind, step.session, step.input, self.tid
+        )
         call.on_twin = step.on_twin
         if step.pause_us:
             time.sleep(step.pause_us / 1e6)
@@ -91,8 +94,16 @@ class Actor:
             del self.pending[pending:]
         if not call.end and len(self.pending) == pending:
             call.end = time.monotonic_ns()
-        current.call = None
+        current.call = self._in_progress = None
         return call
+
+    def calls_so_far(self) -> list[Call]:
+        """With the call of the user's code that it is stuck in, if any. That one ends now."""
+        stuck = self._in_progress
+        if stuck is None or not stuck.traits.calls_code:
+            return self.calls
+        stuck.end = time.monotonic_ns()
+        return [*self.calls, stuck]
 
     def instance_for(self, call: Call) -> Instance:
         instance = self.sessions.get(call.session, call.on_twin)

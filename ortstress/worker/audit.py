@@ -5,16 +5,16 @@ Each step has a thread of its own, so that what an earlier step left in thread-l
 
 import contextlib
 import dataclasses
-import functools
 import itertools
 import json
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from ortstress.adapters.session_hook import Creation, listen
 from ortstress.data.audit import Access, Audit
 from ortstress.data.history import History
 from ortstress.data.plan import Plan
@@ -22,13 +22,14 @@ from ortstress.data.trial import Trial
 from ortstress.scheduler.audit import begin_audit, has_overflowed, watch_reads, watched_copy, watching
 from ortstress.scheduler.binding import CoreUnavailable
 from ortstress.worker.actor import Actor
+from ortstress.worker.code.running import RunningCode
 from ortstress.worker.context import PlanContext
 from ortstress.worker.trial import RunningTrial, control_for
 
 _KERNEL_SUFFIX = "_kernel_time"
 
 
-async def run_audit(context: PlanContext, trial: Trial) -> History:
+async def run_audit(context: PlanContext, trial: Trial, code: RunningCode | None = None) -> History:
     audit = trial.audit
     assert audit is not None
     try:
@@ -36,10 +37,10 @@ async def run_audit(context: PlanContext, trial: Trial) -> History:
     except CoreUnavailable as reason:
         return History(audit_problem=str(reason))
     context.plan = _for_audit(context.plan, audit)
-    if context.plan.code is not None:
-        _take_arenas_from_users_sessions()
-    control = control_for(context, trial)
-    running = RunningTrial(context, dataclasses.replace(trial, shares_inputs=True), control)
+    if code is not None:
+        listen(_create_without_arena)
+    control = control_for(context, trial, code is not None)
+    running = RunningTrial(context, dataclasses.replace(trial, shares_inputs=True), control, code)
     for feed in running.shared_feeds.values():
         feed.update({name: watched_copy(value) for name, value in feed.items() if isinstance(value, np.ndarray)})
     turns = [control.Event() for _ in range(len(trial.threads) + 1)]
@@ -96,21 +97,13 @@ def _for_audit(plan: Plan, audit: Audit) -> Plan:
     return dataclasses.replace(plan, sessions=sessions)
 
 
-def _take_arenas_from_users_sessions() -> None:
-    """For the same reason, and for good: the process ends with the audit."""
+def _create_without_arena(creation: Creation, create: Callable[[], None]) -> None:
+    """The same, for the sessions of the user's code."""
     import onnxruntime
 
-    create = onnxruntime.InferenceSession.__init__
-
-    @functools.wraps(create)
-    def create_without_arena(
-        session: Any, path_or_bytes: Any, sess_options: Any = None, *more: Any, **named: Any
-    ) -> None:
-        options = sess_options or onnxruntime.SessionOptions()
-        options.enable_cpu_mem_arena = False
-        create(session, path_or_bytes, options, *more, **named)
-
-    onnxruntime.InferenceSession.__init__ = create_without_arena
+    creation.options = creation.options or onnxruntime.SessionOptions()
+    creation.options.enable_cpu_mem_arena = False
+    create()
 
 
 def _name_nodes(history: History) -> None:

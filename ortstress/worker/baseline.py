@@ -16,7 +16,8 @@ from ortstress.data.wire import revive
 from ortstress.profiling.windows import Session
 from ortstress.worker.context import PlanContext
 from ortstress.worker.drivers.base import is_from_ort, one_line
-from ortstress.worker.dying import die_as, die_with_parent
+from ortstress.worker.dying import die_with_parent
+from ortstress.worker.forks import ForkDied
 from ortstress.worker.graphs.lane import trace_of_replays
 from ortstress.worker.reference import References, save_answer
 
@@ -99,7 +100,7 @@ def _in_fork(work: Callable[[], SerialAnswer]) -> SerialAnswer:
     with open(incoming, "rb") as pipe:
         reply = pipe.read()
     if status := os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]):
-        die_as(status)
+        raise ForkDied(status)
     outcome = pickle.loads(reply)
     if isinstance(outcome, Exception):
         raise outcome

@@ -29,6 +29,7 @@ class PlanContext:
         self.driver = driver
         self.build = build
         self.journal = journal
+        self.folder = folder
         self.traces = os.fspath(folder / "traces")
         self.warm = False
         # In a template's fork: the sessions that it created, by name and twin, and the threads that they await.

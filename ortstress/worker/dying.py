@@ -3,15 +3,13 @@
 import contextlib
 import ctypes
 import faulthandler
-import os
 import resource
 import signal
 import sys
-from typing import NoReturn
 
 from ortstress.scheduler.binding import CoreUnavailable, open_core
 
-_PR_SET_PDEATHSIG = 1
+_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 _libc = ctypes.CDLL(None)
 
 
@@ -35,10 +33,7 @@ def die_with_parent() -> None:
         _libc.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
-def die_as(status: int) -> NoReturn:
-    """Ends this process as a child ended, and writes no stacks of its own."""
-    if status < 0:
-        with contextlib.suppress(OSError):  # SIGKILL has no handler to remove
-            signal.signal(-status, signal.SIG_DFL)
-        signal.raise_signal(-status)
-    os._exit(status)
+def adopt_orphans() -> None:
+    """A descendant whose parent has ended becomes a child of this process, which can then see it and end it."""
+    if sys.platform == "linux":
+        _libc.prctl(_PR_SET_CHILD_SUBREAPER, 1)

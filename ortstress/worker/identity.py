@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ortstress.data.plan import Build, ProcessPlan
+from ortstress.errors import CannotRun
 from ortstress.profiling import guards
-from ortstress.scheduler.binding import CoreUnavailable
+from ortstress.scheduler.binding import CoreUnavailable, open_core
 from ortstress.scheduler.libraries import take_control
 from ortstress.worker.drivers.base import Driver
 
@@ -24,6 +25,10 @@ def control_and_describe(driver: Driver, process: ProcessPlan) -> Build:
         take_control(libraries)
     except CoreUnavailable as reason:
         control, note = "steps", str(reason)
+    try:
+        open_core().sched_install()
+    except CoreUnavailable as reason:
+        raise CannotRun(str(reason)) from None
     return Build(
         version=driver.version,
         library=Path(driver.library).name,

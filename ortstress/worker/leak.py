@@ -12,6 +12,7 @@ from ortstress.data.tensors import fresh_copy, resized
 from ortstress.data.trial import Trial
 from ortstress.scheduler.control import FreeRunning
 from ortstress.worker.actor import Actor
+from ortstress.worker.code.running import RunningCode
 from ortstress.worker.context import PlanContext
 from ortstress.worker.drivers.base import is_from_ort
 from ortstress.worker.memory import forget_peak, peak_resident_bytes, sample_memory
@@ -142,9 +143,9 @@ def _wants_another_round(trial: Trial, record: MemoryRecord, seconds: float) -> 
     return calls < most_calls and 2 * seconds <= trial.leak_seconds + more_seconds
 
 
-async def run_leak_trial(context: PlanContext, trial: Trial) -> History:
+async def run_leak_trial(context: PlanContext, trial: Trial, code: RunningCode | None = None) -> History:
     forget_peak()
-    running = RunningTrial(context, trial, FreeRunning())
+    running = RunningTrial(context, trial, FreeRunning(), code)
     program: _Program = _NewShapes(running, trial) if trial.look.varies == NEW_SHAPES else _Steps(running, trial)
     record, stopwatch, passes = MemoryRecord(), _Stopwatch(), 0
     while True:

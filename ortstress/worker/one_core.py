@@ -26,7 +26,7 @@ def suits_one_core(context: PlanContext, trial: Trial) -> bool:
     is_plain = all(session.provider == CPU for session in plan.sessions.values()) and not plan.uses_pool
     # On its first run, a custom operator may size a pool of its own by the cores that it sees.
     is_settled = context.warm or not plan.process.custom_ops
-    return trial.schedule is not None and is_plain and is_settled and plan.code is None
+    return trial.schedule is not None and is_plain and is_settled
 
 
 def _may_choose_policy() -> bool:

@@ -19,16 +19,23 @@ async def answer(channel: Channel, work: Awaitable[object]) -> bool:
     except BrokenPipeError:
         return False
     except Exception as error:
-        cause: BaseException = error
-        while isinstance(cause, BaseExceptionGroup):  # from a load's task group
-            cause = cause.exceptions[0]
-        if isinstance(cause, OSError | MemoryError):
-            cause = CannotRun(f"the worker ran out of resources in {tempfile.gettempdir()}: {cause!r}")
-        if not isinstance(cause, OrtStressError):
-            traceback.print_exc()
+        if (refusal := refusal_for(error)) is None:
             return False
-        refuse(channel, cause)
+        refuse(channel, refusal)
     return True
+
+
+def refusal_for(error: Exception) -> OrtStressError | None:
+    """None for a failure of our own, which is written to stderr."""
+    cause: BaseException = error
+    while isinstance(cause, BaseExceptionGroup):  # from a load's task group
+        cause = cause.exceptions[0]
+    if isinstance(cause, OSError | MemoryError):
+        cause = CannotRun(f"the worker ran out of resources in {tempfile.gettempdir()}: {cause!r}")
+    if isinstance(cause, OrtStressError):
+        return cause
+    traceback.print_exception(error)
+    return None
 
 
 def refuse(channel: Channel, error: OrtStressError) -> None:

@@ -21,10 +21,12 @@ from ortstress.data.trial import Mode, Trial
 from ortstress.data.wire import revive
 from ortstress.scheduler import libraries
 from ortstress.worker.baseline import measure_baseline
+from ortstress.worker.code.host import host_for
 from ortstress.worker.context import PlanContext
 from ortstress.worker.drivers import driver_for
 from ortstress.worker.drivers.base import Driver
 from ortstress.worker.dying import die_with_parent, write_stacks_on_death
+from ortstress.worker.forks import ForkDied, Forks
 from ortstress.worker.identity import control_and_describe
 from ortstress.worker.leak import run_leak_trial
 from ortstress.worker.load.loop import run_load
@@ -103,8 +105,11 @@ class _Server:
             tag, body = self._channel.receive() or ("", b"")
             if tag not in self._tags:
                 continue  # a late command for a load, or a request meant for a worker that was killed
-            if not await answer(self._channel, self._answer(self._tags[tag], json.loads(body))):
-                return
+            try:
+                if not await answer(self._channel, self._answer(self._tags[tag], json.loads(body))):
+                    return
+            except ForkDied as death:
+                self._channel.send("fork_died", death.status)
 
     async def _answer(self, tag: str, request: dict[str, Any]) -> object:
         if tag == "trials":
@@ -128,7 +133,7 @@ class _Server:
         for number, trial in enumerate(trials, 1):
             if self._template is not None:
                 # Its process is gone, so a failure there says nothing against the next trial.
-                line, has_failed = await self._template.run(context, trial), False
+                line, has_failed = self._template.run(context, trial), False
             else:
                 history = await self._run(context, trial)
                 line = encode(history)
@@ -151,7 +156,9 @@ class _Server:
             self._one_core.leave()
         match trial.mode:
             case Mode.LOAD:
-                return await run_load(context, trial, self._channel)
+                has_code = context.plan.code is not None and trial.uses_code
+                code = host_for(context, Forks(self._folder), can_prebuild=False).repeated(trial) if has_code else None
+                return await run_load(context, trial, self._channel, code)
             case Mode.LEAK:
                 return await run_leak_trial(context, trial)
             case Mode.FREE | Mode.SERIAL | Mode.CONTROLLED:

@@ -60,12 +60,18 @@ class ActorThreads:
 class PlainThreads:
     """For a process that runs one trial, where nothing is worth keeping."""
 
+    def __init__(self, linger: bool = False) -> None:
+        """Threads that `linger` never end, or the destructors of their thread-local objects would run unscheduled."""
+        self._lingers = linger
+
     async def perform(self, parts: Sequence[Part], keep_loop_running: bool = False) -> None:
         done: queue.SimpleQueue[BaseException | None] = queue.SimpleQueue()
 
         def work(part: Part) -> None:
             survive_stack_overflow()
             done.put(_failure_of(part))
+            if self._lingers:
+                queue.SimpleQueue().get()
 
         for part in parts:
             _thread.start_new_thread(work, (part,))

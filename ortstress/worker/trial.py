@@ -13,12 +13,13 @@ from ortstress.data.history import History
 from ortstress.data.journal import CLOSING, RUNNING
 from ortstress.data.steps import SetLogLevel
 from ortstress.data.tensors import fresh_copy
-from ortstress.data.trial import Mode, Thread, Trial
-from ortstress.scheduler.coarse import CoarseControl
+from ortstress.data.trial import Mode, Schedule, Thread, Trial
+from ortstress.profiling import guards
+from ortstress.scheduler.binding import open_core
 from ortstress.scheduler.control import Control, FreeRunning
-from ortstress.scheduler.native import NativeControl
+from ortstress.scheduler.scheduler import OwnProcess, Scheduler
 from ortstress.worker.actor import Actor
-from ortstress.worker.code.running import start_code
+from ortstress.worker.code.running import RunningCode
 from ortstress.worker.context import PlanContext
 from ortstress.worker.sessions import Sessions
 
@@ -31,15 +32,15 @@ _SPIN_US = 150
 class RunningTrial:
     """The sessions and actors of a trial, from set-up to the finished history."""
 
-    def __init__(self, context: PlanContext, trial: Trial, control: Control) -> None:
+    def __init__(self, context: PlanContext, trial: Trial, control: Control, code: RunningCode | None = None) -> None:
         self.context = context
         self.history = History(wall_offset=wall_offset())
         self._control = control
-        with _setting_up(context, trial, control):
-            self._code = start_code(context, trial, control)
+        self._code = code
+        with _setting_up(context, control):
+            if code is not None:
+                code.set_up(control, self._history_so_far)
             self.sessions = Sessions(context, trial, control)
-        if self._code is not None:
-            self._code.begin(control)
         self.shared_feeds = _shared_feeds(context, trial)
         self.actors = [
             Actor(index, thread, context, self.sessions, control, self.shared_feeds, self._code, trial.survey)
@@ -88,14 +89,21 @@ class RunningTrial:
             [functools.partial(on_thread, actor) for actor in actors], self._trial.mode is Mode.LOAD
         )
 
+    def _history_so_far(self) -> History:
+        """In a deadlock, while all threads stand still."""
+        assert isinstance(self._control, Scheduler)
+        self._control.read_record(self.history)
+        self.history.calls = [call for actor in self.actors for call in actor.calls_so_far()]
+        return self.history
+
     def finish(self) -> History:
         context, history = self.context, self.history
         context.journal.enter(CLOSING)
+        if self._code is not None:
+            self._code.end(history)
         self._control.report(history)
         self._graphs.clear()
         history.calls = [call for actor in self.actors for call in actor.calls] + self.sessions.close()
-        if self._code is not None:
-            self._code.finish(history)
         context.driver.reap()
         # After the sessions are gone: an output must outlive the session that made it.
         for actor in self.actors:
@@ -112,10 +120,12 @@ class RunningTrial:
         return history
 
 
-def _setting_up(context: PlanContext, trial: Trial, control: Control) -> contextlib.AbstractContextManager[None]:
-    if trial.is_forked and isinstance(control, NativeControl):
-        # The threads of the user's code are let go with the program's, as in any trial of it.
-        return control.setting_up(context.held_thread_groups, tears_down=context.plan.code is None)
+def _setting_up(context: PlanContext, control: Control) -> contextlib.AbstractContextManager[None]:
+    """In a fork, the threads that the set-up starts are scheduled too."""
+    if context.held_thread_groups and isinstance(control, Scheduler):
+        return control.setting_up(context.held_thread_groups)
+    for group in context.held_thread_groups:
+        open_core().sched_start_held_threads(group)
     return contextlib.nullcontext()
 
 
@@ -140,27 +150,40 @@ def clock_was_set(offset_before: int, offset_after: int) -> bool:
     return abs(offset_after - offset_before) > _CLOCK_JUMP_NS
 
 
-async def run_trial(context: PlanContext, trial: Trial) -> History:
-    if trial.schedule is not None and not (trial.fresh_process or trial.is_forked or context.warm):
+async def run_trial(context: PlanContext, trial: Trial, code: RunningCode | None = None) -> History:
+    if trial.schedule is not None and not (trial.fresh_process or trial.is_forked or context.warm or code):
         _warm_up(context)
-    control = control_for(context, trial)
-    running = RunningTrial(context, trial, control)
-    if trial.serial:
+    running = RunningTrial(context, trial, control_for(context, trial, code is not None), code)
+    if trial.serial and code is None:
         for actor in running.actors:
             await running.start_together(_perform_one_at_a_time, [actor])
     else:
-        await running.start_together(_perform_after_delay)
+        await running.start_together(functools.partial(_perform_after_delay, await_each=trial.serial))
     return running.finish()
 
 
-def control_for(context: PlanContext, trial: Trial) -> Control:
-    if trial.schedule is None:
-        return FreeRunning()
+def control_for(context: PlanContext, trial: Trial, has_code: bool) -> Control:
     # Longer than this without a point is taken for a spin on something that a parked thread holds.
     spin_seconds = 0.25 + 4 * context.plan.run_seconds
-    if context.build.control == "instructions":
-        return NativeControl(trial.schedule, trial.survey, spin_seconds)
-    return CoarseControl(trial.schedule, trial.survey, spin_seconds)
+    if not has_code:
+        return (
+            FreeRunning()
+            if trial.schedule is None
+            else Scheduler(trial.schedule, trial.survey, spin_seconds, None, guards.__file__)
+        )
+    process = OwnProcess(
+        context.journal.waits_outside,
+        sequence=[index for index, thread in enumerate(trial.threads) for _ in thread.steps if trial.serial],
+        is_parallel=trial.mode is Mode.FREE,
+        numbers_native_apart=not trial.is_forked,
+    )
+    return Scheduler(
+        trial.schedule or Schedule(tuple(range(len(trial.threads)))),
+        trial.survey,
+        spin_seconds,
+        process,
+        guards.__file__,
+    )
 
 
 def _warm_up(context: PlanContext) -> None:
@@ -174,7 +197,7 @@ def _warm_up(context: PlanContext) -> None:
             session.end_profiling()
 
 
-def _perform_after_delay(actor: Actor) -> None:
+def _perform_after_delay(actor: Actor, await_each: bool) -> None:
     delay = actor.thread.delay_us
     if delay > _SPIN_US:
         time.sleep(delay / 1e6)
@@ -184,7 +207,7 @@ def _perform_after_delay(actor: Actor) -> None:
             select.select([], [], [], 0)  # lets go of the GIL
     actor.control.enter(actor.index)
     try:
-        actor.calls += actor.take_steps()
+        actor.calls += actor.take_steps(await_each=await_each)
         actor.await_async()
     finally:
         actor.control.leave()

@@ -1,92 +1,80 @@
-// The scheduler's C core, for Linux on x86-64 with glibc. docs/scheduler.md explains the design.
+// The scheduler: it owns every wait and the one clock. docs/scheduler.md explains the design.
+// The files of this folder need only POSIX. What they ask of a system is in system.h.
 //
 // Guarantees:
-// - One actor runs at a time: the one that holds the baton.
-// - The scheduler causes no hang. A monitor thread watches the running actor, and passes the baton on
-//   if it sleeps or spins in something that is not modelled here. That is counted as a lapse.
-// - A deadlock is declared only for a cycle of real owners, or a lock whose owner has finished.
+// - One thread runs at a time: the one that has the turn.
+// - A timeout expires, and a wait for the outside ends, only at a stall: when no thread can run.
+// - The scheduler causes no hang. A monitor thread watches the running one, and passes the turn on if it
+//   sleeps or spins in something that is not declared here. That is counted as a loss of control.
 // - Controlled code cannot tell: errno, registers, signal masks and signal handlers stay as it left them.
 #define _GNU_SOURCE
 #include <pthread.h>
 #include <signal.h>
 #include <stdbool.h>
-#include <stdint.h>
 #include <time.h>
-#include <ucontext.h>
 
-#define EXPORT __attribute__((visibility("default")))
+#include "api.h"
+
 // This model of thread-local storage never allocates, so signal handlers may use it.
 #define THREAD_LOCAL __thread __attribute__((tls_model("initial-exec")))
 
-// A place in code: see data/sites.py.
-typedef int64_t site_id;
-
-// Shared with data/sites.py, data/journal.py and scheduler/binding.py.
-enum { MODULE_SHIFT = 40, STEP_ENTRY = 1, ORT_MODULE = 1, DEADLOCK_STATUS = 86 };
-enum { MAX_HELD = 8, MAX_ACQUISITIONS = 512, MAX_WALK = 2048, MAX_FRAMES = 24, MAX_SURVEYED = 1 << 17 };
-// 256 for a program's threads, and as many again for those that are started in a trial.
-enum { MAX_ACTORS = 512 };
 // Preemptions of one thread that may be on their way to an instruction at once.
 enum { MAX_ARMED = 512 };
-enum { PAGE = 4096, TRAP_FLAG = 0x100, INT3 = 0xCC, MILLISECOND = 1000000 };
-
-// Python owns the array of these. Only the thread that one names touches it during a trial.
-typedef struct {
-  // As Preemption and Position in data/trial.py.
-  int64_t thread, step, site, nth, address, instructions, passes;
-  // Points met at `site`, arrivals at `address`, and instructions stepped since.
-  int64_t seen, arrivals, walked;
-  // Where the thread stopped, or 0 if it never did, and from when to when.
-  int64_t parked_at, parked_ns, resumed_ns;
-  // In a survey: MAX_WALK cells for the sites stepped over, and MAX_FRAMES for the stack at the stop. Else NULL.
-  site_id *walk, *stack;
-} preemption;
-
-typedef struct {
-  int64_t thread, lock, site, count, held[MAX_HELD];
-} acquisition;
-
-// What an actor's current step has passed and holds. Python reads it between steps.
-typedef struct {
-  int64_t path, points, held_count, held_sites[MAX_HELD];
-  // In a survey: the first MAX_SURVEYED points' sites. Else NULL.
-  site_id* sites;
-  // The kernel's id of the thread, and when it first ran and left.
-  int64_t tid, began_ns, ended_ns;
-} step_record;
+enum { MILLISECOND = 1000000, SECOND = 1000 * MILLISECOND };
 
 typedef enum {
-  ABSENT,    // has a place in the trial, and has not arrived
-  PARKED,    // waits for the baton
-  RUNNING,   // holds it
-  ADRIFT,    // lost it in a lapse, and runs free until its next point
-  FINISHED,  // has left
-} actor_state;
+  ABSENT,        // has a place in the trial, and has not arrived
+  PARKED,        // waits for the turn
+  RUNNING,       // has it
+  UNCONTROLLED,  // runs without it: until its next point after a loss of control, or in a parallel trial
+  FINISHED,      // has left
+} thread_state;
 
-struct actor;
+// Who can end a wait for the outside.
+typedef enum {
+  THIS_PROCESS,  // as for a pair of sockets
+  A_CHILD,       // or this process, as for a pipe
+  ANYONE,
+} outside_party;
 
-// Why a parked actor cannot go on. It can once `(*word & mask) != value`, or its time is up.
+struct sched_thread;
+
+// Why a parked thread cannot go on. It can once `(*word & mask) != value`, or its time is up.
 typedef struct {
   volatile int* word;
   int mask, value;
   // Who must act first, if that is known. At most one of the three is set.
-  pthread_mutex_t* mutex;
-  volatile int* holder;  // an actor's index plus one, or 0
-  struct actor* joined;
+  volatile int* owner_id;  // the kernel's id of a mutex's owner
+  struct sched_thread *holder, *joined;
   // The condition variable, whose notification changes `word`.
   void* condition;
-  // 0 for no limit. A virtual timeout also runs out as soon as nothing else can happen.
+  // For a wait for the outside, which has no word. Any thread may call these with `subject`.
+  bool (*is_ready)(void* subject);
+  outside_party (*party)(void* subject);
+  void* subject;
+  // 0 for no limit.
   int64_t timeout_ns;
-  bool is_virtual;
+  // SLEEPS and the like.
+  int flags;
+  // Tells one timed wait of a thread from another.
+  int64_t place;
   // Whether the thread goes on by taking the GIL.
   bool needs_gil;
 } wait_reason;
 
-// A field is written only by the actor's own thread, unless it says "baton": then `baton_lock` guards it.
-// Other threads read an actor's fields only while it is parked, when they cannot change.
-typedef struct actor {
-  volatile actor_state state;  // baton
-  int index;
+// A thread that is preempted stands still until the others can do no more, and so does one that rests.
+typedef struct {
+  enum { NOT_HELD, PREEMPTED, HELD, RESTING } state;
+  // How many timeouts may still expire meanwhile, and for a rest, which.
+  int64_t timeouts, timers;
+  int64_t began_stalled_ns;
+  preemption* cause;
+} hold;
+
+// A thread writes its own fields while it runs. While it is parked, and for `state`, `turn_lock` guards them.
+typedef struct sched_thread {
+  volatile thread_state state;
+  int slot;
   // The lowest that can run does.
   int64_t priority;
   int64_t step;
@@ -96,125 +84,128 @@ typedef struct actor {
   volatile int64_t progress;
   // Points since it last allocated, weighted: polling passes many of those, and work does not.
   int64_t polling;
-  clockid_t cpu_clock;
   pthread_t id;
-  // While parked: whether it keeps others out of Python.
-  bool holds_gil;
+  bool is_python;
+  // It is in a step, or it is the director.
+  bool is_calling;
+  // A call, or work that a call set off, started it or last woke it.
+  bool was_started_by_call, was_woken;
+  // While parked: whether it keeps others out of Python, and whether it only gave way in a busy loop.
+  bool holds_gil, is_spinning;
   wait_reason waits;
-  int64_t real_deadline, virtual_deadline;
-  bool timed_out;  // baton
+  hold hold;
+  // On the trial's clock, and on that of the real time which has been spent in stalls.
+  int64_t deadline, began_stalled_ns;
+  int64_t last_timeout_place, clock_readings;
+  bool timed_out, is_back;
   volatile int is_notified, is_alive;
   // The mutexes of `record.held_sites`.
   pthread_mutex_t* held[MAX_HELD];
-  step_record record;
+  thread_record record;
   // Preemptions whose point has been passed, and whose instruction has not been reached.
   int armed_count;
   preemption* armed[MAX_ARMED];
-} actor;
+} sched_thread;
 
-// baton.c
-extern actor actors[MAX_ACTORS];
+#define FOR_EACH_THREAD(name) for (sched_thread* name = threads; name < threads + thread_count; name++)
+
+// turns.c
+extern sched_thread threads[MAX_THREADS];
 // The program's threads come first, and those that were started follow.
-extern volatile int program_threads, actor_count;
-// Threads that are no actors and wait for a thread to end. Changed atomically.
+extern volatile int program_threads, thread_count;
+// Threads that run free and wait for a thread to end. Changed atomically.
 extern volatile int free_joiners;
-extern pthread_mutex_t baton_lock;
-extern actor* volatile running;
+extern trial_settings settings;
+// No thread is ever stopped while it holds this, since the core's own code has no points and is never stepped.
+extern pthread_mutex_t turn_lock;
+extern sched_thread* volatile running;
 // Bumped when a trial ends, which frees at once every thread that was still under its control.
 extern volatile int64_t current_trial;
 extern THREAD_LOCAL int64_t my_trial;
-extern THREAD_LOCAL actor* my_actor;
-// The calling thread's actor, or NULL if it runs free. Ask again after anything that may have parked.
-static inline actor* me(void) { return my_trial == current_trial ? my_actor : NULL; }
+extern THREAD_LOCAL sched_thread *my_thread, *my_parallel_thread;
+// The calling thread, or NULL if it runs free. Ask again after anything that may have parked.
+static inline sched_thread* me(void) { return my_trial == current_trial ? my_thread : NULL; }
+// The same for waits, which are owned in a parallel trial too.
+static inline sched_thread* waiter(void) { return me() || my_trial != current_trial ? me() : my_parallel_thread; }
 
-int64_t now(clockid_t clock);
 bool holds_gil(void);
-actor* first_in_line(void);
-actor* actor_with_tid(int tid);
-void pass_baton(void);
-bool park(actor* self);
-bool give_way(actor* self);
-void yield_in_spin(actor* self);
-bool await(wait_reason reason);
-void count_lapse(void);
-int reserve_actor(void);
-void enter(int index, bool needs_gil);
-void leave(void);
+sched_thread* first_in_line(void);
+sched_thread* thread_with_id(int tid);
+void pass_turn(void);
+bool park(sched_thread* self);
+bool give_way(sched_thread* self, preemption* cause);
+// `is_proven`: it has said so, by a pause or a yield. Otherwise it may just be working without allocating.
+void yield_in_spin(sched_thread* self, bool is_proven);
+void leave_turn(sched_thread* self);
+bool await_turn(sched_thread* self);
+void go_to_the_back(sched_thread* self);
+void wake(sched_thread* thread);
+// Some thread has done real work, so the spins so far show no stall.
+void end_spinning(void);
 
-// stalls.c: all are called with `baton_lock` held.
-bool can_go(actor* a);
-bool awaits_time_or_notice(void);
-void start_timeout(actor* self);
-void resolve_stall(void);
-void forget_stalls(void);
+// trial.c
+typedef enum { OVER, SETTING_UP, RACING, AWAITING_TEARDOWN, TEARING_DOWN, DEADLOCKED } trial_phase;
+extern volatile trial_phase phase;
+// Threads that have a place and have not arrived. The turn waits for them, or their order would be luck.
+extern int absent;
+int reserve_thread(bool is_python);
+void enter(int slot, bool is_python);
+bool is_director_id(int tid);
+
+// waits.c
+extern THREAD_LOCAL bool is_muted;
+// Returns false if the wait timed out. It returns at once in a free thread, so callers check again.
+bool await(wait_reason reason);
+bool is_blocked(sched_thread* thread);
+bool can_go(sched_thread* thread);
+bool awaits_time(sched_thread* thread);
+bool awaits_outside(sched_thread* thread);
+// The thread that must act before this one can, if that is known.
+sched_thread* blocker_of(sched_thread* thread);
+
+// All that follows, up to record.c, is called with `turn_lock` held.
+// clock.c
+int64_t now(clockid_t clock);
+extern volatile int64_t clock_ns;
+// The real time that has been spent in stalls. Only that counts against a wait for the outside.
+extern int64_t stalled_ns;
+void reset_clock(void);
+void count_stalled_time(void);
+void note_work(void);
+void note_step(void);
+void start_timer(sched_thread* self);
+bool is_really_due(sched_thread* thread);
+bool is_polling_for_ever(void);
+// It is in a call, or at work that a call has set off. A thread that only wakes on a timer is not.
+bool is_at_work(sched_thread* thread);
+typedef enum { NOTHING_ELSE_TO_DO, IN_A_HOLD, IN_REAL_TIME } expiry;
+void expire(sched_thread* thread, expiry how);
+
+// stalls.c. `spinners` says what the threads that could still run are doing.
+typedef enum { NO_SPINNERS, IDLE_SPINNERS, LONG_IDLE_SPINNERS, BUSY_SPINNERS } spinners;
+void resolve_stall(spinners others);
+// Returns whether the preempted thread, which is first in line, must stand still a while longer.
+bool begin_hold(sched_thread* thread);
+
+// deadlocks.c
+void end_if_owners_deadlock(bool outside_is_busy);
+void end_in_deadlock(void);
+// On the monitor's thread, without the lock.
+void report_deadlock(void);
+
+// record.c
+extern trial_record record;
+void reset_record(void);
+void record_choice(int kind, sched_thread* taken, bool (*is_possible)(sched_thread*));
 
 // monitor.c
 void install_monitor(void);
-void wake_monitor(int64_t spin_limit_ns);
+void wake_monitor(void);
 
 // points.c
 typedef enum { CALLS, ALLOCATES, TAKES_GIL, IN_PYTHON } point_kind;
+extern volatile int steps_ended;
 void point(site_id site, point_kind kind);
 void note_stop(preemption* due, site_id site);
-void use_preemptions(preemption* list, int64_t count);
 
-// imports.c: 0 for what lies outside the controlled modules.
-site_id site_of(uintptr_t address);
-uintptr_t address_of(site_id site);
-typedef struct {
-  const char* name;
-  void* hook;
-  // Receives the function that the hook stands before.
-  void** real;
-} hook_row;
-// Tables of hooks, each ending in an empty row.
-extern const hook_row allocator_hooks[], release_hooks[], call_hooks[], lock_hooks[], blocking_hooks[], thread_hooks[],
-    signal_hooks[], hidden_state_hooks[], notifying_hooks[];
-void redirect_everywhere(const hook_row* table);
-void redirect_in_cxx_runtime(const hook_row* table);
-typedef struct {
-  uintptr_t begin, end;
-} span;
-// Each controlled module's writable data, and what it mapped while it was loaded.
-extern span module_data[];
-extern int module_data_count;
-
-// The site that called a hook, if the thread is under control.
-#define CALLER (me() ? site_of((uintptr_t)__builtin_return_address(0)) : 0)
-// Declares a hook and the pointer to its real function.
-#define HOOK(result, name, ...)              \
-  static result (*real_##name)(__VA_ARGS__); \
-  static result hook_##name(__VA_ARGS__)
-#define ROW(name) {#name, (void*)hook_##name, (void**)&real_##name}
-
-// locks.c
-int lock_at(pthread_mutex_t* mutex, site_id site, bool needs_gil);
-int unlock_at(pthread_mutex_t* mutex);
-void forget_acquisitions(void);
-
-// threads.c
-extern bool adopts_threads;
-void start_held_threads_free(void);
-
-// stepping.c
-void install_trap_handler(void);
-void arm(actor* self, preemption* due);
-void end_walks_at(actor* self, site_id site);
-void disarm_all(actor* self);
-void set_breakpoints(actor* self, uintptr_t except);
-void lift_breakpoints(actor* self);
-void step_next(ucontext_t* context, bool steps);
-
-// spins.c
-#define SAMPLE_SIGNAL (SIGRTMIN + 5)
-void install_spin_probe(void);
-bool pass_mark(greg_t* registers);
-bool continue_probe(actor* self, ucontext_t* context);
-
-// signals.c
-void take_signal(int number, void (*handler)(int, siginfo_t*, void*), int flags);
-void pass_signal_on(int number, siginfo_t* info, void* context);
-
-// stacks.c
-int controlled_frames(site_id* frames, int most);
-EXPORT void stacks_prepare_thread(void);
+#include "system.h"

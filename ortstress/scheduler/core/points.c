@@ -1,5 +1,5 @@
-// Points: the moments at which an actor tells the scheduler where it is, and may be preempted.
-#include "audit.h"
+// Points: the moments at which a thread tells the scheduler where it is, and may be preempted.
+#include "core.h"
 
 #include <errno.h>
 
@@ -7,13 +7,7 @@
 // must do, and gives way. A line of Python counts less than a native call, since long loops are common there.
 enum { POLLING_LIMIT = 100000, NATIVE_CALL_WEIGHT = 20 };
 
-static preemption* preemptions;
-static int64_t preemption_count;
-
-void use_preemptions(preemption* list, int64_t count) {
-  preemptions = list;
-  preemption_count = count;
-}
+volatile int steps_ended;
 
 void note_stop(preemption* due, site_id site) {
   due->parked_at = site;
@@ -21,25 +15,29 @@ void note_stop(preemption* due, site_id site) {
   due->parked_ns = due->resumed_ns = now(CLOCK_MONOTONIC);
 }
 
-static void note_point(actor* self, site_id site) {
-  step_record* record = &self->record;
+static void note_point(sched_thread* self, site_id site) {
+  thread_record* own = &self->record;
   // A sum, because ORT iterates over salted hash tables: the order of calls is noise.
   uint64_t mixed = (uint64_t)site * 0x9E3779B97F4A7C15ULL;
-  record->path = (int64_t)((uint64_t)record->path + (mixed ^ mixed >> 29));
-  if (record->sites && record->points < MAX_SURVEYED) record->sites[record->points] = site;
-  record->points++;
+  own->path = (int64_t)((uint64_t)own->path + (mixed ^ mixed >> 29));
+  if (own->sites && own->points < MAX_SURVEYED) own->sites[own->points] = site;
+  own->points++;
   self->progress++;
   self->site = site;
 }
 
-static bool is_outranked(actor* self) {
-  for (actor* a = actors; a < actors + actor_count; a++)
-    if (a->state == PARKED && a->priority < self->priority && can_go(a)) return true;
+static bool is_outranked(sched_thread* self) {
+  FOR_EACH_THREAD(other) {
+    if (other->state == PARKED && other->priority < self->priority && can_go(other)) return true;
+  }
   return false;
 }
 
-static bool is_polling(actor* self, point_kind kind) {
-  if (kind == ALLOCATES) self->polling = 0;
+static bool is_polling(sched_thread* self, point_kind kind) {
+  if (kind == ALLOCATES) {
+    self->polling = 0;
+    if (settings.owns_process) end_spinning();
+  }
   self->polling += kind == IN_PYTHON ? 1 : NATIVE_CALL_WEIGHT;
   if (self->polling < POLLING_LIMIT) return false;
   self->polling = 0;
@@ -47,25 +45,27 @@ static bool is_polling(actor* self, point_kind kind) {
 }
 
 // Each of these steps may park, and the trial may end meanwhile.
-static void pass_point(actor* self, site_id site, point_kind kind) {
-  end_walks_at(self, site);
-  for (preemption* p = preemptions; me() && p < preemptions + preemption_count; p++) {
-    if (p->site != site || p->thread != self->index || p->step != self->step || p->seen++ != p->nth) continue;
+static void pass_point(sched_thread* self, site_id site, point_kind kind) {
+  preemption *first = settings.preemptions, *end = first + settings.preemption_count;
+  int64_t number = self->record.number;
+  if (self->armed_count) end_walks_at(self, site);
+  for (preemption* p = first; me() && p < end; p++) {
+    if (p->site != site || p->thread != number || p->step != self->step || p->seen++ != p->nth) continue;
     if (p->passes || ((p->address || p->instructions) && address_of(site))) continue;
     note_stop(p, site);
-    if (give_way(self)) p->resumed_ns = now(CLOCK_MONOTONIC);
+    if (give_way(self, p)) p->resumed_ns = now(CLOCK_MONOTONIC);
   }
-  if (me() && is_polling(self, kind)) yield_in_spin(self);
+  if (me() && is_polling(self, kind)) yield_in_spin(self, false);
   if (me() && (self->state != RUNNING || !can_go(self) || is_outranked(self))) park(self);
   // Last, so that the way to an instruction begins where the thread really goes on.
-  for (preemption* p = preemptions; me() && p < preemptions + preemption_count; p++) {
-    bool is_here = p->site == site && p->thread == self->index && p->step == self->step && p->seen == p->nth + 1;
+  for (preemption* p = first; me() && p < end; p++) {
+    bool is_here = p->site == site && p->thread == number && p->step == self->step && p->seen == p->nth + 1;
     if (is_here && !p->parked_at) arm(self, p);
   }
 }
 
 void point(site_id site, point_kind kind) {
-  actor* self = me();
+  sched_thread* self = me();
   if (!self || !site) return;
   int saved_errno = errno;
   note_point(self, site);
@@ -80,10 +80,36 @@ void point(site_id site, point_kind kind) {
 
 EXPORT void sched_point(site_id site) { point(site, IN_PYTHON); }
 
+// In a serial run, until the steps before this one have ended.
+static void await_place_in_sequence(sched_thread* self) {
+  for (int place; (place = steps_ended) < settings.sequence_length && settings.sequence[place] != self->slot;)
+    await((wait_reason){.word = &steps_ended, .mask = -1, .value = place, .needs_gil = true});
+}
+
+static void set_calling(sched_thread* self, bool is_calling) {
+  self->is_calling = is_calling;
+  self->clock_readings = 0;
+  if (!settings.owns_process) return;
+  pthread_mutex_lock(&turn_lock);
+  note_step();
+  pthread_mutex_unlock(&turn_lock);
+}
+
 EXPORT void sched_begin_step(int64_t step) {
-  actor* self = me();
+  sched_thread* self = waiter();
   if (!self) return;
+  await_place_in_sequence(self);
   self->step = step;
   self->polling = self->record.path = self->record.points = self->record.held_count = 0;
   point(STEP_ENTRY, IN_PYTHON);
+  if (waiter()) set_calling(self, true);
+}
+
+EXPORT void sched_end_step(void) {
+  sched_thread* self = waiter();
+  if (!self) return;
+  disarm_all(self);
+  forget_released_mutexes(self);
+  set_calling(self, false);
+  steps_ended++;
 }

@@ -1,102 +1,196 @@
-// What keeps a parked actor from running, and what happens when none can: a timeout, or a deadlock.
+// What happens when no thread can run. In this order: a thread comes back from the outside; a thread that stood
+// still goes on; a timer expires; or it is a deadlock.
+//
+// Real time only bounds how long the outside is waited for. The record says when that bound was met.
 #include "core.h"
 
-#include <stdio.h>
-#include <unistd.h>
+#include <stddef.h>
 
-// A thread that wakes on a timer for ever would hide a deadlock of the others. After this many
-// timeouts in one trial, it is no longer expected to help.
-enum { HOPEFUL_TIMEOUTS = 1000 };
+// How long a thread that is ready waits for an earlier one to come back too, so that their order repeats.
+enum { ORDER_PATIENCE_NS = 250 * MILLISECOND };
+// How long a preempted thread, or a rest, waits for the others to come back. The outside may be waiting for it.
+static const int64_t HOLD_PATIENCE_NS = 2LL * SECOND;
+// A stall that lasts looks at other processes only this often, since that takes a while.
+enum { FRESH_STALL_NS = 20 * MILLISECOND, LOOK_AGAIN_NS = 10 * MILLISECOND };
 
-// Guarded by `baton_lock`. Virtual time moves only when a timeout runs out.
-static int64_t virtual_now, timeouts;
+// What `look_outside` says in the present stall, or -1 if it has not been asked.
+static int outside;
 
-void forget_stalls(void) { virtual_now = timeouts = 0; }
-
-void start_timeout(actor* self) {
-  self->timed_out = false;
-  if (!self->waits.timeout_ns) return;
-  self->real_deadline = now(CLOCK_MONOTONIC) + self->waits.timeout_ns;
-  self->virtual_deadline = virtual_now + self->waits.timeout_ns;
+static int outside_now(void) {
+  static int last;
+  static int64_t busy_since, last_look;
+  if (outside >= 0) return outside;
+  // In a shared process there are threads of other trials, and children are not hooked into.
+  if (!settings.owns_process) return outside = 0;
+  int64_t time = now(CLOCK_MONOTONIC);
+  if (last && time - busy_since > FRESH_STALL_NS && time - last_look < LOOK_AGAIN_NS) return outside = last;
+  if (!last || time - last_look > FRESH_STALL_NS) busy_since = time;
+  last_look = time;
+  return outside = last = look_outside();
 }
 
-static bool is_blocked(actor* a) {
-  return a->waits.word && (*a->waits.word & a->waits.mask) == a->waits.value && !a->timed_out;
+// Whether the outside may end this wait by itself.
+static bool is_pending(sched_thread* thread) {
+  if (!awaits_outside(thread)) return false;
+  outside_party party = thread->waits.party(thread->waits.subject);
+  return party == ANYONE || (party == A_CHILD && outside_now() & CHILDREN_AT_WORK);
 }
 
-static actor* gil_holder_against(actor* a) {
-  for (int i = 0; a->waits.needs_gil && i < actor_count; i++)
-    if (&actors[i] != a && actors[i].state == PARKED && actors[i].holds_gil) return &actors[i];
-  return NULL;
+static bool is_ready(sched_thread* thread) {
+  return awaits_outside(thread) && thread->waits.is_ready(thread->waits.subject);
 }
 
-bool can_go(actor* a) { return !is_blocked(a) && !gil_holder_against(a); }
+static sched_thread* first_that(bool (*test)(sched_thread*)) {
+  sched_thread* first = NULL;
+  FOR_EACH_THREAD(thread) {
+    if ((!first || thread->priority < first->priority) && test(thread)) first = thread;
+  }
+  return first;
+}
 
-static bool awaits_time(actor* a) { return a->state == PARKED && a->waits.timeout_ns && is_blocked(a); }
+static bool is_worth_waiting_for(sched_thread* thread) {
+  bool has_time = stalled_ns - thread->began_stalled_ns < ORDER_PATIENCE_NS;
+  return thread->is_calling && has_time && !(awaits_time(thread) && is_really_due(thread)) && is_pending(thread);
+}
 
-bool awaits_time_or_notice(void) {
-  for (actor* a = actors; a < actors + actor_count; a++)
-    if (awaits_time(a) || (a->state == PARKED && a->waits.condition)) return true;
+// Returns whether any is ready, even if it has to wait for an earlier one.
+static bool let_one_come_back(void) {
+  sched_thread* ready = first_that(is_ready);
+  if (!ready) return false;
+  sched_thread* earlier = settings.is_parallel ? NULL : first_that(is_worth_waiting_for);
+  if (earlier && earlier->priority < ready->priority) return true;
+  record.used_real_time |= ready->waits.party(ready->waits.subject) != THIS_PROCESS;
+  record_choice(WHO_COMES_BACK, ready, awaits_outside);
+  ready->is_back = true;
+  return true;
+}
+
+static bool is_uncontrolled(sched_thread* thread) {
+  return thread->state == UNCONTROLLED || (thread->state == ABSENT && phase != SETTING_UP);
+}
+
+static bool is_in_call(sched_thread* thread) { return thread->is_calling && !(thread->waits.flags & IDLES); }
+
+// Whether some call waits, and for more than the thread that stands still.
+static bool does_a_call_wait(sched_thread* held) {
+  FOR_EACH_THREAD(thread) {
+    if (is_in_call(thread) && is_blocked(thread) && blocker_of(thread) != held) return true;
+  }
   return false;
 }
 
-// The actor that must act before this one can, if that is known.
-static actor* blocker_of(actor* a) {
-  if (a->state != PARKED) return NULL;
-  if (!is_blocked(a)) return gil_holder_against(a);
-  if (a->waits.timeout_ns) return NULL;
-  if (a->waits.mutex) return actor_with_tid(a->waits.mutex->__data.__owner);
-  int holder = a->waits.holder ? *a->waits.holder : 0;
-  return holder > 0 && holder <= actor_count ? &actors[holder - 1] : a->waits.joined;
+// A started thread's timer is often a watchdog over a call. It fires in a hold only if time must pass anyway.
+static bool may_expire_in_hold(sched_thread* thread, sched_thread* held) {
+  bool sleeps = thread->waits.flags & SLEEPS;
+  if (thread->waits.flags & YIELDS) return false;
+  if (held->hold.state == RESTING) return is_at_work(thread) && (sleeps || held->hold.timers == ALL_TIMERS);
+  if (thread->is_calling || (sleeps && thread->was_started_by_call)) return true;
+  return does_a_call_wait(held) || !first_that(is_in_call);
 }
 
-static const char* awaited_thing(actor* a) {
-  if (!is_blocked(a)) return "gil";
-  if (a->waits.mutex) return "mutex";
-  return a->waits.joined ? "join" : "lock";
-}
-
-static bool is_deadlocked(actor* start) {
-  actor* a = blocker_of(start);
-  for (int hops = 0; a && a != start && a->state != FINISHED && hops < actor_count; hops++) a = blocker_of(a);
-  return a && (a == start || a->state == FINISHED);
-}
-
-// engine/postmortem.py reads these lines.
-static void exit_in_deadlock(void) {
-  for (actor* waiter = actors; waiter < actors + actor_count; waiter++) {
-    actor* holder = blocker_of(waiter);
-    if (holder)
-      dprintf(2, "ortstress-deadlock %d %s %d %ld\n", waiter->index, awaited_thing(waiter), holder->index,
-              waiter->site);
+static sched_thread* earliest_timer(sched_thread* held, bool only_really_due) {
+  sched_thread* earliest = NULL;
+  FOR_EACH_THREAD(thread) {
+    if (!awaits_time(thread) || (earliest && thread->deadline >= earliest->deadline)) continue;
+    if ((!held || may_expire_in_hold(thread, held)) && (!only_really_due || is_really_due(thread))) earliest = thread;
   }
-  raise(SIGUSR1);  // writes every thread's stack
-  _exit(DEADLOCK_STATUS);
+  return earliest;
 }
 
-// No actor can do any work. Only now may a timeout run out, so that stopping a thread never causes one.
-void resolve_stall(void) {
-  actor* earliest = NULL;
-  bool is_any_adrift = false, is_any_timed = false;
-  for (actor* a = actors; a < actors + actor_count; a++) is_any_adrift |= a->state == ADRIFT;
-  for (actor* a = actors; a < actors + actor_count; a++) {
-    if (!awaits_time(a)) continue;
-    is_any_timed |= a->waits.is_virtual;
-    // A thread that is adrift may be doing, in real time, just what is awaited.
-    bool is_due = (a->waits.is_virtual && !is_any_adrift) || now(CLOCK_MONOTONIC) >= a->real_deadline;
-    if (is_due && (!earliest || a->virtual_deadline < earliest->virtual_deadline)) earliest = a;
+static void end_hold(sched_thread* thread) {
+  if (thread->hold.cause) thread->hold.cause->could_wait = settings.owns_process && earliest_timer(thread, false);
+  thread->hold.state = NOT_HELD;
+}
+
+bool begin_hold(sched_thread* thread) {
+  bool has_timer = settings.owns_process && thread->hold.timeouts && earliest_timer(thread, false);
+  if (thread->holds_gil || !(has_timer || first_that(awaits_outside))) {
+    end_hold(thread);
+    return false;
   }
-  // Any thread may release a lock of Python's, so one that may yet wake could undo a cycle of those.
-  bool may_be_undone = is_any_adrift || (is_any_timed && timeouts < HOPEFUL_TIMEOUTS);
-  for (actor* a = actors; a < actors + program_threads; a++)
-    for (actor *link = a, *next; link && (next = blocker_of(link)); link = next) {
-      if (is_deadlocked(link)) {
-        if (link->waits.holder && may_be_undone) break;
-        exit_in_deadlock();
-      }
+  thread->hold.state = HELD;
+  thread->hold.began_stalled_ns = stalled_ns;
+  return true;
+}
+
+static bool is_held(sched_thread* thread) { return thread->state == PARKED && thread->hold.state == HELD; }
+static bool is_resting(sched_thread* thread) { return thread->state == PARKED && thread->hold.state == RESTING; }
+
+// Whether work that the held thread should wait for is under way outside.
+static bool is_work_outside(sched_thread* held) {
+  bool counts_started_threads = held->hold.state == RESTING ? held->hold.timers : does_a_call_wait(held);
+  FOR_EACH_THREAD(thread) {
+    if ((thread->is_calling || (counts_started_threads && is_at_work(thread))) && is_pending(thread)) return true;
+  }
+  sched_thread* timer = held->hold.timeouts ? earliest_timer(held, false) : NULL;
+  return timer && timer->waits.flags & SLEEPS && outside_now() & CHILDREN_AT_WORK;
+}
+
+// Asked last before time passes, since the outside may have acted and come to rest while it was looked at.
+static bool is_still_a_stall(void) {
+  if (let_one_come_back()) return false;
+  FOR_EACH_THREAD(thread) {
+    if (thread->state == PARKED && !thread->is_spinning && can_go(thread)) return false;
+  }
+  return true;
+}
+
+static void continue_hold(sched_thread* held, spinners others) {
+  bool is_anyone_running = others == BUSY_SPINNERS || first_that(is_uncontrolled);
+  // A thread that runs may be waiting for the preempted one.
+  if (is_anyone_running && held->hold.state == HELD) return end_hold(held);
+  expiry how = held->hold.state == HELD ? IN_A_HOLD : NOTHING_ELSE_TO_DO;
+  if (is_anyone_running || is_work_outside(held)) {
+    sched_thread* timer = earliest_timer(held, true);
+    if (stalled_ns - held->hold.began_stalled_ns > HOLD_PATIENCE_NS) {
+      record.outside_cut_short++;
+      end_hold(held);
+    } else if (timer) {
+      expire(timer, how == IN_A_HOLD ? how : IN_REAL_TIME);
     }
-  if (!earliest) return;
-  earliest->timed_out = true;
-  timeouts++;
-  if (earliest->virtual_deadline > virtual_now) virtual_now = earliest->virtual_deadline;
+    return;
+  }
+  if (!is_still_a_stall()) return;
+  sched_thread* timer = held->hold.timeouts && settings.owns_process ? earliest_timer(held, false) : NULL;
+  if (!timer) return end_hold(held);
+  held->hold.timeouts--;
+  expire(timer, how);
+}
+
+// A sleep waits for nobody, so a thread that merely has a timer of its own does not make it last.
+static bool must_last(sched_thread* timer) {
+  bool only_sleeps = timer->waits.flags & SLEEPS && timer->waits.place != timer->last_timeout_place;
+  return outside_now() & (only_sleeps ? ~THREADS_WILL_WAKE : ~0);
+}
+
+static void let_time_pass(spinners others) {
+  bool is_anyone_running = others == BUSY_SPINNERS || first_that(is_uncontrolled);
+  sched_thread* timer = earliest_timer(NULL, false);
+  bool is_outside_busy = !is_anyone_running && (first_that(is_pending) || outside_now() & CHILDREN_AT_WORK);
+  bool is_busy = is_anyone_running || is_outside_busy || (timer ? must_last(timer) : outside_now());
+  if (!is_still_a_stall()) return;
+  end_if_owners_deadlock(is_outside_busy);
+  if (phase == DEADLOCKED) return;
+  if (settings.waits_outside) *settings.waits_outside = is_outside_busy || (is_busy && !is_anyone_running && timer);
+  // Without the whole process, native code keeps the real clocks, and so a timer must take its real time.
+  if (is_busy || !settings.owns_process) {
+    if ((timer = earliest_timer(NULL, true))) expire(timer, IN_REAL_TIME);
+  } else if (timer && !is_polling_for_ever()) {
+    expire(timer, NOTHING_ELSE_TO_DO);
+  } else if (timer || others != IDLE_SPINNERS) {
+    end_in_deadlock();
+  }
+}
+
+void resolve_stall(spinners others) {
+  count_stalled_time();
+  outside = -1;
+  if (let_one_come_back()) return;
+  sched_thread* held = first_that(is_held);
+  if (!held) held = first_that(is_resting);
+  if (held) {
+    continue_hold(held, others);
+  } else {
+    let_time_pass(others);
+  }
 }

@@ -17,7 +17,7 @@ from ortstress.search.strategies.shared_state import search_shared_state
 from ortstress.search.strategies.stress import search_stress
 
 # About a hundred ordinary trials.
-_QUICK_IMPORT_SECONDS = 0.5
+_QUICK_LOAD_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
@@ -48,8 +48,8 @@ class Strategy:
 
 
 def _starts_quickly(subject: Subject) -> bool:
-    """Each audit is a new process, which must import the user's code again."""
-    return subject.inventory is None or subject.inventory.first_import_seconds < _QUICK_IMPORT_SECONDS
+    """Each audit creates the sessions of the user's code again."""
+    return subject.inventory is None or subject.inventory.session_seconds < _QUICK_LOAD_SECONDS
 
 
 def _has_code(subject: Subject) -> bool:

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from ortstress.data.sites import Site, is_native
 from ortstress.data.trial import Position
 from ortstress.engine.outcome import Outcome
-from ortstress.scheduler.binding import MAX_WALK
+from ortstress.scheduler.binding import api
 from ortstress.search.explored import Explored
 from ortstress.search.pairs import VICTIM, Pair, pairs_of
 from ortstress.search.rounds import (
@@ -123,7 +123,7 @@ class _Bisection:
 
 def walk_from(pair: Pair, point: Position, victim_at: Position | None = None) -> Steps[list[Position]]:
     """The victim's instructions from a point to the next. Or the rival's, while the victim is at `victim_at`."""
-    walk = Position(point.site, point.nth, instructions=MAX_WALK)
+    walk = Position(point.site, point.nth, instructions=api.MAX_WALK)
     trial = pair.trial(victim_at, walk, survey=True) if victim_at else pair.trial(walk, survey=True)
     outcome = yield trial
     assert trial.schedule is not None

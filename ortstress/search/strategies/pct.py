@@ -19,6 +19,8 @@ _TRIALS_PER_SURVEY = 40
 _MAX_CHANGE_POINTS = 4
 # Most stretches between two points are shorter than this.
 _MAX_INSTRUCTIONS = 40
+# Of the signals that find several waiters, the first so many wake one at random.
+_MAX_WAKES = 8
 
 
 def search_pct(given: Assignment) -> Search:
@@ -37,7 +39,9 @@ def search_pct(given: Assignment) -> Search:
                 at = draw_position(sites.get(place) or [STEP_ENTRY], dice)
                 instructions = dice.randint(1, _MAX_INSTRUCTIONS) if dice.random() < 0.3 else 0
                 preemptions.append(Preemption(*place, Position(at.site, at.nth, instructions=instructions)))
-            schedule = Schedule(tuple(dice.sample(range(count), count)), tuple(preemptions))
+            order = tuple(dice.sample(range(count), count))
+            wakes = tuple(dice.randrange(count) for _ in range(min(survey.history.wake_choices, _MAX_WAKES)))
+            schedule = Schedule(order, tuple(preemptions), wakes)
             batch.append(dataclasses.replace(program, schedule=schedule))
         yield [*batch[:-1], _as_first_runs(subject, batch[-1])]
 

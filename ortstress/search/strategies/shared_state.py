@@ -7,14 +7,15 @@ and those beside shared state with a second preemption in another thread. After 
 import dataclasses
 import random
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
-from ortstress.data.code import PRIVATE, Stop
+from ortstress.data.code import PRIVATE, Inventory, Stop
 from ortstress.data.sites import STEP_ENTRY
 from ortstress.data.steps import Idle
 from ortstress.data.trial import Preemption, Schedule, Trial
 from ortstress.engine.outcome import Outcome
-from ortstress.search.code_programs import in_order, programs_of
+from ortstress.engine.subject import Subject
+from ortstress.search.code_programs import programs_of
 from ortstress.search.rounds import Assignment, Round, Search, Steps, interleave, shortened
 
 # Programs that take turns, so that one with many places does not starve the rest.
@@ -26,6 +27,8 @@ _SECOND_PLACES = 12
 _LOCKSTEP_PLACES = 16
 _TRIALS_PER_SURVEY = 20
 _MAX_PREEMPTIONS = 4
+# The earliest timer alone, and then enough of them for a few retries or polls.
+_TIMEOUTS_IN_A_HOLD = (1, 8)
 # By rank: how much likelier a place is to be drawn.
 _WEIGHTS = (12.0, 4.0, 1.0)
 
@@ -36,14 +39,33 @@ def search_shared_state(given: Assignment) -> Search:
         return
     yield from interleave(map(_search_program, programs_of(subject)), _PROGRAMS_AT_ONCE)
     while True:
-        yield from _search_at_random(shortened(subject.program(given.dice)), given.dice)
+        yield from _search_at_random(subject, given.dice)
 
 
 def _preempted(program: Trial, *stops: Stop) -> Trial:
     assert program.schedule is not None
     added = [Preemption(stop.thread, stop.step, stop.position) for stop in stops]
     preemptions = tuple(dict.fromkeys([*program.schedule.preemptions, *added]))
-    return dataclasses.replace(program, schedule=Schedule(program.schedule.order, preemptions))
+    return dataclasses.replace(program, schedule=dataclasses.replace(program.schedule, preemptions=preemptions))
+
+
+def _try(trial: Trial) -> Round:
+    """If a timer was pending while a thread stood still, the schedule is tried again with time passing there."""
+    outcome: Outcome = yield trial
+    waiting = [switch.preemption for switch in outcome.history.switches if switch.could_wait]
+    for timeouts in _TIMEOUTS_IN_A_HOLD if waiting else ():
+        outcome = yield _letting_time_pass(trial, waiting, timeouts)
+        if not any(switch.could_wait for switch in outcome.history.switches):
+            return
+
+
+def _letting_time_pass(trial: Trial, preemptions: Collection[int], timeouts: int) -> Trial:
+    assert trial.schedule is not None
+    changed = [
+        dataclasses.replace(each, timeouts=timeouts) if number in preemptions else each
+        for number, each in enumerate(trial.schedule.preemptions)
+    ]
+    return dataclasses.replace(trial, schedule=dataclasses.replace(trial.schedule, preemptions=tuple(changed)))
 
 
 def _survey(program: Trial, *stops: Stop, skims: bool = False) -> Steps[list[Stop]]:
@@ -74,7 +96,7 @@ def _search_program(program: Trial) -> Round:
     if not lines:
         return
     if in_step := _lockstep(program, lines):
-        yield _preempted(program, *in_step)
+        yield from _try(_preempted(program, *in_step))
     stops = yield from _survey(program)
     started = _of_started_threads(program, stops)
     own = [*(stop for stop in stops if stop.thread == victim), *started]
@@ -121,7 +143,7 @@ def _in_turns(*rounds: Round) -> Round:
 
 def _search_once(program: Trial, stops: Sequence[Stop]) -> Round:
     for stop in _ranked(stops):
-        yield _preempted(program, stop)
+        yield from _try(_preempted(program, stop))
 
 
 def _search_twice(program: Trial, stops: Sequence[Stop]) -> Round:
@@ -136,12 +158,12 @@ def _search_twice(program: Trial, stops: Sequence[Stop]) -> Round:
         # Both stand before an access to the same state.
         conflicts = _spread([stop for stop in rivals if stop.conflicts_with(first)], _SECOND_PLACES)
         for second in conflicts:
-            yield _preempted(program, first, second)
+            yield from _try(_preempted(program, first, second))
         for thread in sorted({stop.thread for stop in rivals}):
             seconds = _spread([stop for stop in rivals if stop.thread == thread], _SECOND_PLACES)
             postponed += [(first, second) for second in seconds if second not in conflicts]
     for first, second in postponed:
-        yield _preempted(program, first, second)
+        yield from _try(_preempted(program, first, second))
 
 
 def _spread(stops: Sequence[Stop], most: int) -> Sequence[Stop]:
@@ -153,14 +175,22 @@ def _spread(stops: Sequence[Stop], most: int) -> Sequence[Stop]:
     return [best[number * len(best) // most] for number in range(most)]
 
 
-def _search_at_random(program: Trial, dice: random.Random) -> Search:
+def _search_at_random(subject: Subject, dice: random.Random) -> Search:
+    program, inventory = shortened(subject.program(dice)), subject.inventory or Inventory()
     count = len(program.threads)
-    program = in_order(program, dice.sample(range(count), count))
+    order = tuple(dice.sample(range(count), count))
+    program = dataclasses.replace(
+        program, schedule=Schedule(order, seed=dice.getrandbits(16) if inventory.draws_random else 0)
+    )
     stops = yield from _survey(program)
     if not stops:
         return
     stops += yield from _survey(program, *_draw(stops, dice))
-    yield [_preempted(program, *_draw(stops, dice)) for _ in range(_TRIALS_PER_SURVEY)]
+    trials = [_preempted(program, *_draw(stops, dice)) for _ in range(_TRIALS_PER_SURVEY)]
+    if inventory.waited_seconds or inventory.pending_timeouts:
+        held = range(_MAX_PREEMPTIONS)
+        trials = [_letting_time_pass(each, dice.sample(held, 2), dice.randint(0, 3)) for each in trials]
+    yield trials
 
 
 def _draw(stops: Sequence[Stop], dice: random.Random) -> list[Stop]:

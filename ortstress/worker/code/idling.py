@@ -1,18 +1,20 @@
-"""Idle spells: time passes between calls, so that a cache has expired, or a timer fires, just as the next ones come.
+"""The `idle` step: the clock jumps between calls, so that a cache has expired, or a timer fires, as the next ones come.
 
-Time never jumps during a call. That would expire the call's own timeouts, which is no fault of the code.
+It never jumps during a call. That would expire all the call's own deadlines at once, which is no fault of the code.
 """
 
 import ctypes
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from time import monotonic_ns
 
+from ortstress.adapters.world import WAITING, world
 from ortstress.data.steps import Idle
-from ortstress.worker.code.guests import WAITING, Guest, Wait
-from ortstress.worker.code.world import World, started
+from ortstress.scheduler.binding import api
+from ortstress.scheduler.scheduler import Scheduler
+from ortstress.worker.code.background import pending_timeouts
+from ortstress.worker.code.observations import Jump, Observed, Request
 
 # Longer than most caches keep their entries.
 _LONG_SECONDS = 7200.0
@@ -20,38 +22,24 @@ _LONG_SECONDS = 7200.0
 _MAX_PERIODS = 1000
 
 
-@dataclass(frozen=True)
-class Jump:
-    seconds: float
-    # So many pending timeouts expire, and are dealt with, before the one that is left to race with the calls.
-    dealt_with: int
-
-    def make(self, world: World, let_threads_rest: Callable[[], object]) -> None:
-        """The threads are at rest. Later timeouts expire as ever, once nothing else can run."""
-        world.clock.skip_to(world.clock.elapsed + self.seconds)
-        pending = [wait for wait in pending_timeouts() if wait.deadline <= world.clock.elapsed]
-        for wait in pending[: self.dealt_with]:
-            wait.expire_now()
-            let_threads_rest()
-        for wait in pending[self.dealt_with : self.dealt_with + 1]:
-            wait.expire_now()
+def make_jump(scheduler: Scheduler, jump: Jump) -> None:
+    """The threads are at rest. Later timeouts expire as ever, once nothing else can run."""
+    scheduler.core.sched_skip_time(int(jump.seconds * 1e9))
+    overdue = [thread for deadline, thread in pending_timeouts() if deadline <= world.seconds]
+    for place, thread in enumerate(overdue[: jump.dealt_with + 1]):
+        scheduler.core.sched_expire(thread.slot)
+        if place < jump.dealt_with:
+            scheduler.core.sched_rest(api.NO_TIMERS)
 
 
-def pending_timeouts() -> list[Wait]:
-    """Of the started threads, the earliest first."""
-    waits = [guest.waiting for guest in started[:]]
-    timed = [wait for wait in waits if wait is not None and wait.is_pending and wait.deadline < math.inf]
-    return sorted(timed, key=lambda wait: wait.deadline)
-
-
-class Spells:
+class Jumps:
     """Those of one controlled trial. Threads that are idle at the same time share one."""
 
-    def __init__(self, world: World) -> None:
+    def __init__(self, scheduler: Scheduler) -> None:
         # Each with the time at which it was made.
-        self.jumps: list[tuple[int, Jump]] = []
+        self.made: list[tuple[int, Jump]] = []
         self.had_timers = False
-        self._world = world
+        self._scheduler = scheduler
         self._calls_in_progress = 0
         self._changes = ctypes.c_int()
 
@@ -64,26 +52,34 @@ class Spells:
             self._calls_in_progress -= 1
             self._changes.value += 1
 
-    def idle(self, guest: Guest, action: Idle, dealt_with: int) -> int:
+    def idle(self, action: Idle, dealt_with: int) -> int:
         """Returns after the next jump, with its time."""
-        count, guest.is_done = len(self.jumps), True
-        while len(self.jumps) == count:
+        count, changes = len(self.made), self._changes
+        while len(self.made) == count:
             # It times out only when no other thread can run.
             timeout = None if self._calls_in_progress else 0.0
-            if not self._world.control.wait_while(self._changes, self._changes.value, WAITING, timeout=timeout):
+            if not self._scheduler.wait_while(changes, changes.value, WAITING, timeout, flags=api.IDLES | api.YIELDS):
                 self._jump(action, dealt_with)
-        return self.jumps[count][0]
+        return self.made[count][0]
 
     def _jump(self, action: Idle, dealt_with: int) -> None:
         if self._calls_in_progress:
             return  # one has begun during the wait, and waits too
-        left = [wait.deadline - self._world.clock.elapsed for wait in pending_timeouts()]
+        left = [deadline - world.seconds for deadline, _ in pending_timeouts()]
         jump = Jump(_long_enough(left, dealt_with) if action.duration is None else action.duration, dealt_with)
         self.had_timers |= bool(left)
         with self.during_call():  # or another idle thread might make a second one meanwhile
             began = monotonic_ns()
-            jump.make(self._world, lambda: self._world.control.wait_while(ctypes.c_int(), 0, WAITING, timeout=0.0))
-            self.jumps.append((began, jump))
+            make_jump(self._scheduler, jump)
+            self.made.append((began, jump))
+
+    def as_observed(self) -> Iterator[Observed]:
+        """A timer may have done its work at any time up to the next jump."""
+        ends = [*(when for when, _ in self.made[1:]), monotonic_ns()]
+        for (when, jump), end in zip(self.made, ends, strict=False):
+            passing, timer = Request.for_jump(jump)
+            yield Observed(passing, None, begin=when, end=when)
+            yield Observed(timer, None, begin=when, end=end)
 
 
 def _long_enough(timeouts: Sequence[float], dealt_with: int) -> float:

@@ -2,98 +2,85 @@
 
 import os
 import sys
-import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from textwrap import indent
 from types import CodeType
 
-from ortstress.data.code import EVERYTHING, NOTHING, OWN_MODULES, CodePlan, Inventory, every_call
+from ortstress.data.code import CodePlan, Inventory, every_call
 from ortstress.errors import BadInput
 from ortstress.scheduler.python_sites import PLACES, functions_in, sites_of
-from ortstress.worker.code.judging import gaps_of
 from ortstress.worker.code.loader import Loader, compiled
+from ortstress.worker.code.observations import Conditions, Request, Seen
 from ortstress.worker.code.oracle import Oracle
-from ortstress.worker.code.serial import Conditions, Request, SerialRun
-from ortstress.worker.code.uncontrolled import uncontrolled
-from ortstress.worker.code.uses import is_users_file, noting_uses
+from ortstress.worker.code.uses import Uses, is_users_file
 from ortstress.worker.code.values import ROOT, Opaque, Result
+from ortstress.worker.code.wording import gaps_of
 
 # Raised by every call of a function, these are slips, where another may be what the function is there for.
 _SLIPS = ("NameError", "AttributeError", "TypeError", "ImportError", "ModuleNotFoundError", "UnboundLocalError")
-# A package that takes longer to import again is imported once.
-_MAX_REIMPORT_SECONDS = 0.25
 # For the second run, so that times and thread ids show as gaps at once. Rarer variation is learnt when it matters.
-_OTHERWISE = Conditions(stride=2e-3, spare_threads=1)
+OTHERWISE = Conditions(stride=2e-3, spare_threads=1, seed=1)
 # Every library calls these, and the core calls them itself.
 _RUNTIMES = ("libc.", "libc-", "libm.", "libdl.", "libpthread", "libstdc++", "libgcc", "libpython", "libonnxruntime")
+_EVENT_LOOP = (
+    "event_loop",
+    "Your code runs an event loop. Its thread is scheduled, but its tasks are not reordered or cancelled, so a race "
+    "that needs that would be missed.",
+)
 
 
 def every_request(plan: CodePlan) -> list[Request]:
-    return [Request.of(index, step) for index, step in every_call(plan.program)]
+    made = Counter[int]()
+    requests = []
+    for index, step in every_call(plan.program):
+        requests.append(Request.of(index, made[index], step))
+        made[index] += 1
+    return requests
 
 
-def take_inventory(loader: Loader, oracle: Oracle) -> Inventory:
-    requests, began = every_request(loader.plan), time.monotonic()
-    with noting_uses(loader) as uses:
-        first = oracle.run(requests, Conditions())
-        inventory = Inventory(first_import_seconds=time.monotonic() - began)
-        order = oracle.complete_order(requests).order or requests
-        run = _run_again(loader, oracle, order, first)
-    if run is None:
-        return Inventory(needs_fewer_reimports=True)
-    inventory.first_import_seconds = max(0.0, inventory.first_import_seconds - run.setup_seconds)
-    inventory.setup_seconds, inventory.call_seconds = run.setup_seconds, run.slowest_call_seconds
-    results = defaultdict(list)
-    for request, result in zip(order, run.results, strict=False):
-        results[request.function].append(result)
-    _refuse_slips(loader.plan, results, run)
-    if loader.missing:
-        advice = "Give the name that you import, and test an interpreter that has it."
-        raise BadInput(f"control: {sys.executable} has no module '{loader.missing[0]}'. {advice}")
-    inventory.gaps = [
-        ("outputs_not_compared", gap) for gap in [*gaps_of(oracle), *_blind_spots(loader.plan, results, run)]
-    ]
-    if loader.plan.reimports < EVERYTHING:
-        what = "The packages in `control`" if loader.plan.reimports == OWN_MODULES else "Your modules"
-        gap = f"{what} do not bear being imported for each trial, so their globals keep their values."
-        inventory.gaps.append(("globals_not_reset", f"{gap} Reset those in `setup`, to race their first use."))
-    for package in sorted(uses.uncontrolled_creators):
-        gap = f"{package} creates a session, but its own lines are never preempted. Add it to `control`."
-        inventory.gaps.append(("package_not_controlled", gap))
-    inventory.gaps += uncontrolled(loader, run.has_unscheduled_threads or uses.has_bare_threads, uses.has_event_loop)
-    inventory.has_gil = getattr(sys, "_is_gil_enabled", lambda: True)()
-    inventory.pending_timeouts, inventory.reads_clock = run.pending_timeouts, run.reads_clock
-    inventory.has_pool = uses.has_pool
-    inventory.sources = sorted(loader.sources)
-    inventory.models = _existing(uses.models)
+def describe_uses(loader: Loader, uses: Uses) -> Inventory:
+    """In the process that has run the code."""
+    inventory = Inventory(sorted(loader.sources), _existing(uses.models), has_pool=uses.has_pool)
     inventory.libraries = _libraries(loader, uses.libraries)
     read = _existing([*uses.files_read, *uses.models, *_named_in(inventory.sources), *inventory.libraries])
     inventory.data_files = [path for path in read if is_users_file(loader, path)]
-    inventory.site_names = _site_names(loader)
+    inventory.has_gil = getattr(sys, "_is_gil_enabled", lambda: True)()
+    inventory.missing_packages = loader.missing
+    for package in sorted(uses.uncontrolled_creators):
+        gap = f"{package} creates a session, but its own lines are never preempted. Add it to `control`."
+        inventory.gaps.append(("package_not_controlled", gap))
+    if uses.has_event_loop:
+        inventory.gaps.append(_EVENT_LOOP)
     return inventory
 
 
-def _run_again(loader: Loader, oracle: Oracle, order: Sequence[Request], first: SerialRun) -> SerialRun | None:
-    """None if the code does not bear being imported again, as when it registers a name with a library."""
-    if loader.plan.reimports == NOTHING:
-        return oracle.run(order, _OTHERWISE)
-    try:
-        run = oracle.run(order, _OTHERWISE)
-    except BadInput:
-        return None
-    has_packages = loader.plan.reimports == EVERYTHING and loader.has_installed_packages
-    if has_packages and (loader.import_seconds > _MAX_REIMPORT_SECONDS or not _raised(run) <= _raised(first)):
-        return None
-    return run
+def take_inventory(loader: Loader, oracle: Oracle, uses: Sequence[Inventory], run: Seen) -> Inventory:
+    """From what each dry run has used, and what the last one did."""
+    inventory = uses[-1]
+    for name in ("sources", "models", "data_files", "libraries", "gaps"):
+        setattr(inventory, name, sorted({each for one in uses for each in getattr(one, name)}))
+    # A temporary one has gone with its process.
+    inventory.models, inventory.data_files = _existing(inventory.models), _existing(inventory.data_files)
+    results = defaultdict(list)
+    for call, result in zip(run.calls, run.results, strict=True):
+        results[call.request.function].append(result)
+    _refuse_slips(loader.plan, results, run)
+    if inventory.missing_packages:
+        advice = "Give the name that you import, and test an interpreter that has it."
+        raise BadInput(f"control: {sys.executable} has no module '{inventory.missing_packages[0]}'. {advice}")
+    unjudged = [*gaps_of(oracle), *_blind_spots(loader.plan, results, run)]
+    inventory.gaps[:0] = [("outputs_not_compared", gap) for gap in unjudged]
+    inventory.setup_seconds, inventory.call_seconds = run.setup_seconds, run.slowest_call_seconds
+    inventory.waited_seconds = run.seconds
+    inventory.pending_timeouts = run.ending.pending_timeouts if run.ending else 0
+    inventory.reads_clock, inventory.draws_random = run.reads_clock, run.draws_random
+    inventory.site_names = _site_names(loader, inventory.sources)
+    return inventory
 
 
-def _raised(run: SerialRun) -> set[str]:
-    return {result.raised for result in run.results if result.raised}
-
-
-def _refuse_slips(plan: CodePlan, results: dict[str, list[Result]], run: SerialRun) -> None:
+def _refuse_slips(plan: CodePlan, results: dict[str, list[Result]], run: Seen) -> None:
     is_hopeless = all(result.raised for own in results.values() for result in own)
     for function, own in results.items():
         is_slip = all(result.raised in _SLIPS for result in own)
@@ -105,12 +92,12 @@ def _refuse_slips(plan: CodePlan, results: dict[str, list[Result]], run: SerialR
     failed = run.ending.failed_check if run.ending else None
     if failed is not None and failed.raised in _SLIPS:
         raise BadInput(f"check: {plan.check} fails before any stress:\n{indent(failed.traceback, '  ')}")
-    for _, failed in run.thread_errors:
+    for failed in (error.result for error in run.thread_errors if not error.is_in_future):
         if failed.raised in _SLIPS:
             raise BadInput(f"call: a thread that the code starts fails:\n{indent(failed.traceback, '  ')}")
 
 
-def _blind_spots(plan: CodePlan, results: dict[str, list[Result]], run: SerialRun) -> Iterator[str]:
+def _blind_spots(plan: CodePlan, results: dict[str, list[Result]], run: Seen) -> Iterator[str]:
     if plan.check is None and all(each.parts.get(ROOT) is None for own in results.values() for each in own):
         yield "The functions return nothing, so only exceptions and hangs count. Return answers, or add a `check`."
     for function, own in results.items():
@@ -119,8 +106,9 @@ def _blind_spots(plan: CodePlan, results: dict[str, list[Result]], run: SerialRu
         opaque = {path: part for result in own for path, part in result.parts.items() if isinstance(part, Opaque)}
         for path, part in list(opaque.items())[:1]:
             yield f"{function}: {path} is {part}, whose contents cannot be compared. Return arrays or plain values."
-    for guest, failed in run.thread_errors:
-        yield f"{guest.name}, which the code starts, dies of {failed.error} in serial runs too. Mend it."
+    for error in run.thread_errors:
+        fate = "raises, into a future that nobody reads," if error.is_in_future else "dies of"
+        yield f"{error.thread}, which the code starts, {fate} {error.result.error} in serial runs too. Mend it."
 
 
 def _existing(paths: Sequence[str]) -> list[str]:
@@ -163,8 +151,8 @@ def _libraries(loader: Loader, loaded: Sequence[str]) -> list[str]:
     ]
 
 
-def _site_names(loader: Loader) -> list[str]:
-    for source in loader.sources:
+def _site_names(loader: Loader, sources: Sequence[str]) -> list[str]:
+    for source in sources:
         for function in functions_in(compiled(source)):
             sites_of(function, loader.label_of(source) or source)
     return [name for name, _, _ in PLACES.values()]

@@ -6,152 +6,233 @@ So those count only in the whole program, or where the same calls made one at a 
 
 import itertools
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from ortstress.data.code import CodeRecord, Failure
 from ortstress.data.history import Call
-from ortstress.worker.code.life import Ending
-from ortstress.worker.code.oracle import Observed, Oracle, Search
-from ortstress.worker.code.serial import TIME, Request
-from ortstress.worker.code.values import RAISING, ROOT, Result, describe_difference
-from ortstress.worker.code.world import Blockage
+from ortstress.worker.code import wording
+from ortstress.worker.code.giving_up import GivenUp, find_given_up, made_to_fail
+from ortstress.worker.code.observations import AFTERWARDS, TIME, Blockage, Ending, Observed, Request, Seen
+from ortstress.worker.code.oracle import Oracle, Search
+from ortstress.worker.code.values import ROOT, Result
 
 # A slow set-up cuts the repeats of a serial order short.
 _LEARNING_SECONDS = 3.0
-NO_SERIAL_ORDER = (
-    "some calls return only while another is in progress, so no serial order exists to compare their results with. "
-    "Assert them in your functions, or in `check`."
-)
-_TOO_MANY_ORDERS = "a trial had too many serial orders to try. Use fewer threads or steps to have every result judged."
 
 
-@dataclass
-class Seen:
-    """What one trial did."""
-
-    calls: Sequence[Observed]
-    ending: Ending | None
-    blockages: Sequence[Blockage]
-    # How long it took, on the clock that the code saw.
-    seconds: float
-    is_whole: bool
-    is_serial: bool = False
-    # Whether a started thread's timeout expired in an idle spell.
-    had_timers: bool = False
-    # Whether it made the whole program's calls, even if time jumped between them.
-    has_every_call: bool = False
+@dataclass(frozen=True)
+class Circumstances:
+    check: str | None
+    # Whether the trial made all the program's calls, and whether it made them one at a time.
+    has_every_call: bool
+    is_serial: bool
+    # Runs its schedule again, with other random numbers in the started threads. None for free threads.
+    run_again: Callable[[], Seen] | None
 
 
 class Judge:
-    def __init__(self, oracle: Oracle, seen: Seen, calls: Sequence[Call], check: str | None) -> None:
+    def __init__(self, oracle: Oracle, seen: Seen, calls: Sequence[Call], circumstances: Circumstances) -> None:
         self.record = CodeRecord()
         self._oracle = oracle
         self._seen = seen
         self._calls = {(call.thread, call.step): call for call in calls}
-        self._check = check
-        self._by_ends = [call.request for call in sorted(seen.calls, key=lambda call: call.end)]
+        self._circumstances = circumstances
+        self._is_whole = circumstances.has_every_call and not seen.has_jumps
+        self._program = [call for call in seen.calls if call.request.thread != AFTERWARDS]
+        self._by_ends = _by_ends(self._program)
+        self._given_up = GivenUp()
 
     def judge(self) -> CodeRecord:
         if self._seen.ending is None:
             self._judge_blockages()
         else:
             self._judge_ending(self._seen.ending, self._judge_results())
-        self.record.gaps += gaps_of(self._oracle)
+        self.record.gaps += wording.gaps_of(self._oracle)
         return self.record
+
+    def _search(self, keeps_timing: bool) -> Search:
+        """Over the ways in which the calls that gave up may have taken effect. Without an order, the first search."""
+        searches = []
+        for calls in self._given_up.outcomes(self._seen.calls):
+            searches.append(self._oracle.search(calls, keeps_timing))
+            if searches[-1].order is not None:
+                return searches[-1]
+        is_exhausted = self._given_up.are_all_outcomes_tried and all(each.is_exhausted for each in searches)
+        return replace(max(searches, key=lambda each: each.depth), is_exhausted=is_exhausted)
+
+    def _find_given_up(self) -> None:
+        self._given_up = find_given_up(self._oracle, self._seen.calls)
 
     def _judge_results(self) -> list[Request] | None:
         """Returns the serial order that is most like the trial."""
-        oracle, calls = self._oracle, self._seen.calls
-        timed = oracle.search(calls, keeps_timing=True)
-        if timed.order is not None:
+        oracle = self._oracle
+        if (timed := self._search(keeps_timing=True)).order is not None:
             return timed.order
         complete = oracle.complete_order(self._by_ends).order
         if complete is None:
-            self.record.gaps.append(NO_SERIAL_ORDER)
+            self.record.gaps.append(wording.NO_SERIAL_ORDER)
+            self._find_given_up()
             self._blame_assertions()
             return None
-        repeated, deadline = _with_timers_first(complete), time.monotonic() + _LEARNING_SECONDS
-        if oracle.learn_variation(repeated, self._seen.seconds, lambda: time.monotonic() < deadline):
-            timed = oracle.search(calls, keeps_timing=True)
-        if timed.order is None and not timed.is_exhausted:
-            stray = oracle.find_stray(calls)
-            if stray.culprit is None:
-                self.record.gaps.append(_TOO_MANY_ORDERS)
-            else:
-                self._blame(stray)
-            return complete
-        found = timed.order or oracle.search(calls, keeps_timing=False).order
-        if found is None:
-            self._blame(timed if timed.culprit else oracle.search(calls, keeps_timing=False))
-        return found or complete
+        for learn in (self._find_given_up, lambda: self._learn_variation(complete), self._learn_chance):
+            learn()
+            if (timed := self._search(keeps_timing=True)).order is not None:
+                break
+        found = timed if timed.order is not None or not timed.is_exhausted else self._search(keeps_timing=False)
+        if found.order is not None:
+            self.record.gaps += [wording.taken_as_giving_up(call.request) for call in self._given_up.unconfirmed]
+        elif timed.is_exhausted:
+            self._blame(timed if timed.culprit else found)
+        elif (stray := oracle.find_stray(next(self._given_up.outcomes(self._program)))).culprit is not None:
+            self._blame(stray)
+        else:
+            self.record.gaps.append(wording.TOO_MANY_ORDERS)
+        return complete if found.order is None else found.order
+
+    def _learn_variation(self, complete: list[Request]) -> None:
+        afterwards = [call.request for call in self._seen.calls if call.request.thread == AFTERWARDS]
+        order, deadline = _with_timers_first(complete) + afterwards, time.monotonic() + _LEARNING_SECONDS
+        if self._oracle.learn_variation(order, self._seen.seconds, lambda: time.monotonic() < deadline):
+            self._find_given_up()
+
+    def _learn_chance(self) -> None:
+        """What differs between two runs of one schedule does not follow from it."""
+        run_again = self._circumstances.run_again
+        if run_again is None or not self._seen.draws_unrepeatably:
+            return
+        again = {(call.request, call.step): call.result for call in run_again().calls}
+        for call in self._seen.calls:
+            other = again.get((call.request, call.step))
+            if call.result and other and not (other.is_stuck or call.result.is_stuck or self._twin_of(call)):
+                self._oracle.note_variation(call.request, call.result, other)
 
     def _blame_assertions(self) -> None:
-        for observed in self._seen.calls:
-            if observed.result is not None and observed.result.raised == "AssertionError":
+        for observed in self._program:
+            has_given_up = any(observed is each for each in self._given_up.calls)
+            if observed.result is not None and observed.result.raised == "AssertionError" and not has_given_up:
                 self._blame_error(observed, observed.result)
 
     def _blame(self, search: Search) -> None:
         observed, expected = search.culprit, search.expected
         if observed is None or expected is None or observed.result is None:
-            self.record.gaps.append(NO_SERIAL_ORDER)
+            self.record.gaps.append(wording.NO_SERIAL_ORDER)
+        elif observed.result.is_stuck:
+            self._blame_hang(observed, self._seen.blockages)
         elif observed.result.raised and observed.result.raised != expected.raised:
             self._blame_error(observed, observed.result)
+        elif gap := self._excuse_for(observed):
+            self.record.gaps.append(gap)
         else:
-            call = self._calls[observed.request.thread, observed.step]
-            call.mismatch = describe_mismatch(self._oracle, observed.request, observed.result, expected)
-            twins = [other.request for other in self._seen.calls if self._gave_the_same(other, observed)]
-            if twins and observed.result.parts.get(ROOT) is not None:
-                call.mismatch += f"; {twins[0]} gave the same"
+            self._blame_mismatch(observed, observed.result, expected)
+
+    def _excuse_for(self, observed: Observed) -> str:
+        """Nothing excuses the answer of another request, or a refusal that nothing disturbed."""
+        oracle, request = self._oracle, observed.request
+        if self._twin_of(observed) or any(self._gave_the_same(each, observed) for each in self._given_up.calls):
+            return ""
+        if oracle.is_answer_of_another_request(observed):
+            return ""
+        if self._seen.draws_unrepeatably and self._circumstances.run_again is None:
+            return wording.differed_by_chance(request)
+        as_disturbed = [made_to_fail(call) for call in self._seen.calls]
+        if any(call.request.failing for call in as_disturbed) and oracle.search(as_disturbed, False).order is not None:
+            return wording.depends_on_giving_up(request)
+        return ""
+
+    def _twin_of(self, observed: Observed) -> Request | None:
+        """Another request of the trial that gave the same answer, if that is no serial answer of this one."""
+        others = [call for call in self._seen.calls if str(call.request) != str(observed.request)]
+        twins = [call.request for call in others if self._gave_the_same(call, observed)]
+        return twins[0] if twins and self._oracle.is_answer_of_another_request(observed) else None
 
     def _gave_the_same(self, other: Observed, observed: Observed) -> bool:
-        is_another_call = str(other.request) != str(observed.request)
-        return is_another_call and other.result is not None and self._oracle.matches(observed, other.result)
+        return other.result is not None and self._oracle.matches(observed, other.result)
+
+    def _blame_mismatch(self, observed: Observed, actual: Result, expected: Result) -> None:
+        request = observed.request
+        message = wording.describe_mismatch(self._oracle, request, actual, expected)
+        others = [call for call in self._seen.calls if str(call.request) != str(request)]
+        twins = [call.request for call in others if self._gave_the_same(call, observed)]
+        if twins and actual.parts.get(ROOT) is not None:
+            message += f"; {twins[0]} gave the same"
+        if request.thread == AFTERWARDS:
+            cause = f"the result of {request.function} afterwards"
+            self.record.failures.append(Failure("wrong_output", cause, f"{message}{self._when(observed)}"))
+        else:
+            self._calls[request.thread, observed.step].mismatch = message
+
+    def _when(self, observed: Observed) -> str:
+        if observed.request.thread != AFTERWARDS:
+            return ""
+        disturbed = next(call for call in self._program if call.result and call.result.may_have_given_up)
+        return f"; this call came alone, after a wait in {disturbed.request} had timed out or been refused"
 
     def _blame_error(self, observed: Observed, result: Result) -> None:
         request = observed.request
         if result.is_raised_on_purpose and self._seen.had_timers:
-            self.record.gaps.append(
-                f"{request.function} raises {result.raised} while a timer is at work. The `raise` is your own, "
-                "so that is taken as meant. If it is not, make it an `assert`."
-            )
+            self.record.gaps.append(wording.raised_beside_a_timer(request, result))
             return
         kind = "assertion" if result.raised == "AssertionError" else "run_error"
-        message = f"{request} raises {result.error}, which no serial order explains"
-        cause = f"{request.function} raises {result.raised}"
-        self._fail(Failure(kind, cause, message, request.thread, observed.step), result)
+        message = f"{request} raises {result.error}, which no serial order explains{self._when(observed)}"
+        self._fail(Failure(kind, f"{request.function} raises {result.raised}", message, *_place_of(observed)), result)
+
+    def _blame_hang(self, stuck: Observed, blockages: Sequence[Blockage], more: str = "") -> None:
+        cause = "a lock" if any(blockage.holder for blockage in blockages) else "a wait"
+        message = wording.describe_blockages(blockages) + self._when(stuck) + more
+        self.record.failures.append(Failure("hang", cause, message, *_place_of(stuck)))
 
     def _judge_ending(self, ending: Ending, order: list[Request] | None) -> None:
-        if ending.failed_check is None and not ending.thread_errors:
+        unfinished = [each for each in ending.waiting if each.holder or each.where]
+        if ending.failed_check is None and not ending.thread_errors and not unfinished:
             return
-        orders = [] if order is None else _wherever_timers_run(order)
-        serial = [each for each in map(self._oracle.ending_of, orders) if each is not None]
-        failed = ending.failed_check
-        fails_serially = any(each.failed_check is not None for each in serial)
-        if failed is not None and (self._seen.is_whole or (serial and not fails_serially)):
-            self._fail(check_failure(self._check, failed, fails_serially), failed)
-        usual = {result.raised for each in serial for _, result in each.thread_errors}
-        for guest, result in ending.thread_errors:
-            if result.raised not in usual and (serial or self._seen.is_whole):
-                self._fail(thread_failure(guest.index, result), result)
+        orders = [] if order is None else _wherever_timers_run([each for each in order if each.thread != AFTERWARDS])
+        serial = self._endings_of(orders)
+        # The same calls with the same waits failing show what giving up leaves behind.
+        gave_up = [call for call in self._program if call.result and call.result.disturbance.timed_out_early]
+        disturbed = self._endings_of([_by_ends(map(made_to_fail, self._program))] if gave_up else [])
+        if (failed := ending.failed_check) is not None:
+            fails_serially = any(each.failed_check is not None for each in serial)
+            is_excused = any(each.failed_check for each in disturbed) or (fails_serially and self._given_up.calls)
+            if not is_excused and (self._is_whole or (serial and not fails_serially)):
+                self._fail(wording.check_failure(self._circumstances.check, failed, fails_serially), failed)
+        usual = {error.result.raised for each in serial + disturbed for error in each.thread_errors}
+        for error in ending.thread_errors:
+            has_given_up = error.was_disturbed and error.result.raised in ("TimeoutError", "Empty", "Full")
+            if error.result.raised not in usual and not has_given_up and (serial or self._is_whole):
+                self._fail(wording.thread_failure(error), error.result)
+        if serial and not self.record.failures:
+            self._judge_background(unfinished, serial + disturbed)
+
+    def _endings_of(self, orders: Iterable[Sequence[Request]]) -> list[Ending]:
+        return [ending for ending in map(self._oracle.ending_of, orders) if ending is not None]
+
+    def _judge_background(self, waiting: Sequence[Blockage], serial: Sequence[Ending]) -> None:
+        """A started thread is stuck if it waits where none does after a serial run, and is no idle worker."""
+        usual = {blockage.where for ending in serial for blockage in ending.waiting}
+        ends = set.intersection(*(ending.finished for ending in serial))
+        stuck = [each for each in waiting if each.where not in usual and (each.holder or each.function in ends)]
+        if stuck:
+            cause = "a lock, in the background" if any(each.holder for each in stuck) else "a wait, in the background"
+            self.record.failures.append(Failure("hang", cause, wording.describe_blockages(stuck), stuck[0].number, 0))
 
     def _judge_blockages(self) -> None:
-        seen = self._seen
+        seen, circumstances = self._seen, self._circumstances
         # What the stuck threads never got to is no part of the comparison.
         can_finish = self._oracle.complete_order(self._by_ends).order is not None
-        search = self._oracle.search(seen.calls, keeps_timing=False)
-        is_new = can_finish and search.order is None
-        if is_new or (seen.has_every_call and not (seen.is_serial and can_finish)) or self._is_stuck_by_a_jump():
+        self._find_given_up()
+        is_new = can_finish and self._search(keeps_timing=False).order is None
+        # A call that has given up is missing, as it is from a part of the program.
+        must_finish = circumstances.has_every_call and not self._given_up.calls
+        if is_new or (must_finish and not (circumstances.is_serial and can_finish)) or self._is_stuck_by_a_jump():
             stuck = next((call for call in seen.calls if call.result and call.result.is_stuck), seen.calls[-1])
-            cause = "a lock" if any(blockage.holder for blockage in seen.blockages) else "a wait"
-            message = describe_blockages(seen.blockages) + ("" if can_finish else "; it fails serially")
-            self.record.failures.append(Failure("hang", cause, message, stuck.request.thread, stuck.step))
+            self._blame_hang(stuck, seen.blockages, "" if can_finish else "; it fails serially")
 
     def _is_stuck_by_a_jump(self) -> bool:
         """With no jump of time, the same calls can all return, and in no order do these ones get stuck."""
-        calls = [call for call in self._seen.calls if call.request.thread != TIME]
-        if len(calls) == len(self._seen.calls):
+        if not self._seen.has_jumps:
             return False
+        calls = [call for call in self._seen.calls if call.request.thread != TIME]
         # A jump may rightly change what the others return.
         stuck_only = [call if call.result and call.result.is_stuck else replace(call, result=None) for call in calls]
         can_finish = self._oracle.complete_order([call.request for call in calls]).order is not None
@@ -162,20 +243,28 @@ class Judge:
         self.record.tracebacks += f"{result.traceback}\n"
 
 
+def _by_ends(calls: Iterable[Observed]) -> list[Request]:
+    return [call.request for call in sorted(calls, key=lambda call: call.end)]
+
+
+def _place_of(observed: Observed) -> tuple[int | None, int | None]:
+    return (None, None) if observed.request.thread < 0 else (observed.request.thread, observed.step)
+
+
 def _with_timers_first(order: list[Request]) -> list[Request]:
     """Each straight after its jump, so that a lagging run finds it halfway through its work."""
     timing = [request for request in order if request.thread == TIME]
-    spells, moved = iter(zip(timing[::2], timing[1::2], strict=True)), []
+    jumps, moved = iter(zip(timing[::2], timing[1::2], strict=True)), []
     for request in order:
         if request.thread != TIME:
             moved.append(request)
         elif request.action is not None:
-            moved += next(spells)
+            moved += next(jumps)
     return moved
 
 
 def _wherever_timers_run(order: list[Request]) -> list[list[Request]]:
-    """The order, and those with a spell's requests elsewhere. Results seldom tell where they were; the state may."""
+    """The order, and those with a jump's requests elsewhere. Results seldom tell where they were; the state may."""
     orders = [order]
     places = [place for place, request in enumerate(order) if request.thread == TIME]
     for jump, timer in zip(places[::2], places[1::2], strict=True):
@@ -183,58 +272,3 @@ def _wherever_timers_run(order: list[Request]) -> list[list[Request]]:
         for early, late in itertools.combinations_with_replacement(range(len(rest) + 1), 2):
             orders.append([*rest[:early], order[jump], *rest[early:late], order[timer], *rest[late:]])
     return orders
-
-
-def check_failure(check: str | None, result: Result, also_serially: bool = False) -> Failure:
-    reason = result.error.removeprefix("AssertionError: ")
-    if reason == "AssertionError":
-        reason = next((line.strip() for line in reversed(result.traceback.splitlines()) if "assert" in line), reason)
-    also = "; it also fails when the calls are made one at a time" if also_serially else ""
-    return Failure("assertion", "the check fails", f"{check} fails: {reason}{also}")
-
-
-def thread_failure(index: int | None, result: Result) -> Failure:
-    message = f"a thread that the code started dies of {result.error}"
-    return Failure("run_error", f"a started thread raises {result.raised}", message, index, 0)
-
-
-def describe_mismatch(oracle: Oracle, request: Request, actual: Result, expected: Result) -> str:
-    """The words before "differs from" are the finding's cause."""
-    path = next(oracle.differences(request, actual, expected), ROOT)
-    path = ROOT if path == RAISING else path
-    difference = describe_difference(actual.parts.get(path), expected.parts.get(path))
-    where = "" if path == ROOT else f" at {path}"
-    return f"the result of {request.function} differs from every serial order: {request} gives{where} {difference}"
-
-
-def describe_blockages(blockages: Sequence[Blockage]) -> str:
-    # A started thread that idles is no part of it.
-    holders = [blockage.holder for blockage in blockages]
-    involved = [each for each in blockages if each.guest.is_caller or each.holder or each.guest in holders]
-    return "deadlock: " + "; ".join(map(_describe_blockage, involved))
-
-
-def _describe_blockage(blockage: Blockage) -> str:
-    guest, holder = blockage.guest, blockage.holder
-    waits = f"{guest.name} waits at {blockage.where or 'the return of its call'}"
-    if holder is None:
-        inside = f" in {blockage.inside}" if blockage.inside else ""
-        return f"{waits}{inside}, and nothing is left to wake it"
-    if holder is guest:
-        return f"{waits} for a lock that it holds itself"
-    return f"{waits} for a lock that {holder.name} {'never released' if blockage.is_abandoned else 'holds'}"
-
-
-def gaps_of(oracle: Oracle) -> list[str]:
-    gaps = []
-    for function, paths in oracle.unsteady.items():
-        for path in sorted(paths)[:3]:
-            gaps.append(
-                f"{function}: {path} differs between serial runs, and is not compared. Return only what should repeat."
-            )
-    for function in sorted({function for function, _ in oracle.lagging}):
-        gaps.append(
-            f"{function}: its result depends on how far the code's own threads have got, "
-            "so any that a serial run gave is accepted. Wait for them in the function to have it compared strictly."
-        )
-    return gaps

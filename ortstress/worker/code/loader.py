@@ -1,4 +1,4 @@
-"""Imports the user's code, anew for each trial, so that its globals start afresh as its state does."""
+"""Imports the user's code, and knows which files are theirs."""
 
 import contextlib
 import functools
@@ -7,15 +7,13 @@ import importlib.util
 import os
 import sys
 import sysconfig
-import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from pathlib import Path
 from types import CodeType, ModuleType
 
 import ortstress
-from ortstress.data.code import EVERYTHING, OWN_MODULES, CodePlan
-from ortstress.worker.code.kept_sessions import KeptSessions
+from ortstress.data.code import CodePlan
 
 _NEVER_OWN = tuple(Path(path).resolve() for path in (sysconfig.get_path("stdlib"), *ortstress.__path__))
 _INSTALLED = {"site-packages", "dist-packages"}
@@ -26,41 +24,26 @@ def compiled(path: str) -> CodeType:
     return compile(Path(path).read_bytes(), path, "exec", dont_inherit=True)
 
 
-class _Reimporter(SourceFileLoader):
-    """Compiles once, and writes no bytecode beside the user's files."""
+class _OwnSourceLoader(SourceFileLoader):
+    """Takes what the worker has compiled, and writes no bytecode beside the user's files."""
 
     def __init__(self, name: str, path: str, owner: "Loader") -> None:
         super().__init__(name, path)
         self._owner = owner
 
     def get_code(self, fullname: str) -> CodeType:
+        self._owner.sources.add(self.path)
         return compiled(self.path)
-
-    def exec_module(self, module: ModuleType) -> None:
-        self._owner.note_import(self.name, self.path)
-        # Native submodules cannot be imported again, and only a first import binds one to its package.
-        if hasattr(module, "__path__"):
-            for name, child in list(sys.modules.items()):
-                parent, _, last = name.rpartition(".")
-                if parent == module.__name__:
-                    setattr(module, last, child)
-        super().exec_module(module)
 
 
 class Loader:
     def __init__(self, plan: CodePlan) -> None:
         self.plan = plan
-        self.sessions = KeptSessions()
         # Every file of the user's own that has been imported.
         self.sources: set[str] = set()
-        # The controlled modules that have been imported since the last `forget`, with their files.
-        self._imported: dict[str, str] = {}
-        # Whether any module that is installed, and not the user's own, has been controlled.
-        self.has_installed_packages = False
-        # The CPU time of the last import.
-        self.import_seconds = 0.0
-        self.loads = 0
-        self._labels: dict[str, str | None] = {}
+        # Told of each module that is about to be imported, and whether it is the user's own.
+        self.on_import: Callable[[str, bool], None] = lambda name, is_own: None
+        self.labels: dict[str, str | None] = {}
         self._is_name_taken = plan.file is not None and plan.module in {*sys.modules, *sys.stdlib_module_names}
         # The controlled packages' folders, and the names of those not found yet: the code may extend sys.path itself.
         self._packages: list[Path] = []
@@ -79,68 +62,43 @@ class Loader:
             if spec is not None and (homes := _homes_of(name, spec)):
                 self.missing.remove(name)
                 self._packages += homes
-                self._labels.clear()
+                self.labels.clear()
 
     def load(self) -> ModuleType:
-        self.loads += 1
-        began = time.thread_time()
-        module = self._import()
-        self.import_seconds = time.thread_time() - began
-        return module
-
-    def _import(self) -> ModuleType:
         if self.plan.file is None:
             return importlib.import_module(self.plan.module)
         name = "your_code" if self._is_name_taken else self.plan.module
-        if name in sys.modules:
-            return sys.modules[name]
-        loader = _Reimporter(name, self.plan.file, self)
+        loader = _OwnSourceLoader(name, self.plan.file, self)
         spec = importlib.util.spec_from_file_location(name, self.plan.file, loader=loader)
         assert spec is not None
         module = sys.modules[name] = importlib.util.module_from_spec(spec)
         loader.exec_module(module)
         return module
 
-    def forget(self) -> None:
-        for name, file in self._imported.items():
-            if self.is_reimported(file):
-                sys.modules.pop(name, None)
-                parent, _, last = name.rpartition(".")
-                if parent in sys.modules and parent not in self._imported:
-                    vars(sys.modules[parent]).pop(last, None)
-        self._imported.clear()
-
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
         others = [finder for finder in sys.meta_path if finder is not self and hasattr(finder, "find_spec")]
         spec = next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None)
         self._note_packages(spec)
-        if spec is not None and spec.origin and type(spec.loader) is SourceFileLoader and self.label_of(spec.origin):
-            spec.loader = _Reimporter(name, spec.origin, self)
+        if spec is None:
+            return None
+        places = [spec.origin] if spec.has_location else list(spec.submodule_search_locations or ())
+        is_own = any(place and self.is_own(place) for place in places)
+        self.on_import(name, is_own)
+        if is_own and spec.origin and type(spec.loader) is SourceFileLoader:
+            spec.loader = _OwnSourceLoader(name, spec.origin, self)
         return spec
-
-    def note_import(self, name: str, file: str) -> None:
-        self._imported[name] = file
-        if self.is_own(file):
-            self.sources.add(file)
-        else:
-            self.has_installed_packages = True
 
     def label_of(self, file: str) -> str | None:
         """The short name of a controlled file, as in "service.py". None for any other."""
-        if file not in self._labels:
+        if file not in self.labels:
             homes = [home.parent for home in self._packages if _lies_in(file, home)]
             if self.is_own(file):
                 homes += [Path(root) for root in self.plan.roots if _lies_in(file, root)]
-            self._labels[file] = min((Path(file).relative_to(home).as_posix() for home in homes), key=len, default=None)
-        return self._labels[file]
+            self.labels[file] = min((Path(file).relative_to(home).as_posix() for home in homes), key=len, default=None)
+        return self.labels[file]
 
     def is_own(self, file: str) -> bool:
         return _is_own(file, self.plan.roots)
-
-    def is_reimported(self, file: str) -> bool:
-        if self.label_of(file) is None:
-            return False
-        return self.plan.reimports >= (OWN_MODULES if self.is_own(file) else EVERYTHING)
 
     def owns_library(self, file: str) -> bool:
         """Wheels keep the libraries that they bundle beside the package, in NAME.libs."""

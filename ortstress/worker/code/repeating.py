@@ -1,19 +1,22 @@
 """What a load can expect of each call. Its state lives on, so only what does not depend on the past is compared."""
 
+import dataclasses
 from collections import defaultdict
 
 from ortstress.data.code import CodePlan
 from ortstress.data.history import Call
 from ortstress.worker.code.inventory import every_request
-from ortstress.worker.code.judging import NO_SERIAL_ORDER, describe_mismatch, gaps_of
+from ortstress.worker.code.observations import Conditions, Request, Seen
 from ortstress.worker.code.oracle import Oracle
-from ortstress.worker.code.serial import Conditions, Request
 from ortstress.worker.code.values import Result
+from ortstress.worker.code.wording import NO_SERIAL_ORDER, describe_mismatch, gaps_of
 
 # Passes over the program, so that state which builds up has shown itself.
 _PASSES = 4
 # As if calls took this long: longer than any that a load lets pass, and long enough for most caches to expire.
 _STRIDE_SECONDS = 100.0
+# Code that draws random numbers gets more calls, as time allows, so that its rare answers have shown themselves.
+_RANDOM_CALLS, _RANDOM_SECONDS = 2000, 3.0
 
 
 class Expectations:
@@ -29,19 +32,24 @@ class Expectations:
         self.can_check = self._is_comparable
         self._has_check = plan.check is not None
         if order is not None:
-            self._run(order * _PASSES, Conditions())
-            self._run(order * _PASSES, Conditions(stride=_STRIDE_SECONDS, spare_threads=1))
+            first, passes = self._run(order * _PASSES, Conditions()), _PASSES
+            if first.draws_random or first.draws_unrepeatably:
+                calls = min(_RANDOM_CALLS, _RANDOM_SECONDS / max(first.slowest_call_seconds, 1e-6))
+                passes = max(passes, int(calls / len(order)))
+            self._run(order * passes, Conditions(stride=_STRIDE_SECONDS, spare_threads=1, seed=1))
 
-    def _run(self, order: list[Request], conditions: Conditions) -> None:
+    def _run(self, order: list[Request], conditions: Conditions) -> Seen:
+        order = [dataclasses.replace(request, stream=place) for place, request in enumerate(order)]
         run = self._oracle.run(order, conditions)
         self.can_check &= run.ending is not None and run.ending.failed_check is None
         for request, result in zip(order, run.results, strict=False):
             self._learn(request, result)
+        return run
 
     def _learn(self, request: Request, result: Result) -> None:
         self._raises[request.function].add(result.raised)
         first = self._results.setdefault((request.function, request.argument), result)
-        self._oracle.unsteady[request.function].update(list(self._oracle.differences(request, result, first)))
+        self._oracle.note_variation(request, result, first)
 
     def judge(self, call: Call, request: Request, result: Result) -> None:
         expected = self._results.get((request.function, request.argument))

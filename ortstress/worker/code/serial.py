@@ -1,175 +1,86 @@
-"""Makes calls one at a time on a fresh state, each on a thread that stands for its own."""
+"""A serial run: the schedule in which each call begins when the one before it has ended."""
 
-import ctypes
+import functools
 import random
-import threading
-import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 
-from ortstress.data.code import call_text
+from ortstress.adapters.world import UserThread, world
+from ortstress.data.journal import Journal
 from ortstress.data.steps import CallCode
-from ortstress.data.trial import Schedule, Step
-from ortstress.scheduler.coarse import CoarseControl
-from ortstress.worker.code.clock import Clock
-from ortstress.worker.code.guests import WAITING, Guest
-from ortstress.worker.code.idling import Jump, pending_timeouts
-from ortstress.worker.code.life import Ending, Life
+from ortstress.data.trial import Schedule
+from ortstress.scheduler.binding import api
+from ortstress.scheduler.scheduler import OwnProcess, Scheduler
+from ortstress.worker.code.fixture import Fixture
+from ortstress.worker.code.idling import make_jump
 from ortstress.worker.code.loader import Loader
+from ortstress.worker.code.observations import AFTERWARDS, TIME, Conditions, Observed, Request, Seen
 from ortstress.worker.code.tracing import Tracer
-from ortstress.worker.code.values import Result
-from ortstress.worker.code.world import World, started
+from ortstress.worker.forks import PROCESS_GROUP, finished
+from ortstress.worker.threads import PlainThreads
 
-# A thread that runs this long may be waiting for a started thread in some way that is not modelled.
-_PATIENCE_SECONDS = 0.05
+# Nothing is known yet of how long a call may compute, and no thread is ever preempted here.
+_SPIN_SECONDS = 5.0
 # The chance that a lagging thread stops at a lock, until after the next call.
 _LAG_CHANCE = 0.3
 _LAG_SECONDS = 1e-7
-# The thread whose requests are the passing of time.
-TIME = -1
-
-
-@dataclass(frozen=True)
-class Request:
-    """One call of a program. Equal ones do the same."""
-
-    thread: int
-    function: str
-    argument: str
-    # None only lets the started threads run.
-    action: CallCode | Jump | None = field(compare=False)
-    input: int = field(compare=False, default=0)
-
-    @classmethod
-    def of(cls, thread: int, step: Step) -> "Request":
-        action = step.action
-        assert isinstance(action, CallCode)
-        return cls(thread, action.function, repr(action.args[step.input]) if action.args else "", action, step.input)
-
-    @classmethod
-    def for_spell(cls, jump: Jump) -> tuple["Request", "Request"]:
-        """A call may come before the jump, after the timer has done its work, or between the two."""
-        return cls(TIME, "jump", repr(jump), jump), cls(TIME, "timer", "", None)
-
-    def serve(self, life: Life, guest: Guest) -> Result:
-        if isinstance(self.action, CallCode):
-            return life.call(guest, self.action, self.input)
-        life.let_started_threads_run(guest)
-        if self.action is not None:
-            self.action.make(life.world, lambda: life.let_started_threads_run(guest))
-        return Result()
-
-    def __str__(self) -> str:
-        return call_text(self.function, self.argument)
-
-
-@dataclass(frozen=True)
-class Conditions:
-    """What may differ between two serial runs of one order."""
-
-    # How long each reading of a clock takes.
-    stride: float = 0.0
-    # Decides how far the started threads get between calls. Without it, they run only while a call waits.
-    lag: random.Random | None = None
-    lag_seconds: float = 0.0
-    # Threads that are made only so that the callers get other identifiers.
-    spare_threads: int = 0
-
-
-@dataclass
-class SerialRun:
-    # Shorter than the order if a call got stuck, which is then the last.
-    results: list[Result] = field(default_factory=list)
-    ending: Ending | None = None
-    has_started_threads: bool = False
-    has_unscheduled_threads: bool = False
-    pending_timeouts: int = 0
-    reads_clock: bool = False
-    setup_seconds: float = 0.0
-    slowest_call_seconds: float = 0.0
-
-    @property
-    def thread_errors(self) -> list[tuple[Guest, Result]]:
-        return self.ending.thread_errors if self.ending else []
-
-
-RunOrder = Callable[[Sequence[Request], Conditions], SerialRun]
 
 
 def run_serially(
-    loader: Loader, order: Sequence[Request], conditions: Conditions, show_life: Callable[[], None]
-) -> SerialRun:
-    threads, run, began = sorted({request.thread for request in order}), SerialRun(), time.monotonic()
-    world = World(loader.label_of, Clock(is_virtual=True, stride=conditions.stride))
-    life = Life(loader, world, Tracer(loader.label_of, None, None), [f"thread {each}" for each in threads])
-    run.setup_seconds = time.monotonic() - began
-    control = CoarseControl(Schedule(tuple(range(len(threads)))), False, _PATIENCE_SECONDS)
-    for caller in life.callers:
-        caller.is_done = True  # but for its turns
-    life.begin(control)
-    # The place in the order whose turn it is.
-    turn = ctypes.c_int()
-    failures: list[BaseException] = []
-    dice = conditions.lag
-    if dice is not None:
-        world.before_lock = lambda guest: _lag(guest, dice)
+    loader: Loader,
+    order: Sequence[Request],
+    conditions: Conditions,
+    journal: Journal,
+    conclude: Callable[[Callable[[], Seen | None]], None],
+) -> None:
+    """In a process of its own. `conclude` is given what was seen, and ends the process."""
+    program = [request for request in order if request.thread != AFTERWARDS]
+    threads = sorted({request.thread for request in program}) or [0]
+    process = OwnProcess(journal.waits_outside, [threads.index(request.thread) for request in program])
+    scheduler = Scheduler(Schedule(tuple(range(len(threads)))), False, _SPIN_SECONDS, process)
+    with scheduler.setting_up([PROCESS_GROUP]):
+        names = [f"thread {each}" for each in threads]
+        fixture = Fixture(loader, scheduler, Tracer(loader.label_of, None, None), names, conditions)
+        scheduler.on_deadlock = lambda: conclude(fixture.seen_in_deadlock)
+        fixture.set_up()
+    rng = None if conditions.lag is None else random.Random(conditions.lag)
+    if rng is not None:
+        world.before_lock = lambda thread: _lag(thread, _LAG_SECONDS) if rng.random() < _LAG_CHANCE else None
 
-    def take_turn(guest: Guest, request: Request) -> None:
-        show_life()
-        began = time.monotonic()
-        guest.is_done = False
-        run.results.append(request.serve(life, guest))
-        run.slowest_call_seconds = max(run.slowest_call_seconds, time.monotonic() - began)
-        run.has_started_threads |= bool(started)
-        if run.results[-1].is_stuck:
-            turn.value = len(order)
-            return
-        if turn.value == len(order) - 1:
-            world.before_lock = lambda guest: None
-            if dice is not None:
-                life.let_started_threads_run(guest, 2 * _LAG_SECONDS)
-            run.ending = life.end(guest)
-            run.pending_timeouts, run.reads_clock = len(pending_timeouts()), world.clock.was_read
-        elif dice is not None and request.thread != TIME:
-            life.let_started_threads_run(guest, dice.choice([0.0, 2 * _LAG_SECONDS, conditions.lag_seconds]))
-        guest.is_done = True
-        turn.value += 1
+    def take_steps(slot: int) -> None:
+        core, thread = scheduler.core, fixture.callers[slot]
+        core.sched_enter(slot)
+        for place, request in enumerate(program):
+            if request.thread != threads[slot]:
+                continue
+            core.sched_begin_step(place)
+            journal.enter(journal.phase)
+            _serve(fixture, thread, request)
+            if rng is not None and place == len(program) - 1:
+                world.before_lock = lambda thread: None
+                _lag(thread, 2 * _LAG_SECONDS)
+            elif rng is not None and request.thread != TIME:
+                _lag(thread, rng.choice([0.0, 2 * _LAG_SECONDS, conditions.lag_seconds]))
+            core.sched_end_step()
+        thread.is_done = True
+        core.sched_leave()
 
-    def take_turns(index: int) -> None:
-        control.enter(index)
-        try:
-            while (place := turn.value) < len(order):
-                if order[place].thread == threads[index]:
-                    take_turn(life.callers[index], order[place])
-                else:
-                    control.wait_while(turn, place, WAITING)
-        except BaseException as error:
-            failures.append(error)
-            turn.value = len(order)
-        finally:
-            control.leave()
-
-    _on_threads(take_turns, len(threads), conditions.spare_threads)
-    run.has_unscheduled_threads = world.has_unscheduled_threads
-    life.close()
-    if failures:
-        raise failures[0]
-    return run
+    spares = [lambda: None] * conditions.spare_threads
+    finished(
+        PlainThreads(linger=True).perform([*spares, *(functools.partial(take_steps, s) for s in range(len(threads)))])
+    )
+    fixture.end(order[len(program) :])
+    conclude(fixture.seen)
 
 
-def _lag(guest: Guest, dice: random.Random) -> None:
-    if guest.world.control.current_thread() is not None and dice.random() < _LAG_CHANCE:
-        guest.sleep(_LAG_SECONDS)
+def _serve(fixture: Fixture, thread: UserThread, request: Request) -> None:
+    if isinstance(request.action, CallCode):
+        fixture.call(thread, request)
+        return
+    fixture.scheduler.core.sched_rest(api.NO_TIMERS)
+    if request.action is not None:
+        make_jump(fixture.scheduler, request.action)
+    fixture.calls.append(Observed(request, None))
 
 
-def _on_threads(work: Callable[[int], None], count: int, spare: int) -> None:
-    done = threading.Event()
-    spares = [threading.Thread(target=done.wait, daemon=True) for _ in range(spare)]
-    workers = [threading.Thread(target=work, args=(index,), daemon=True) for index in range(count)]
-    for thread in spares + workers:
-        thread.start()
-    for thread in workers:
-        thread.join()
-    done.set()
-    for thread in spares:
-        thread.join()
+def _lag(thread: UserThread, seconds: float) -> None:
+    thread.sleep(seconds, api.YIELDS)

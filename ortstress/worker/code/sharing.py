@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from ortstress.adapters.world import UserThread, world
 from ortstress.data.code import CONFLICT, PRIVATE, SHARED, Detour, Stop
 from ortstress.data.sites import Site
 from ortstress.data.trial import Schedule
 from ortstress.scheduler.python_sites import MINOR
-from ortstress.worker.code.guests import Guest
 from ortstress.worker.code.touches import READ, WRITE, Key, Onlooker, Touches
 
 _MAX_STOPS = 300_000
@@ -28,7 +28,7 @@ _PRIVATE_LINE = _Line(PRIVATE, {})
 class Walk:
     """One thread's way through the code."""
 
-    guest: Guest
+    thread: UserThread
     step: int = 0
     # What each visit of a line touches. The first stands for a line that was under way when tracing began.
     lines: list[Touches] = field(default_factory=lambda: [{}])
@@ -45,7 +45,7 @@ class Walk:
         return len(self.lines) - 1
 
     def note_stop(self, site: Site, line: int) -> None:
-        if (self.guest.is_caller or self.guest.entered is not None) and len(self.passed) < _MAX_STOPS:
+        if not world.is_setting_up and len(self.passed) < _MAX_STOPS:
             self.passed.append((self.step, site, line))
 
     def offer_gil(self) -> None:
@@ -56,12 +56,12 @@ class Survey:
     def __init__(self, within_lines: bool) -> None:
         self.within_lines = within_lines
         self.onlooker = Onlooker()
-        self._walks: dict[Guest, Walk] = {}
+        self._walks: dict[UserThread, Walk] = {}
 
-    def walk_of(self, guest: Guest) -> Walk:
-        if guest not in self._walks:
-            self._walks[guest] = Walk(guest)
-        return self._walks[guest]
+    def walk_of(self, thread: UserThread) -> Walk:
+        if thread not in self._walks:
+            self._walks[thread] = Walk(thread)
+        return self._walks[thread]
 
     def stops(self) -> list[Stop]:
         ranks = self._ranks()
@@ -83,7 +83,7 @@ class Survey:
 
     def detours(self, schedule: Schedule) -> list[Detour]:
         detours = []
-        by_index = {guest.index: walk for guest, walk in self._walks.items()}
+        by_index = {thread.record.number: walk for thread, walk in self._walks.items()}
         for number, preemption in enumerate(schedule.preemptions):
             if not self.within_lines or preemption.thread not in by_index:
                 continue
@@ -108,7 +108,7 @@ def _places_in(walk: Walk, wanted_step: int) -> dict[tuple[Site, int], bool]:
 
 def _stops_of(walk: Walk, ranks: dict[Key, int]) -> Iterator[Stop]:
     """Of a site's visits that rank alike, only the first two and the last."""
-    if walk.guest.index is None:
+    if walk.thread.record.number < 0:
         return
     shared, before, previous = _shared_lines(walk, ranks), PRIVATE, -1
     visits: dict[tuple[int, Site], int] = defaultdict(int)
@@ -123,7 +123,7 @@ def _stops_of(walk: Walk, ranks: dict[Key, int]) -> Iterator[Stop]:
         before, previous = own, line
     for (step, site, rank), group in alike.items():
         for nth, ahead in group:
-            yield Stop(walk.guest.index, step, site, nth, rank, ahead)
+            yield Stop(walk.thread.record.number, step, site, nth, rank, ahead)
 
 
 def _shared_lines(walk: Walk, ranks: dict[Key, int]) -> dict[int, _Line]:

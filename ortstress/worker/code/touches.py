@@ -77,9 +77,6 @@ class Onlooker:
                 touches[contents] = WRITE if is_changed else touches.get(contents, USE)
         return touches
 
-    def forget_objects(self) -> None:
-        self._kept.clear()
-
     def _id(self, value: Any) -> int:
         if value is _UNKNOWN:
             return 0

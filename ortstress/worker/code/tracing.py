@@ -5,16 +5,18 @@ functions where the schedule has a preemption within a line.
 """
 
 import functools
+from array import array
 from collections import Counter
 from collections.abc import Callable
 from time import monotonic_ns
 from types import CodeType, FrameType
 from typing import Any
 
+from ortstress.adapters.world import UserThread, world
 from ortstress.data.sites import Site
 from ortstress.data.trial import Schedule
-from ortstress.scheduler.python_sites import Sites, sites_of
-from ortstress.worker.code.guests import Guest, stop_instruction_events
+from ortstress.scheduler.binding import api
+from ortstress.scheduler.python_sites import Sites, functions_in, is_known, sites_of
 from ortstress.worker.code.sharing import Survey
 from ortstress.worker.code.touches import paths_by_line
 from ortstress.worker.code.trace_function import set_trace
@@ -24,38 +26,34 @@ TraceFunction = Callable[[FrameType, str, Any], Any]
 _ROUNDS_OF_A_WAITING_LOOP = 50
 _ROUNDS_OF_A_WORKING_LOOP = 100_000
 _YIELD_SECONDS = 1e-6
-# About 100 MB of them.
-_MAX_TRAIL = 1_000_000
+# Three for each line.
+_MAX_TRAIL_NUMBERS = 3_000_000
+
+# The functions whose sites this process has had to find, with their labels.
+newly_met: list[tuple[str, CodeType]] = []
 
 
 class Tracer:
-    """For one life of the state. Without a schedule it makes no points, and only keeps loops from spinning."""
+    """Without a schedule it makes no points, and only keeps loops from spinning."""
 
     def __init__(self, label_of: Callable[[str], str | None], schedule: Schedule | None, survey: Survey | None) -> None:
-        # When each line began, and in which thread.
-        self.trail: list[tuple[int, Guest, Site]] = []
-        self.guests: set[Guest] = set()
+        # For each line: when it began, the number of its thread, and its site.
+        self.trail = array("q")
         self._label_of = label_of
-        self._makes_points = schedule is not None
+        self._has_schedule = schedule is not None
         self._scheduled = {preemption.at.site for preemption in schedule.preemptions} if schedule else set()
         self._survey = survey
         # By id: the code, so that the id stays its own, its sites, and whether to trace within lines.
         self._functions: dict[int, tuple[CodeType, Sites | None, bool]] = {}
 
-    def start(self, guest: Guest, frame: FrameType | None = None) -> None:
-        self.guests.add(guest)
-        on_call = self._trace_function(guest)
-        if self._makes_points:
+    def start(self, thread: UserThread, makes_points: bool = True) -> None:
+        if self._has_schedule:
             _allow_instruction_events()
-        set_trace(on_call)
-        while frame is not None:
-            if frame.f_code.co_name != "<module>":
-                frame.f_trace = on_call(frame, "call", None)
-            frame = frame.f_back
+        set_trace(self._trace_function(thread, makes_points and self._has_schedule))
 
-    def _trace_function(self, guest: Guest) -> TraceFunction:
+    def _trace_function(self, thread: UserThread, makes_points: bool) -> TraceFunction:
         functions, rounds = self._functions, Counter[Site]()
-        # A thread that stood still inside an import would block the others on Python's own import lock.
+        # An import runs once, whoever asks for it, so its lines race with nothing.
         imports = 0
 
         def on_import(frame: FrameType, event: str, argument: object) -> Any:
@@ -66,51 +64,68 @@ class Tracer:
         def on_call(frame: FrameType, event: str, argument: object) -> Any:
             nonlocal imports
             code = frame.f_code
-            if code.co_name == "<module>":
+            if code.co_name == "<module>" and not self._is_run_by_users_code(frame):
                 imports += 1
+                frame.f_trace_lines = False
                 return on_import
-            _, sites, within_lines = functions.get(id(code)) or self._meet(code)
-            if sites is None or imports:
+            _, sites, within_lines = functions.get(id(code)) or self._meet(code, self._label_of(code.co_filename))
+            if sites is None or imports or not (makes_points or sites.loops):
                 return None
-            on_event = self._making_points(guest, sites, rounds)
-            if self._survey is not None:
-                on_event = _surveying(self._survey, guest, code, sites, on_event)
-            frame.f_trace, frame.f_trace_opcodes = on_event, within_lines
+            on_event = self._making_points(thread, sites, rounds, makes_points)
+            if self._survey is not None and makes_points:
+                on_event = _surveying(self._survey, thread, code, sites, on_event)
+            frame.f_trace, frame.f_trace_opcodes = on_event, within_lines and makes_points
             return on_event
 
         return on_call
 
-    def _meet(self, code: CodeType) -> tuple[CodeType, Sites | None, bool]:
-        label = self._label_of(code.co_filename)
-        sites = None if label is None else sites_of(code, label)
-        if sites is None or not (self._makes_points or sites.loops):
+    def _is_run_by_users_code(self, frame: FrameType) -> bool:
+        """By `exec` or `eval`. That code is theirs too, with the functions that it defines."""
+        caller, code = frame.f_back, frame.f_code
+        if caller is None:
+            return False
+        known = self._functions.get(id(caller.f_code))
+        if not (known and known[1]) and self._label_of(caller.f_code.co_filename) is None:
+            return False
+        if id(code) not in self._functions:
+            for each in (code, *functions_in(code)):
+                self._meet(each, self._label_of(code.co_filename) or code.co_filename.rpartition("/")[2])
+        return True
+
+    def _meet(self, code: CodeType, label: str | None) -> tuple[CodeType, Sites | None, bool]:
+        if label is None:
             self._functions[id(code)] = code, None, False
-        else:
-            is_surveyed = self._survey is not None and self._survey.within_lines
-            within_lines = is_surveyed or not self._scheduled.isdisjoint(sites.by_offset.values())
-            self._functions[id(code)] = code, sites, within_lines
+            return self._functions[id(code)]
+        if not is_known(code):
+            newly_met.append((label, code))
+        sites, is_surveyed = sites_of(code, label), self._survey is not None and self._survey.within_lines
+        self._functions[id(code)] = code, sites, is_surveyed or not self._scheduled.isdisjoint(sites.by_offset.values())
         return self._functions[id(code)]
 
-    def _making_points(self, guest: Guest, sites: Sites, rounds: Counter[Site]) -> TraceFunction:
-        trail, scheduled, makes_points = self.trail, self._scheduled, self._makes_points
+    def _making_points(
+        self, thread: UserThread, sites: Sites, rounds: Counter[Site], makes_points: bool
+    ) -> TraceFunction:
+        trail, scheduled, point, record = self.trail, self._scheduled, thread.scheduler.core.sched_point, thread.record
 
         def on_event(frame: FrameType, event: str, argument: object) -> Any:
             if event == "line" and (site := sites.by_line.get(line := frame.f_lineno)) is not None:
                 if line in sites.loops:
-                    _count_round(guest, rounds, site, sites.loops[line])
+                    _count_round(thread, rounds, site, sites.loops[line])
                 if makes_points:
-                    guest.world.control.point(site)
-                    if len(trail) < _MAX_TRAIL:
-                        trail.append((monotonic_ns(), guest, site))
+                    point(site)
+                    if len(trail) < _MAX_TRAIL_NUMBERS and not world.is_setting_up:
+                        trail.extend((monotonic_ns(), record.number, site))
             elif event == "opcode" and (site := sites.by_offset.get(frame.f_lasti)) in scheduled:
-                guest.world.control.point(site)
+                point(site)
             return on_event
 
         return on_event
 
 
-def _surveying(survey: Survey, guest: Guest, code: CodeType, sites: Sites, make_points: TraceFunction) -> TraceFunction:
-    walk, onlooker, paths = survey.walk_of(guest), survey.onlooker, paths_by_line(code.co_filename, code)
+def _surveying(
+    survey: Survey, thread: UserThread, code: CodeType, sites: Sites, make_points: TraceFunction
+) -> TraceFunction:
+    walk, onlooker, paths = survey.walk_of(thread), survey.onlooker, paths_by_line(code.co_filename, code)
     visit = 0
 
     def on_event(frame: FrameType, event: str, argument: object) -> Any:
@@ -137,11 +152,7 @@ def _allow_instruction_events() -> None:
     idle.gi_frame.f_trace_opcodes = True
 
 
-def _count_round(guest: Guest, rounds: Counter[Site], site: Site, only_waits: bool) -> None:
+def _count_round(thread: UserThread, rounds: Counter[Site], site: Site, only_waits: bool) -> None:
     rounds[site] += 1
     if rounds[site] % (_ROUNDS_OF_A_WAITING_LOOP if only_waits else _ROUNDS_OF_A_WORKING_LOOP) == 0:
-        try:
-            guest.sleep(_YIELD_SECONDS)
-        except BaseException:
-            stop_instruction_events()  # Python ends the tracing of a thread whose trace function raises
-            raise
+        thread.sleep(_YIELD_SECONDS, api.YIELDS)

@@ -8,6 +8,7 @@ from collections.abc import Collection, Sequence
 
 from ortstress.data.sites import Site
 from ortstress.scheduler.python_sites import PLACES
+from ortstress.worker.code.observations import Seen
 
 # When it began, and in which thread.
 Line = tuple[int, int, Site]
@@ -21,7 +22,15 @@ _ATTRIBUTE_OR_GLOBAL = re.compile(r"\.(\w+)\b(?!\()|\b([A-Z_]\w*)")
 _ASSIGNMENT = re.compile(r"\(?\w+[.\[][^(]*[^=!<>]=[^=]")
 
 
-def shown_lines(trail: Sequence[Line], titles: Collection[str]) -> list[tuple[int, int, str]]:
+def shown_trail(seen: Seen) -> list[tuple[int, int, str]]:
+    """The lines, and the results of the program's calls."""
+    calls = [call for call in seen.calls if call.request.thread >= 0]
+    lines = zip(seen.trail[::3], seen.trail[1::3], map(Site, seen.trail[2::3]), strict=True)
+    rows = _shown_lines(list(lines), {str(call.request) for call in calls})
+    return rows + [(call.end, call.request.thread, str(call.result)[:100]) for call in calls]
+
+
+def _shown_lines(trail: Sequence[Line], titles: Collection[str]) -> list[tuple[int, int, str]]:
     """A lambda that is one of the `titles` of the calls is shown as that already."""
     repeats = {site for _, _, site in trail if "lambda" in _source(site) and any(t in _source(site) for t in titles)}
     trail = [line for line in trail if line[2] not in repeats]

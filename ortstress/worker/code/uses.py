@@ -1,10 +1,8 @@
 """Notes the files, models and native libraries that the user's code reaches for.
 
-It wraps the functions that open them. An audit hook would see a little more, but can never be removed, and every
-later trial would pay for it at each traced call.
+It wraps the functions that open them. An audit hook would see a little more, but would slow every traced call.
 """
 
-import _thread
 import builtins
 import contextlib
 import ctypes
@@ -16,9 +14,9 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from types import FrameType
-from typing import Any
 
 import ortstress
+from ortstress.adapters.session_hook import Creation, listening
 from ortstress.worker.code.loader import Loader
 
 _INSTALLATIONS = tuple(os.path.join(each, "") for each in (sys.prefix, sys.base_prefix, *ortstress.__path__))
@@ -33,8 +31,6 @@ class Uses:
     uncontrolled_creators: set[str] = field(default_factory=set)
     has_pool: bool = False
     has_event_loop: bool = False
-    # Started through `_thread`, and so never adopted.
-    has_bare_threads: bool = False
 
 
 @contextlib.contextmanager
@@ -51,11 +47,11 @@ def noting_uses(loader: Loader) -> Iterator[Uses]:
         if flags & os.O_ACCMODE != os.O_WRONLY and not flags & os.O_CREAT:
             uses.files_read += _as_path(path)
 
-    def created(session: Any, path_or_bytes: object, *more: object, **named: object) -> None:
-        uses.models += _as_path(path_or_bytes)
-        options = session.get_session_options()
-        is_parallel = options.execution_mode == onnxruntime.ExecutionMode.ORT_PARALLEL
-        uses.has_pool |= is_parallel or options.intra_op_num_threads != 1
+    def created(creation: Creation, create: Callable[[], None]) -> None:
+        create()
+        uses.models += _as_path(creation.model)
+        is_parallel = creation.options.execution_mode == onnxruntime.ExecutionMode.ORT_PARALLEL
+        uses.has_pool |= is_parallel or creation.options.intra_op_num_threads != 1
         frame = _caller_outside(("ortstress", "onnxruntime"))
         package = frame.f_globals.get("__name__", "").partition(".")[0]
         if loader.label_of(frame.f_code.co_filename) is None and package not in sys.stdlib_module_names:
@@ -72,18 +68,14 @@ def noting_uses(loader: Loader) -> Iterator[Uses]:
     def loop_ran(*more: object, **named: object) -> None:
         uses.has_event_loop = True
 
-    def thread_started(*more: object) -> None:
-        uses.has_bare_threads = True
-
     with (
         # Every event loop calls this as it starts: asyncio's, uvloop's and trio's.
         _followed_by(sys, "set_asyncgen_hooks", loop_ran),
-        _followed_by(_thread, "start_new_thread", thread_started),
         _followed_by(builtins, "open", opened),
         _followed_by(io, "open", opened),
         _followed_by(os, "open", opened_raw),
         _followed_by(ctypes.CDLL, "__init__", loaded),
-        _followed_by(onnxruntime.InferenceSession, "__init__", created),
+        listening(created),
         _followed_by(onnxruntime.SessionOptions, "register_custom_ops_library", registered),
     ):
         yield uses

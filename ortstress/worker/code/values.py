@@ -5,14 +5,14 @@ import enum
 import re
 import reprlib
 from collections import deque
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 
-from ortstress.worker.code.guests import Waitable
+from ortstress.adapters.world import Waitable
 from ortstress.worker.comparison import is_close, usual_tolerance
 
 ROOT = "result"
@@ -48,6 +48,29 @@ class Layout:
         return self.text
 
 
+@dataclass(frozen=True)
+class Disturbance:
+    """The waits that failed during a call, in its own thread or in a started one."""
+
+    # By file and line: how many tries and timed waits of Python's failed, and whether any was made to.
+    failed: tuple[tuple[str, int], ...] = ()
+    was_made_to_fail: bool = False
+    was_refused: bool = False
+    # Whether a try failed, or a timeout came early, in the call's own thread.
+    is_own: bool = False
+    timeouts: int = 0
+    # A timeout expired only because another thread was slow. Another than those in `failed` is one such as a socket's.
+    timed_out_early: bool = False
+    has_other_timeout: bool = False
+    # Its sleeps that ended while a preempted thread stood still, and those that lasted in real time.
+    held_sleeps: int = 0
+    real_sleeps: int = 0
+
+    @property
+    def is_any(self) -> bool:
+        return self.was_refused or self.timed_out_early or self.held_sleeps + self.real_sleeps > 1
+
+
 @dataclass
 class Result:
     # By path, as in "result['ids'][0]": an array, a scalar, a Layout or an Opaque. Containers come first.
@@ -59,6 +82,11 @@ class Result:
     # By a `raise` statement of controlled code.
     is_raised_on_purpose: bool = False
     is_stuck: bool = False
+    disturbance: Disturbance = Disturbance()
+
+    @property
+    def may_have_given_up(self) -> bool:
+        return self.disturbance.is_own or (self.disturbance.is_any and bool(self.raised))
 
     @property
     def size(self) -> int:
@@ -160,7 +188,13 @@ class Comparer:
     rtol: float | None = None
     atol: float | None = None
 
-    def differences(self, actual: Result, expected: Result, ignored: Collection[str] = ()) -> Iterator[str]:
+    def differences(
+        self,
+        actual: Result,
+        expected: Result,
+        ignored: Collection[str] = (),
+        must_be_exact: Callable[[str, Any], bool] = lambda path, part: False,
+    ) -> Iterator[str]:
         """The paths at which they differ. What lies below an ignored or a differing path is skipped."""
         if actual.raised != expected.raised:
             if RAISING not in ignored:
@@ -168,7 +202,9 @@ class Comparer:
             return
         skipped = list(ignored)
         for path, wanted in expected.parts.items():
-            if not self._agree(actual.parts.get(path), wanted) and not _is_within(path, skipped):
+            part = actual.parts.get(path)
+            agrees = self._agree(part, wanted) and (is_same(part, wanted) or not must_be_exact(path, part))
+            if not agrees and not _is_within(path, skipped):
                 skipped.append(path)
                 yield path
 
@@ -178,8 +214,7 @@ class Comparer:
                 return False
             if actual.dtype == object:
                 return _ADDRESS.sub("", repr(actual.tolist())) == _ADDRESS.sub("", repr(expected.tolist()))
-            is_same = actual.tobytes() == expected.tobytes()
-            return is_same or self._close(actual, expected, usual_tolerance(expected.dtype.name))
+            return is_same(actual, expected) or self._close(actual, expected, usual_tolerance(expected.dtype.name))
         if isinstance(actual, np.ndarray) or isinstance(expected, np.ndarray):
             return False
         if isinstance(actual, float | complex) and isinstance(expected, float | complex):
@@ -191,6 +226,18 @@ class Comparer:
             return bool(np.array_equal(actual, expected))
         rtol = (relative or 0.0) if self.rtol is None else self.rtol
         return bool(is_close(actual, expected, rtol, self.atol).all())
+
+
+def is_same(one: Any, other: Any) -> bool:
+    """For two parts that agree: whether they do so without any tolerance."""
+    return bits_of(one) == bits_of(other)
+
+
+def bits_of(part: Any) -> bytes | None:
+    """None for a part that is never compared with a tolerance."""
+    if isinstance(part, np.ndarray):
+        return None if part.dtype == object else part.tobytes()
+    return np.array(part).tobytes() if isinstance(part, float | complex) else None
 
 
 def _is_within(path: str, outer: Collection[str]) -> bool:

@@ -14,6 +14,7 @@ from ortstress.data.trial import Trial
 from ortstress.scheduler.control import FreeRunning
 from ortstress.scheduler.libraries import at_full_speed
 from ortstress.worker.actor import Actor
+from ortstress.worker.code.running import RunningCode
 from ortstress.worker.context import PlanContext
 from ortstress.worker.load.arrivals import Arrivals
 from ortstress.worker.load.flat_out import FlatOutCaller, can_run_flat_out
@@ -38,12 +39,12 @@ def _has_windows(context: PlanContext, trial: Trial) -> bool:
 
 
 class _RunningLoad:
-    def __init__(self, context: PlanContext, trial: Trial, channel: Channel) -> None:
+    def __init__(self, context: PlanContext, trial: Trial, channel: Channel, code: RunningCode | None) -> None:
         assert trial.load is not None
         self._channel = channel
         self._rotates_windows = trial.rotates_windows
         self._duration = int(trial.load.seconds * 1e9)
-        self._trial = RunningTrial(context, trial, FreeRunning())
+        self._trial = RunningTrial(context, trial, FreeRunning(), code)
         self._arrivals = None
         if trial.load.rate and any(is_request(step.action) for step in trial.steps):
             self._arrivals = Arrivals(trial.load.rate, trial.load.seed, context.journal)
@@ -134,9 +135,9 @@ class _RunningLoad:
         )
 
 
-async def run_load(context: PlanContext, trial: Trial, channel: Channel) -> History:
+async def run_load(context: PlanContext, trial: Trial, channel: Channel, code: RunningCode | None) -> History:
     forget_peak()
-    load = _RunningLoad(context, trial, channel)
+    load = _RunningLoad(context, trial, channel, code)
     # A worker collects only between trials, and this one may last for days.
     gc.enable()
     try:

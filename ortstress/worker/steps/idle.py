@@ -11,6 +11,5 @@ breach = always_promised
 
 
 def perform(actor: Actor, action: Idle, call: Call) -> None:
-    # A free thread might begin a call meanwhile, which would then seem to take hours.
-    if actor.code is not None and actor.control.controlled:
+    if actor.code is not None:
         actor.code.idle(action, call)

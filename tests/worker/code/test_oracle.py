@@ -3,8 +3,8 @@
 import itertools
 
 from ortstress.data.steps import CallCode
-from ortstress.worker.code.oracle import Observed, Oracle
-from ortstress.worker.code.serial import Request, SerialRun
+from ortstress.worker.code.observations import Observed, Request, Seen
+from ortstress.worker.code.oracle import Oracle
 from ortstress.worker.code.values import Comparer, Result, result_of
 
 
@@ -16,9 +16,9 @@ def oracle_of(make, runs=None):
     def run_order(order, conditions):
         if runs is not None:
             runs.append(order)
-        call, run = make(), SerialRun()
+        call, run = make(), Seen()
         for each in order:
-            run.results.append(call(each))
+            run.calls.append(Observed(each, call(each)))
             if run.results[-1].is_stuck:
                 break
         return run

@@ -1,0 +1,136 @@
+// The audit's heap. It never reuses an address, so "older than this step" is one range of pages.
+// Pages whose blocks are all freed go back to the kernel.
+#include "audit.h"
+
+#include <malloc.h>
+#include <sys/mman.h>
+
+// Address space only. A session's creation passes a few times its model's size through it.
+static const size_t REGION_BYTES = 1UL << 38;
+// Small blocks share a chunk, which one long-lived block keeps whole. So chunks are small too.
+enum { CHUNK_BYTES = 4 * PAGE, LARGEST_SMALL_BLOCK = PAGE };
+enum { MAGIC = 0x0A0D17ED };
+
+typedef struct {
+  uint32_t magic, first_page;
+  size_t size;
+} header;
+
+// By page. A chunk's figures are at its first page.
+typedef struct {
+  uint32_t live_blocks, pages;
+  // The thread that allocated there.
+  int32_t owner;
+} page_record;
+
+bool is_auditing;
+static char* region;
+static page_record* pages;
+// Any thread may allocate, so these are changed atomically.
+static uintptr_t top, sealed;
+static int32_t last_owner;
+// The rest of this thread's chunk.
+static THREAD_LOCAL struct {
+  uintptr_t next, end;
+  uint32_t first_page;
+  int32_t owner;
+} chunk;
+
+static void* reserve(size_t size) {
+  void* memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  return memory == MAP_FAILED ? NULL : memory;
+}
+
+// Returns 0, or -1 if the address space is refused. There is no way back.
+EXPORT int64_t audit_take_over_heap(void) {
+  region = reserve(REGION_BYTES);
+  pages = reserve(REGION_BYTES / PAGE * sizeof *pages);
+  if (!region || !pages) return -1;
+  top = sealed = (uintptr_t)region;
+  // What libc allocates for a thread must not come from its main heap, which is watched.
+  mallopt(M_ARENA_MAX, MAX_THREADS);
+  // Any library may come to free a block of ours, and std::string allocates in the C++ runtime.
+  redirect_everywhere(release_hooks);
+  redirect_in_cxx_runtime(allocator_hooks);
+  is_auditing = true;
+  return 0;
+}
+
+bool heap_owns(const void* block) { return region && (uintptr_t)block - (uintptr_t)region < REGION_BYTES; }
+static uint32_t page_of(uintptr_t address) { return (address - (uintptr_t)region) / PAGE; }
+static header* header_of(const void* block) { return (header*)block - 1; }
+
+size_t heap_size_of(const void* block) {
+  IN_RUNTIME;
+  return header_of(block)->size;
+}
+
+// Its first reference belongs to the caller.
+static uintptr_t new_chunk(size_t size) {
+  size = (size + PAGE - 1) & -PAGE;
+  uintptr_t begin = __atomic_fetch_add(&top, size, __ATOMIC_RELAXED);
+  if (begin + size > (uintptr_t)region + REGION_BYTES) return 0;
+  if (!chunk.owner) chunk.owner = __atomic_add_fetch(&last_owner, 1, __ATOMIC_RELAXED);
+  for (uintptr_t at = begin; at < begin + size; at += PAGE) pages[page_of(at)].owner = chunk.owner;
+  pages[page_of(begin)].live_blocks = 1;
+  pages[page_of(begin)].pages = size / PAGE;
+  return begin;
+}
+
+static void drop_reference(uint32_t first_page) {
+  if (!__atomic_sub_fetch(&pages[first_page].live_blocks, 1, __ATOMIC_ACQ_REL))
+    madvise(region + (size_t)first_page * PAGE, (size_t)pages[first_page].pages * PAGE, MADV_DONTNEED);
+}
+
+static void* place(uintptr_t from, size_t size, size_t alignment, uint32_t first_page) {
+  void* block = (void*)((from + sizeof(header) + alignment - 1) & -alignment);
+  *header_of(block) = (header){MAGIC, first_page, size};
+  return block;
+}
+
+// NULL leaves the request to the ordinary heap, which knows how to refuse it.
+void* heap_take(size_t size, size_t alignment) {
+  if (alignment < sizeof(header)) alignment = sizeof(header);
+  if (size > REGION_BYTES / 16 || alignment > REGION_BYTES / 16 || alignment & (alignment - 1)) return NULL;
+  size_t room = size + alignment + sizeof(header);
+  if (room > LARGEST_SMALL_BLOCK) {
+    uintptr_t own = new_chunk(room);
+    return own ? place(own, size, alignment, page_of(own)) : NULL;
+  }
+  if (chunk.next < sealed || chunk.next + room > chunk.end) {
+    uintptr_t begin = new_chunk(CHUNK_BYTES);
+    if (!begin) return NULL;
+    if (chunk.end) drop_reference(chunk.first_page);
+    chunk.next = begin;
+    chunk.end = begin + CHUNK_BYTES;
+    chunk.first_page = page_of(begin);
+  }
+  __atomic_add_fetch(&pages[chunk.first_page].live_blocks, 1, __ATOMIC_RELAXED);
+  void* block = place(chunk.next, size, alignment, chunk.first_page);
+  chunk.next = (uintptr_t)block + size;
+  return block;
+}
+
+bool heap_release(void* block, site_id site) {
+  if (!heap_owns(block)) return false;
+  if (is_watching) watch_release(block, site);
+  IN_RUNTIME;
+  drop_reference(header_of(block)->first_page);
+  return true;
+}
+
+span heap_block_at(uintptr_t address) {
+  bool may_be_one =
+      heap_owns((void*)address) && address % sizeof(header) == 0 && address > (uintptr_t)region && address < top;
+  if (!may_be_one || header_of((void*)address)->magic != MAGIC) return (span){0, 0};
+  return (span){address, address + header_of((void*)address)->size};
+}
+
+bool heap_is_own_page(uintptr_t address) {
+  return heap_owns((void*)address) && pages[page_of(address)].owner == chunk.owner;
+}
+
+span heap_seal(void) {
+  sealed = top;
+  return (span){(uintptr_t)region, sealed};
+}

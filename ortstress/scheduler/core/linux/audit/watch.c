@@ -1,0 +1,269 @@
+// The audit's faults. An access to a protected page is noted, the page is opened, the instruction is
+// stepped over, and the page is closed again.
+#include "audit.h"
+
+#include <errno.h>
+#include <link.h>
+#include <unwind.h>
+
+// One instruction is stepped over this often in a step: a page of single bytes. After that it is a loop
+// over a buffer, and the page that it is working on stays open until the next point.
+enum { MOST_STEPPED_WRITES = 4096 };
+// A loop of reads tells nothing new much sooner. Reads of other words on a watched page tell nothing at all.
+enum { MOST_STEPPED_READS = 64, MOST_IDLE_READS = 4000 };
+// The widest store whose value is searched for pointers.
+enum { POINTERS_IN_A_STORE = 2 };
+// At least this much of glibc's dynamic loader is its own code and data.
+enum { LOADER_CODE_BYTES = 160 << 10 };
+enum { WRITE_FAULT = 2, LOCK_PREFIX = 0xF0, REP_PREFIX = 0xF3 };
+
+volatile bool is_watching;
+THREAD_LOCAL int runtime_depth;
+// Whether the step does its work with the GIL held. If not, what it writes then is only Python's objects.
+static bool counts_gil;
+static int64_t idle_reads;
+
+// The instruction that this thread is stepping over. It may touch two pages.
+static THREAD_LOCAL struct {
+  int pages;
+  // Of a write that was recorded.
+  uintptr_t address;
+  uint8_t byte_before;
+  bool is_exchange;
+} stepping;
+// Where the thread's present call out of the controlled modules, or string instruction, ends.
+static THREAD_LOCAL uintptr_t closes_at;
+// The page that a loop was left working on.
+static THREAD_LOCAL bool has_loop_page;
+static THREAD_LOCAL uintptr_t retried_address;
+
+static const uint8_t* after_prefixes(const uint8_t* code) {
+  while (*code == 0x66 || *code == 0x67 || *code == LOCK_PREFIX || *code == 0xF2 || (*code & 0xF0) == 0x40) code++;
+  return code;
+}
+
+static bool is_atomic(const uint8_t* code) {
+  const uint8_t* opcode = after_prefixes(code);
+  for (; code < opcode; code++)
+    if (*code == LOCK_PREFIX) return true;
+  return *opcode == 0x86 || *opcode == 0x87;  // xchg
+}
+
+// xchg, cmpxchg and bts are how a lock that was compiled inline is taken.
+static bool is_exchange(const uint8_t* code) {
+  const uint8_t* opcode = after_prefixes(code);
+  if (opcode[0] != 0x0F) return opcode[0] == 0x86 || opcode[0] == 0x87;
+  return opcode[1] == 0xB0 || opcode[1] == 0xB1 || opcode[1] == 0xAB || opcode[1] == 0xBA;
+}
+
+// Where a `rep movs` or `rep stos` ends, or 0 for another instruction.
+static uintptr_t end_of_string_instruction(const uint8_t* code) {
+  if (*code != REP_PREFIX) return 0;
+  const uint8_t* opcode = after_prefixes(code + 1);
+  return *opcode >= 0xA4 && *opcode <= 0xAF ? (uintptr_t)opcode + 1 : 0;
+}
+
+// The two forms of call whose target can be checked, or 0.
+static site_id call_before(site_id returns_to) {
+  const uint8_t* end = (uint8_t*)address_of(returns_to);
+  if (end[-5] == 0xE8 && site_of((uintptr_t)end + *(int32_t*)(end - 4))) return returns_to - 5;
+  return end[-6] == 0xFF && end[-5] == 0x15 ? returns_to - 6 : 0;
+}
+
+void mark_as_call(access_record* record) {
+  if (!record) return;
+  record->is_in_call = true;
+  record->call = call_before(record->site);
+}
+
+static void step_over(ucontext_t* context) {
+  stepping.pages++;
+  step_next(context, true);
+}
+
+static void close_at(sched_thread* self, uintptr_t address) {
+  closes_at = address;
+  set_breakpoints(self, 0);
+}
+
+// With the GIL held, a write to the main heap is to Python's own objects.
+static bool is_pythons(uintptr_t address) {
+  return holds_gil() && !(counts_gil && (heap_owns((void*)address) || kind_of(address) == GLOBAL));
+}
+
+static int holds_in_tls(struct dl_phdr_info* library, size_t size, void* address) {
+  for (int i = 0; library->dlpi_tls_data && i < library->dlpi_phnum; i++)
+    if (library->dlpi_phdr[i].p_type == PT_TLS)
+      return (uintptr_t)address - (uintptr_t)library->dlpi_tls_data < library->dlpi_phdr[i].p_memsz;
+  return false;
+}
+
+// A thread's own storage may lie in the main heap, if malloc had such a block at hand.
+static bool is_thread_local(uintptr_t address) {
+  return kind_of(address) == HEAP && !heap_owns((void*)address) && dl_iterate_phdr(holds_in_tls, (void*)address);
+}
+
+// The dynamic loader gives a thread its thread-local storage at first use, from the heap. That is nobody's write.
+static _Unwind_Reason_Code find_caller(struct _Unwind_Context* context, void* caller) {
+  uintptr_t at = _Unwind_GetIP(context);
+  *(site_id*)caller = site_of(at);
+  bool is_in_loader = at >= _r_debug.r_ldbase && at < _r_debug.r_ldbase + LOADER_CODE_BYTES;
+  return is_in_loader || site_of(at) ? _URC_END_OF_STACK : _URC_NO_REASON;
+}
+
+// memcpy, a tree's rebalancing and the like belong to the controlled code that called them.
+static void fault_in_call(sched_thread* self, uintptr_t address, bool is_write) {
+  site_id caller = 0;
+  if (!is_pythons(address) && !is_thread_local(address)) _Unwind_Backtrace(find_caller, &caller);
+  if (!caller) return;
+  bool is_loop = false;
+  if (watches_shards) {
+    is_loop = is_write && !note_shard_write(self, caller, address, false, true);
+  } else if (kind_of(address) && (is_write || is_read_watched(address))) {
+    access_record* record = record_access(self, caller, address, kind_of(address), !is_write);
+    mark_as_call(record);
+    is_loop = is_write && record && record->count >= MOST_STEPPED_WRITES;
+    has_loop_page |= is_loop;
+  }
+  self->progress++;
+  close_at(self, is_loop ? 0 : address_of(caller));
+}
+
+// Returns whether to step over it.
+static bool note_access(sched_thread* self, site_id site, uintptr_t address, bool is_write) {
+  const uint8_t* code = (uint8_t*)address_of(site);
+  if (watches_shards) return note_shard_write(self, site, address, is_atomic(code), false);
+  if (!is_write && !is_read_watched(address)) return ++idle_reads < MOST_IDLE_READS;
+  if (!kind_of(address)) return ++idle_reads < MOST_IDLE_READS;  // the neighbour of a block that escaped
+  if (is_pythons(address) || is_thread_local(address)) return true;
+  access_record* record = record_access(self, site, address, kind_of(address), !is_write);
+  if (!record) return false;
+  record->is_atomic = is_atomic(code);
+  if (is_write) {
+    stepping.address = address;
+    stepping.is_exchange = is_exchange(code);
+  }
+  return record->count < (is_write ? MOST_STEPPED_WRITES : MOST_STEPPED_READS);
+}
+
+static void on_fault(int number, siginfo_t* info, void* given) {
+  ucontext_t* context = given;
+  uintptr_t address = (uintptr_t)info->si_addr, at = context->uc_mcontext.gregs[REG_RIP];
+  if (info->si_code != SEGV_ACCERR) return pass_signal_on(number, info, context);
+  if (!is_protected(address)) {
+    // After a lapse another thread may have lifted the protection since the fault. A real fault comes again.
+    if (retried_address == address) return pass_signal_on(number, info, context);
+    retried_address = address;
+    return;
+  }
+  retried_address = 0;
+  int saved_errno = errno;
+  bool is_write = context->uc_mcontext.gregs[REG_ERR] & WRITE_FAULT;
+  sched_thread* self = is_watching && !runtime_depth && !closes_at ? me() : NULL;
+  site_id site = site_of(at);
+  if (self && site && has_loop_page && !stepping.pages) {
+    has_loop_page = false;
+    // Two pages stay open, since a loop's store may straddle them.
+    close_pages();
+    open_page(address - PAGE / 2 < (address & -PAGE) && is_protected(address - PAGE) ? address - PAGE : address,
+              is_write);
+  }
+  open_page(address, is_write);
+  // The unwinder and the records may touch watched pages too.
+  runtime_depth++;
+  if (self && !site) {
+    fault_in_call(self, address, is_write);
+  } else if (self && stepping.pages) {
+    stepping.pages++;
+  } else if (self) {
+    self->progress++;
+    bool is_stepped = note_access(self, site, address, is_write);
+    uintptr_t end = end_of_string_instruction((uint8_t*)at);
+    if (is_write) stepping.byte_before = *(uint8_t*)address;
+    if (end) close_at(self, end);
+    if (is_stepped && !end) step_over(context);
+    if (!is_stepped && !end) set_breakpoints(self, at);
+    if (!is_stepped || end) stepping.address = 0;
+    has_loop_page |= !is_stepped && is_write && !watches_shards;
+  }
+  runtime_depth--;
+  errno = saved_errno;
+}
+
+// Up to ORT 1.20 locks are inlined, and so are spin locks anywhere. They show as a word whose lowest
+// bit an atomic exchange sets, and a later write clears.
+static void infer_lock(uintptr_t address) {
+  bool was_set = stepping.byte_before & 1, is_set = *(uint8_t*)address & 1;
+  if (stepping.is_exchange && !was_set && is_set) watch_lock((void*)address, SUSPECTED);
+  if (was_set && !is_set) watch_unlock((void*)address);
+}
+
+static void follow_pointers(uintptr_t address) {
+  for (int i = 0; i < POINTERS_IN_A_STORE && address % 8 == 0 && (!i || (address + 8 * i) % PAGE); i++) {
+    uintptr_t stored = ((uintptr_t*)address)[i];
+    span block = is_protected(stored) ? (span){0, 0} : heap_block_at(stored);
+    if (block.begin) note_escape(block);
+  }
+}
+
+// After each trap.
+void finish_access(ucontext_t* context) {
+  if (!stepping.pages) return;
+  uintptr_t written = stepping.address;
+  runtime_depth++;
+  if (written) infer_lock(written);
+  // What is linked in under a lock is ORT's bookkeeping, and would only multiply its records.
+  bool is_bookkeeping = site_of(context->uc_mcontext.gregs[REG_RIP]) >> MODULE_SHIFT == ORT_MODULE &&
+                        (holds_exclusive_lock() || holds_gil());
+  if (written && !is_bookkeeping) follow_pointers(written);
+  runtime_depth--;
+  if (!has_loop_page && !watches_shards) close_pages();
+  for (; stepping.pages; stepping.pages--)
+    if (has_loop_page || watches_shards) close_last_page();
+  stepping.address = 0;
+  if (watches_shards && me()) offer_turn_to_started_threads(my_thread);
+}
+
+uintptr_t watch_breakpoint(sched_thread* self) { return closes_at ? closes_at : claim_breakpoint(self); }
+
+void watch_arrival(sched_thread* self) {
+  if (!closes_at) arrive_at_claim(self);
+  closes_at = 0;
+  close_pages();
+}
+
+void watch_point(sched_thread* self, point_kind kind) {
+  if (kind == IN_PYTHON || runtime_depth) return;
+  closes_at = 0;
+  has_loop_page = false;
+  close_pages();
+  if (watches_shards) offer_turn_to_started_threads(self);
+}
+
+// Freeing a block changes it for whoever else has its address.
+void watch_release(void* block, site_id site) {
+  memory_kind kind = kind_of((uintptr_t)block);
+  if (!site || !kind || !me() || watches_shards || is_pythons((uintptr_t)block)) return;
+  IN_RUNTIME;
+  mark_as_call(record_access(my_thread, site, (uintptr_t)block, kind, false));
+}
+
+EXPORT void audit_begin_step(int64_t with_gil, int64_t with_sessions, int64_t shards) {
+  static bool has_handler;
+  // A fault may come inside the trap handler, or inside this one.
+  if (!has_handler) take_signal(SIGSEGV, on_fault, SA_NODEFER | SA_ONSTACK);
+  has_handler = true;
+  counts_gil = with_gil;
+  watches_shards = shards;
+  idle_reads = closes_at = 0;
+  begin_records();
+  begin_shards();
+  is_watching = true;
+  protect_old_memory(with_sessions);
+}
+
+EXPORT void audit_end_step(void) {
+  is_watching = false;
+  unprotect_all();
+  if (me()) lift_breakpoints(my_thread);
+}

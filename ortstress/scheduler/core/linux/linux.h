@@ -1,0 +1,81 @@
+// The hooks and the stops at an instruction, for Linux on x86-64 with glibc.
+#include "../core.h"
+
+#include <poll.h>
+#include <ucontext.h>
+
+enum { PAGE = 4096, TRAP_FLAG = 0x100, INT3 = 0xCC };
+
+// imports.c: 0 for what lies outside the controlled modules.
+site_id site_of(uintptr_t address);
+typedef struct {
+  const char* name;
+  void* hook;
+  // Receives the function that the hook stands before.
+  void** real;
+} hook_row;
+// Tables of hooks, each ending in an empty row. Those of the second list are for every library.
+extern const hook_row allocator_hooks[], release_hooks[], call_hooks[], lock_hooks[], blocking_hooks[], thread_hooks[],
+    signal_hooks[], hidden_state_hooks[];
+extern const hook_row notifying_hooks[], sleep_hooks[], descriptor_hooks[], process_hooks[];
+void redirect_everywhere(const hook_row* table);
+void redirect_in_cxx_runtime(const hook_row* table);
+typedef struct {
+  uintptr_t begin, end;
+} span;
+// Each controlled module's writable data, and what it mapped while it was loaded.
+extern span module_data[];
+extern int module_data_count;
+
+// The site that called a hook, if the thread is under control.
+#define CALLER (me() ? site_of((uintptr_t)__builtin_return_address(0)) : 0)
+// Declares a hook and the pointer to its real function.
+#define HOOK(result, name, ...)              \
+  static result (*real_##name)(__VA_ARGS__); \
+  static result hook_##name(__VA_ARGS__)
+#define ROW(name) {#name, (void*)hook_##name, (void**)&real_##name}
+
+// calls.c
+int64_t native_now(clockid_t clock);
+
+// locks.c
+int lock_at(pthread_mutex_t* mutex, site_id site, bool needs_gil);
+int unlock_at(pthread_mutex_t* mutex);
+
+// sleeps.c. A timeout is at least 1, since 0 stands for no limit.
+int64_t nanoseconds(const struct timespec* time);
+int64_t time_until(int64_t now_ns, const struct timespec* deadline);
+// Whether the calling thread's blocking calls go through the scheduler.
+static inline bool declares_waits(void) { return waiter() && !is_muted; }
+// As `await`, for a call that any library may make.
+bool await_in_call(wait_reason reason);
+
+// peers.c
+outside_party party_of_descriptor(int descriptor);
+bool holds_flock_on_same_file(int descriptor);
+
+// proc.c. Reads a small file as text, and returns false if it cannot.
+__attribute__((format(printf, 3, 4))) bool read_text(char* text, size_t size, const char* path_format, ...);
+// Calls `visit` with each number in a folder, until it returns true. Returns whether it did.
+bool any_entry(const char* folder, bool (*visit)(int number, void* context), void* context);
+
+// system.c
+extern volatile int monitor_id;
+
+// threads.c
+extern bool adopts_threads;
+void start_held_threads_free(void);
+
+// stepping.c
+void install_trap_handler(void);
+void step_next(ucontext_t* context, bool steps);
+
+// spins.c
+#define SAMPLE_SIGNAL (SIGRTMIN + 5)
+void install_spin_probe(void);
+bool pass_mark(greg_t* registers);
+bool continue_probe(sched_thread* self, ucontext_t* context);
+
+// signals.c
+void take_signal(int number, void (*handler)(int, siginfo_t*, void*), int flags);
+void pass_signal_on(int number, siginfo_t* info, void* context);

@@ -1,0 +1,151 @@
+"""The user's state under the scheduler: the set-up, some calls, the check, and what was seen of them."""
+
+import dataclasses
+import functools
+import sys
+import threading
+from collections import Counter
+from collections.abc import Callable, Sequence
+from time import monotonic, monotonic_ns
+from typing import Any
+
+from ortstress.adapters import attempts
+from ortstress.adapters.clock import clock
+from ortstress.adapters.randomness import draws, own_stream
+from ortstress.adapters.world import UserThread, acting_as, world
+from ortstress.data.sites import python_site
+from ortstress.errors import BadInput
+from ortstress.scheduler.binding import api
+from ortstress.scheduler.scheduler import Scheduler
+from ortstress.worker.code.background import blockages_of, pending_timeouts, thread_errors, waiting_for_ever
+from ortstress.worker.code.loader import Loader
+from ortstress.worker.code.observations import AFTERWARDS, Conditions, Ending, Observed, Request, Seen
+from ortstress.worker.code.state import State
+from ortstress.worker.code.trace_function import set_trace
+from ortstress.worker.code.tracing import Tracer
+from ortstress.worker.code.values import Disturbance, Result, result_of_error
+
+# A result that is a shared buffer can change before its caller has read it.
+RETURNED = python_site("the return, before the caller reads the result")
+
+
+class Fixture:
+    """The thread that makes it is the director: it sets up, and it ends."""
+
+    def __init__(
+        self, loader: Loader, scheduler: Scheduler, tracer: Tracer, names: Sequence[str], conditions: Conditions
+    ) -> None:
+        self.scheduler = scheduler
+        self.callers = [UserThread(scheduler, slot, name, is_caller=True) for slot, name in enumerate(names)]
+        self.calls: list[Observed] = []
+        self._plan = loader.plan
+        self._state = State(loader)
+        self._tracer = tracer
+        self._conditions = conditions
+        self._director = UserThread(scheduler, scheduler.core.sched_current(), "the set-up", is_caller=True)
+        self._in_progress: dict[UserThread, Observed] = {}
+        self._ending: Ending | None = None
+        self._is_checking = False
+        self._setup_seconds = 0.0
+
+    def set_up(self) -> None:
+        began = monotonic()
+        world.scheduler, world.on_start = self.scheduler, self._tracer.start
+        clock.start(self._conditions.stride)
+        draws.begin_set_up()
+        self._direct(self._state.set_up)
+        draws.end_set_up(self._conditions.seed)
+        self._setup_seconds, world.is_setting_up = monotonic() - began, False
+        self._director.name = "the call afterwards"
+
+    def _direct(self, work: Callable[[], Any]) -> Any:
+        self._director.ident = threading.get_ident()
+        with acting_as(self._director):
+            self._tracer.start(self._director, makes_points=False)
+            try:
+                return work()
+            finally:
+                set_trace(None)
+
+    def call(self, thread: UserThread, request: Request, step: int = 0) -> Observed:
+        """On that thread."""
+        thread.ident, outer_trace = threading.get_ident(), sys.gettrace()
+        tried = attempts.in_progress[thread] = attempts.Attempts(to_fail=Counter(dict(request.failing)))
+        before = self._waits_so_far(thread)
+        call = self._in_progress[thread] = Observed(request, Result(is_stuck=True), step, monotonic_ns())
+
+        def after(has_returned: bool) -> None:
+            set_trace(None)
+            if has_returned:
+                self.scheduler.core.sched_point(RETURNED)
+
+        with acting_as(thread), own_stream(request.stream):
+            start = functools.partial(self._tracer.start, thread, makes_points=thread is not self._director)
+            result = self._state.call(request, start, after)
+        set_trace(outer_trace)
+        timeouts, all_early, early, held, real = map(int.__sub__, self._waits_so_far(thread), before)
+        result.disturbance = Disturbance(
+            failed=tuple(sorted(tried.failed.items())),
+            was_made_to_fail=tried.to_fail.total() < sum(count for _, count in request.failing),
+            was_refused=tried.was_refused,
+            is_own=tried.was_refused_itself or early > 0,
+            timeouts=timeouts,
+            timed_out_early=all_early > 0,
+            has_other_timeout=all_early > tried.early_timeouts,
+            held_sleeps=held,
+            real_sleeps=real,
+        )
+        self.calls.append(call := dataclasses.replace(call, result=result, end=monotonic_ns()))
+        del attempts.in_progress[thread], self._in_progress[thread]
+        return call
+
+    def _waits_so_far(self, thread: UserThread) -> list[int]:
+        own, records = thread.record, [each.record for each in (thread, *world.started)]
+        timeouts, early = sum(each.timeouts for each in records), sum(each.early_timeouts for each in records)
+        return [timeouts, early, own.early_timeouts, own.held_sleeps, own.real_sleeps]
+
+    def end(self, afterwards: Sequence[Request]) -> None:
+        """Once the callers have left: the background work comes to rest, around the check, and more calls follow."""
+        core = self.scheduler.core
+        core.sched_begin_teardown()
+        core.sched_rest(api.NO_TIMERS)
+        ending = self._ending = Ending(pending_timeouts=len(pending_timeouts()))
+        if not self._plan.checks_before_sleeps:
+            core.sched_rest(api.ONLY_SLEEPS)
+        self._is_checking = True
+        ending.failed_check = self._direct(self._state.check)
+        self._is_checking = False
+        core.sched_rest(api.ALL_TIMERS)
+        ending.thread_errors, ending.waiting = thread_errors(), waiting_for_ever()
+        ending.finished = {thread.function for thread in world.started if thread.is_done}
+        for request in afterwards:
+            assert request.thread == AFTERWARDS
+            self.call(self._director, request)
+
+    def seen(self) -> Seen:
+        return Seen(
+            calls=self.calls,
+            ending=self._ending,
+            seconds=world.seconds,
+            has_started_threads=bool(world.started),
+            has_unscheduled_thread=world.has_unscheduled_thread,
+            reads_clock=clock.was_read,
+            draws_random=draws.by_calls,
+            draws_unrepeatably=draws.are_unrepeatable,
+            setup_seconds=self._setup_seconds,
+            trail=self._tracer.trail,
+        )
+
+    def seen_in_deadlock(self) -> Seen | None:
+        """While all threads stand still. None if no thread is stuck in the user's code."""
+        if world.is_setting_up:
+            (key, what), (blockage,) = self._state.stage, blockages_of([self._director])
+            raise BadInput(f"{key}: {what} never ends: it waits at {blockage.where}, and nothing is left to wake it.")
+        seen = self.seen()
+        if self._is_checking and self._ending is not None:
+            self._ending.failed_check = result_of_error(AssertionError("it never returns"), "")
+            return seen
+        seen.calls += [dataclasses.replace(call, end=monotonic_ns()) for call in self._in_progress.values()]
+        stuck = sorted(self._in_progress, key=lambda thread: thread.slot)
+        seen.blockages = blockages_of(stuck) + waiting_for_ever()
+        return seen if stuck else None
