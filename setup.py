@@ -1,9 +1,7 @@
 """The packages, and the C core. If the core does not compile, the install fails."""
 
 import os
-import platform
 import sys
-from glob import glob
 from pathlib import Path
 
 from setuptools import Extension, find_packages, setup
@@ -12,13 +10,12 @@ from setuptools.errors import CompileError
 
 sys.path.insert(0, str(Path(__file__).parent / "build_support"))
 from core_compiler import BuildFailed, compile_core
+from core_sources import core_sources, native_target
 
-FOLDER = "ortstress/scheduler/core"
-HAS_HOOKS = (sys.platform, platform.machine(), platform.libc_ver()[0]) == ("linux", "x86_64", "glibc")
-SYSTEM = "linux" if HAS_HOOKS else "portable"
+FOLDER = Path("ortstress/scheduler/core")
 CORE = Extension(
     "ortstress.scheduler._core",
-    sources=sorted([*glob(f"{FOLDER}/*.c"), *glob(f"{FOLDER}/{SYSTEM}/**/*.c", recursive=True)]),
+    sources=core_sources(FOLDER, native_target(FOLDER)),
     # Loaded with ctypes and free of Python's API, so one build serves every interpreter.
     py_limited_api=True,
 )

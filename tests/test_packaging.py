@@ -19,8 +19,8 @@ def source(tmp_path):
         shutil.copytree(ROOT / folder, source / folder, ignore=shutil.ignore_patterns("*.so", "__pycache__"))
     for name in ("pyproject.toml", "setup.py", "MANIFEST.in", "README.md"):
         shutil.copy(ROOT / name, source)
-    (source / "ortstress/scheduler/core/deeper").mkdir()
-    (source / "ortstress/scheduler/core/deeper/shipped.h").touch()
+    (source / "ortstress/scheduler/core/linux/deeper").mkdir()
+    (source / "ortstress/scheduler/core/linux/deeper/shipped.h").touch()
     return source
 
 
@@ -42,7 +42,7 @@ def test_the_wheel_stops_threads_inside_ort_with_or_without_a_compiler(source, t
     assert built.returncode == 0, built.stderr
     assert ("ziglang" in built.stderr) is not has_compiler
     zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(tmp_path / "installed")
-    assert (tmp_path / "installed/ortstress/scheduler/core/deeper/shipped.h").exists()
+    assert (tmp_path / "installed/ortstress/scheduler/core/linux/deeper/shipped.h").exists()
     options = ["--strategy=explore", "--set=search.stop_at=run_error", "--budget=5m", "--out=out"]
     command = [sys.executable, "-m", "ortstress", "run", "known/end-inside-run", *options]
     done = subprocess.run(command, cwd=tmp_path / "installed", capture_output=True, text=True)
@@ -54,8 +54,8 @@ def test_the_wheel_stops_threads_inside_ort_with_or_without_a_compiler(source, t
 @pytest.mark.slow
 @pytest.mark.releases
 def test_a_core_that_does_not_compile_fails_the_build_with_the_compilers_message(source, tmp_path):
-    (source / "ortstress/scheduler/core/deeper/broken.h").write_text("#error this file is broken\n")
-    (source / "ortstress/scheduler/core/deeper/broken.c").write_text('#include "broken.h"\n')
+    (source / "ortstress/scheduler/core/linux/deeper/broken.h").write_text("#error this file is broken\n")
+    (source / "ortstress/scheduler/core/linux/deeper/broken.c").write_text('#include "broken.h"\n')
     built = build(source, has_compiler=True)
     assert built.returncode != 0 and "this file is broken" in built.stderr
     assert list(tmp_path.glob("*.whl")) == []

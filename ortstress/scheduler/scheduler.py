@@ -43,7 +43,7 @@ class _Lock:
 
     def __init__(self, core: Any) -> None:
         self._core = core
-        self._mutex = (c_int64 * 5)()
+        self._mutex = (c_int64 * api.LOCK_WORDS)()
 
     def __enter__(self) -> None:
         self._core.sched_lock(self._mutex, _LOCK_SITE)

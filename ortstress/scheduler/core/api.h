@@ -135,7 +135,8 @@ EXPORT int64_t sched_is_blocked(int64_t slot);
 EXPORT void sched_begin_step(int64_t step);
 EXPORT void sched_point(site_id site);
 EXPORT void sched_end_step(void);
-// The lock is 40 bytes, zero at first.
+// The lock is so many int64_t, zero at first.
+enum { LOCK_WORDS = 8 };
 EXPORT void sched_lock(void* lock, site_id site);
 EXPORT void sched_unlock(void* lock, site_id site);
 

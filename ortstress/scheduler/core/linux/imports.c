@@ -47,7 +47,7 @@ uintptr_t address_of(site_id site) {
 }
 
 static int unprotect(uintptr_t begin, uintptr_t end, int protection) {
-  begin &= -(uintptr_t)PAGE;
+  begin &= -page_size;
   return mprotect((void*)begin, end - begin, protection | PROT_READ | PROT_WRITE);
 }
 
@@ -88,7 +88,7 @@ static int redirect_imports(struct link_map* map, const hook_row* table, reach s
     const ElfW(Rela)* first = (void*)entry[tables[t][0]];
     for (const ElfW(Rela)* r = first; r < first + entry[tables[t][1]] / sizeof *r; r++) {
       int type = ELF64_R_TYPE(r->r_info);
-      if (type != R_X86_64_JUMP_SLOT && type != R_X86_64_GLOB_DAT && !(all_slots && type == R_X86_64_64)) continue;
+      if (type != CALL_SLOT && type != ADDRESS_SLOT && !(all_slots && type == DATA_POINTER)) continue;
       const ElfW(Sym)* symbol = &symbols[ELF64_R_SYM(r->r_info)];
       bool is_local = symbol->st_shndx != SHN_UNDEF;
       if (is_local && !all_slots) continue;
@@ -152,7 +152,8 @@ static int find_segments(struct dl_phdr_info* info, size_t size, void* map) {
       if (from < code.begin) code.begin = from;
       if (to > code.end) code.end = to;
     } else if (part->p_flags & PF_W && to > constants_end) {
-      sched_add_module_data((from > constants_end ? from : constants_end) & -PAGE, (to + PAGE - 1) & -PAGE);
+      if (from < constants_end) from = constants_end;
+      sched_add_module_data(from & -page_size, (to + page_size - 1) & -page_size);
     }
   }
   modules[module_count].base = info->dlpi_addr;

@@ -1,10 +1,9 @@
-// The hooks and the stops at an instruction, for Linux on x86-64 with glibc.
+// The hooks and the stops at an instruction, for Linux with glibc. What depends on the processor is in arch/.
 #include "../core.h"
 
 #include <poll.h>
-#include <ucontext.h>
 
-enum { PAGE = 4096, TRAP_FLAG = 0x100, INT3 = 0xCC };
+#include "arch/arch.h"
 
 // imports.c: 0 for what lies outside the controlled modules.
 site_id site_of(uintptr_t address);
@@ -61,6 +60,7 @@ bool any_entry(const char* folder, bool (*visit)(int number, void* context), voi
 
 // system.c
 extern volatile int monitor_id;
+extern uintptr_t page_size;
 
 // threads.c
 extern bool adopts_threads;
@@ -68,12 +68,12 @@ void start_held_threads_free(void);
 
 // stepping.c
 void install_trap_handler(void);
-void step_next(ucontext_t* context, bool steps);
+void step_from(ucontext_t* context);
 
 // spins.c
 #define SAMPLE_SIGNAL (SIGRTMIN + 5)
 void install_spin_probe(void);
-bool pass_mark(greg_t* registers);
+bool pass_mark(ucontext_t* context);
 bool continue_probe(sched_thread* self, ucontext_t* context);
 
 // signals.c

@@ -195,6 +195,8 @@ void forget_released_mutexes(sched_thread* self) {
     if (self->held[i]->__data.__owner != self->record.tid) drop_held(self, i);
 }
 
+_Static_assert(sizeof(pthread_mutex_t) <= LOCK_WORDS * sizeof(int64_t), "a guard's lock must hold a mutex");
+
 // The guards' locks. Pool threads take them too, in run_async callbacks.
 EXPORT void sched_lock(void* mutex, site_id site) {
   point(site, IN_PYTHON);

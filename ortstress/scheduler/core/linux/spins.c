@@ -9,14 +9,14 @@
 // thread gives way at its first pause, so how long it would have spun no longer matters.
 #include "audit/audit.h"
 
-#include <string.h>
+#include <errno.h>
 #include <sys/mman.h>
 
 // Longer than any loop that only waits.
 enum { PROBE_STEPS = 160 };
 // Between two samples a spin changes a counter and a scratch register or two. Real work changes more.
 enum { MOST_CHANGED_REGISTERS = 3 };
-enum { MAX_MARKS = 256, GENERAL_REGISTERS = 16, CARRY_FLAG = 1 };
+enum { MAX_MARKS = 256 };
 
 // Shared with every process that is forked from this one, so that what a trial learns outlives it.
 // Entries are only appended, by the running thread.
@@ -32,47 +32,35 @@ static THREAD_LOCAL struct {
   int steps_left;
   // A probe that finds work makes the next ones rarer, until the thread passes a point.
   int64_t progress, samples, next_probe;
-  greg_t registers[REG_RIP + 1];
-  struct _libc_xmmreg vectors[16];
+  // At the last sample.
+  uintptr_t at;
+  uint64_t registers[REGISTER_COUNT];
 } probe;
-
-// The length of a pause, or of Intel's tpause, or 0 for another instruction.
-static int pause_length(const uint8_t* code) {
-  if (code[0] == 0xF3 && code[1] == 0x90) return 2;
-  if (code[0] != 0x66) return 0;
-  int prefix = (code[1] & 0xF0) == 0x40;
-  code += prefix;
-  return code[1] == 0x0F && code[2] == 0xAE && code[3] >> 3 == 0x1E ? 4 + prefix : 0;
-}
-
-static bool is_beside_pause(const uint8_t* code) {
-  return pause_length(code) || pause_length(code - 2) == 2 || pause_length(code - 4) == 4;
-}
 
 static void mark(uintptr_t address, int length) {
   if (!adopts_threads || learnt->count == MAX_MARKS) return;
   learnt->marks[learnt->count].site = site_of(address);
   learnt->marks[learnt->count].length = length;
   learnt->count++;
-  *(volatile uint8_t*)address = INT3;
+  write_code(address, BREAKPOINT);
 }
 
 // Returns how many marks there are.
 EXPORT int64_t sched_plant_marks(void) {
   for (int i = 0; i < learnt->count; i++) {
-    volatile uint8_t* at = (uint8_t*)address_of(learnt->marks[i].site);
-    if (at && *at != INT3) *at = INT3;
+    uintptr_t at = address_of(learnt->marks[i].site);
+    if (at && *(volatile code_unit*)at != BREAKPOINT) write_code(at, BREAKPOINT);
   }
   return learnt->count;
 }
 
 // If the thread has hit a mark, it skips the pause and gives way.
-bool pass_mark(greg_t* registers) {
-  site_id site = site_of(registers[REG_RIP] - 1);
+bool pass_mark(ucontext_t* context) {
+  uintptr_t at = address_of_breakpoint(context);
+  site_id site = site_of(at);
   for (int i = 0; i < learnt->count; i++) {
     if (learnt->marks[i].site != site) continue;
-    registers[REG_RIP] += learnt->marks[i].length - 1;
-    if (learnt->marks[i].length > 2) registers[REG_EFL] &= ~CARRY_FLAG;  // tpause's "woke in time"
+    skip_pause(context, at, learnt->marks[i].length);
     probe.steps_left = 0;
     if (me()) yield_in_spin(my_thread, true);
     return true;
@@ -82,36 +70,38 @@ bool pass_mark(greg_t* registers) {
 
 static int changed_registers(ucontext_t* context) {
   int changed = 0;
-  for (int i = 0; i < GENERAL_REGISTERS; i++) changed += context->uc_mcontext.gregs[i] != probe.registers[i];
-  for (int i = 0; i < 16; i++) changed += !!memcmp(&context->uc_mcontext.fpregs->_xmm[i], &probe.vectors[i], 16);
+  uint64_t registers[REGISTER_COUNT];
+  read_registers(context, registers);
+  for (int i = 0; i < REGISTER_COUNT; i++) changed += registers[i] != probe.registers[i];
   return changed;
 }
 
 static void on_sample(int number, siginfo_t* info, void* given) {
   ucontext_t* context = given;
-  greg_t* registers = context->uc_mcontext.gregs;
+  uintptr_t at = program_counter(context);
   sched_thread* self = me();
-  if (!self || probe.steps_left || registers[REG_EFL] & TRAP_FLAG || !site_of(registers[REG_RIP])) return;
+  if (!self || probe.steps_left || is_in_single_step(context) || !site_of(at)) return;
   if (probe.progress != self->progress) probe.samples = probe.next_probe = 0;
   probe.progress = self->progress;
-  bool is_suspect =
-      is_beside_pause((uint8_t*)registers[REG_RIP]) || changed_registers(context) <= MOST_CHANGED_REGISTERS;
-  memcpy(probe.registers, registers, sizeof probe.registers);
-  memcpy(probe.vectors, context->uc_mcontext.fpregs->_xmm, sizeof probe.vectors);
+  bool is_suspect = is_beside_pause(at) || changed_registers(context) <= MOST_CHANGED_REGISTERS;
+  probe.at = at;
+  read_registers(context, probe.registers);
   if (++probe.samples < probe.next_probe || !is_suspect) return;
   probe.next_probe = 2 * probe.samples;
   probe.steps_left = PROBE_STEPS;
-  step_next(context, true);
+  int saved_errno = errno;
+  step_from(context);
+  errno = saved_errno;
 }
 
 // After each single step. Returns whether the probe goes on.
 bool continue_probe(sched_thread* self, ucontext_t* context) {
-  uintptr_t at = context->uc_mcontext.gregs[REG_RIP];
+  uintptr_t at = program_counter(context);
   if (!probe.steps_left) return false;
   probe.steps_left = site_of(at) ? probe.steps_left - 1 : 0;
   if (!probe.steps_left) return false;
-  int length = pause_length((uint8_t*)at);
-  if (!length && (at != (uintptr_t)probe.registers[REG_RIP] || changed_registers(context))) return true;
+  int length = pause_length(at);
+  if (!length && (at != probe.at || changed_registers(context))) return true;
   probe.steps_left = 0;
   if (length) mark(at, length);
   yield_in_spin(self, true);

@@ -68,18 +68,16 @@ static _Unwind_Reason_Code write_caller(struct _Unwind_Context* context, void* g
 }
 
 static void write_own_stack(ucontext_t* context, const char* note) {
-  greg_t* registers = context->uc_mcontext.gregs;
   char title[64];
   int size = snprintf(title, sizeof title, "\nNative thread %ld%s:\n", syscall(SYS_gettid), note);
   if (write(2, title, size) < 0) return;
   // First and alone, since the unwinder may block or fault.
-  write_frame(registers[REG_RIP]);
-  if (registers[REG_RIP] < PAGE) {  // a call through a null pointer: its caller is on top of the stack
-    registers[REG_RIP] = *(greg_t*)registers[REG_RSP];
-    registers[REG_RSP] += sizeof(greg_t);
-    write_frame(registers[REG_RIP]);
+  write_frame(program_counter(context));
+  if (program_counter(context) < page_size) {  // a call through a null pointer
+    return_to_caller(context);
+    write_frame(program_counter(context));
   }
-  _Unwind_Backtrace(write_caller, &(writing){registers[REG_RIP], 0});
+  _Unwind_Backtrace(write_caller, &(writing){program_counter(context), 0});
 }
 
 static void answer(int number, siginfo_t* info, void* context) {
@@ -133,6 +131,7 @@ static void on_hang(int number, siginfo_t* info, void* context) {
 
 static void on_crash(int number, siginfo_t* info, void* context) {
   my_thread = NULL;
+  interrupt_single_step(context);
   // A second thread that crashes waits here, so that the first can finish writing.
   if (!__sync_bool_compare_and_swap(&dying_of, 0, number)) {
     for (int waited = 0; waited < ALL_PATIENCE_SECONDS * 100; waited++) usleep(10000);

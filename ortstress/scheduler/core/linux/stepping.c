@@ -1,12 +1,11 @@
-// Takes a thread from a point to an exact instruction: a breakpoint for the distance, then the
-// CPU's trap flag for single steps. Calls out of the controlled modules run at full speed, both to
+// Takes a thread from a point to an exact instruction: a breakpoint for the distance, then
+// single steps. Calls out of the controlled modules run at full speed, both to
 // save time and because libc may block signals, which would make a trap fatal.
 #include "audit/audit.h"
 
 #include <errno.h>
 #include <sched.h>
 
-enum { RET = 0xC3, REP = 0xF3 };
 // One for each armed preemption, one for a return from foreign code, and one for the audit.
 enum { MAX_BREAKPOINTS = MAX_ARMED + 2 };
 // A power of two, and far more than a trial sets.
@@ -18,15 +17,14 @@ static volatile char is_changing;
 static sched_thread* volatile owner;
 static int breakpoint_count;
 static struct {
-  volatile uint8_t* at;
-  uint8_t displaced;
+  uintptr_t at;
+  code_unit displaced;
 } breakpoints[MAX_BREAKPOINTS];
 // Where breakpoints have been. A thread may hit one and reach its handler only after it is gone.
 static uintptr_t remembered[REMEMBERED];
 
 // The instruction last stepped, and where a call that left the controlled modules will return.
-static THREAD_LOCAL const uint8_t* previous;
-static THREAD_LOCAL uintptr_t return_address;
+static THREAD_LOCAL uintptr_t previous, return_address;
 
 static void lock_breakpoints(void) {
   while (__atomic_test_and_set(&is_changing, __ATOMIC_ACQUIRE)) sched_yield();
@@ -39,18 +37,18 @@ static uintptr_t* memory_of(uintptr_t address) { return &remembered[(address ^ a
 static void lift_all(void) {
   while (breakpoint_count) {
     breakpoint_count--;
-    *breakpoints[breakpoint_count].at = breakpoints[breakpoint_count].displaced;
+    write_code(breakpoints[breakpoint_count].at, breakpoints[breakpoint_count].displaced);
   }
   owner = NULL;
 }
 
 static void set(uintptr_t address, uintptr_t except) {
-  volatile uint8_t* at = (uint8_t*)address;
-  if (address == except || !site_of(address) || *at == INT3) return;
-  breakpoints[breakpoint_count].at = at;
+  volatile code_unit* at = (code_unit*)address;
+  if (address == except || !site_of(address) || *at == BREAKPOINT) return;
+  breakpoints[breakpoint_count].at = address;
   breakpoints[breakpoint_count++].displaced = *at;
   *memory_of(address) = address;
-  *at = INT3;
+  write_code(address, BREAKPOINT);
 }
 
 void lift_breakpoints(sched_thread* self) {
@@ -112,9 +110,9 @@ static bool has_walked_far_enough(preemption* p) { return has_arrived(p) && p->w
 
 void end_walks_at(sched_thread* self, site_id site) { stop_for(self, site, ends_at_a_point); }
 
-// The thread is about to execute the instruction at RIP. Returns whether it must trap again after it.
-static bool arrive(sched_thread* self, greg_t* registers) {
-  uintptr_t at = registers[REG_RIP];
+// The thread is about to execute an instruction. Returns whether it must trap again after it.
+static bool arrive(sched_thread* self, ucontext_t* context) {
+  uintptr_t at = program_counter(context);
   site_id site = site_of(at);
   bool is_walking = false, is_awaited_again = false;
   for (int i = 0; i < self->armed_count; i++) {
@@ -126,13 +124,12 @@ static bool arrive(sched_thread* self, greg_t* registers) {
     self->progress++;
   }
   if (!site) {
-    bool returned = !previous || previous[0] == RET || (previous[0] == REP && previous[1] == RET);
-    return_address = returned ? 0 : *(uintptr_t*)registers[REG_RSP];
-    previous = NULL;
+    return_address = !previous || is_return(previous) ? 0 : return_address_at_entry(context);
+    previous = 0;
     set_breakpoints(self, 0);
     return false;
   }
-  previous = (uint8_t*)at;
+  previous = at;
   return_address = 0;
   if (!stop_for(self, site, has_walked_far_enough)) return false;
   if (is_watching && at == watch_breakpoint(self)) watch_arrival(self);
@@ -147,43 +144,41 @@ static bool arrive(sched_thread* self, greg_t* registers) {
 
 // Steps back onto the displaced instruction. If a free thread got there first, the owner's breakpoints
 // stay lifted until it next parks or arms one.
-static bool undo_breakpoint(greg_t* registers) {
-  uintptr_t at = registers[REG_RIP] - 1;
+static bool undo_breakpoint(ucontext_t* context) {
+  uintptr_t at = address_of_breakpoint(context);
   lock_breakpoints();
   bool is_ours = *memory_of(at) == at;
-  for (int i = 0; i < breakpoint_count; i++) is_ours |= (uintptr_t)breakpoints[i].at == at;
+  for (int i = 0; i < breakpoint_count; i++) is_ours |= breakpoints[i].at == at;
   if (is_ours) lift_all();
   unlock_breakpoints();
-  if (is_ours) registers[REG_RIP] = at;
+  if (is_ours) set_program_counter(context, at);
   return is_ours;
 }
 
-// Whether this thread's trap flag was set here, and not by the code itself.
-static THREAD_LOCAL bool expects_step;
+// After a breakpoint or a single step. Returns whether another step must follow.
+static bool look_at_stop(ucontext_t* context) {
+  bool steps_on = false;
+  if (is_auditing) finish_access(context);
+  if (me()) steps_on = continue_probe(my_thread, context);
+  if (me() && (my_thread->armed_count || is_watching)) steps_on |= arrive(my_thread, context);
+  return steps_on;
+}
+
+void step_from(ucontext_t* context) {
+  while (!begin_single_step(context) && look_at_stop(context)) continue;
+}
 
 static void on_trap(int number, siginfo_t* info, void* context) {
-  greg_t* registers = ((ucontext_t*)context)->uc_mcontext.gregs;
   int saved_errno = errno;
-  bool is_ours = info->si_code == TRAP_TRACE
-                     ? expects_step
-                     : info->si_code == SI_KERNEL && (pass_mark(registers) || undo_breakpoint(registers));
+  trap_kind kind = take_trap(info, context);
+  bool is_ours = kind == AFTER_STEP || (kind == AT_BREAKPOINT && (pass_mark(context) || undo_breakpoint(context)));
   if (!is_ours) {
     pass_signal_on(number, info, context);
     return;
   }
-  bool steps_on = false;
-  if (is_auditing) finish_access(context);
-  if (me()) steps_on = continue_probe(my_thread, context);
-  if (me() && (my_thread->armed_count || is_watching)) steps_on |= arrive(my_thread, registers);
-  step_next(context, steps_on);
+  end_single_steps(context);
+  if (look_at_stop(context)) step_from(context);
   errno = saved_errno;
-}
-
-void step_next(ucontext_t* context, bool steps) {
-  greg_t* flags = &context->uc_mcontext.gregs[REG_EFL];
-  *flags = steps ? *flags | TRAP_FLAG : *flags & ~TRAP_FLAG;
-  // It stays set: code that saves its flags and restores them later brings the trap flag back.
-  expects_step |= steps;
 }
 
 void install_trap_handler(void) { take_signal(SIGTRAP, on_trap, SA_RESTART); }

@@ -8,9 +8,13 @@
 #include <unistd.h>
 
 volatile int monitor_id;
+uintptr_t page_size;
 // As the process began: a controlled trial pins its own threads to one core.
 static cpu_set_t first_cores;
 static int first_policy;
+
+// At load, since libraries are attached before the scheduler is installed.
+__attribute__((constructor)) static void find_page_size(void) { page_size = sysconf(_SC_PAGESIZE); }
 
 void install_system(void) {
   install_trap_handler();

@@ -60,7 +60,8 @@ extern bool watches_shards;
 void begin_shards(void);
 void offer_turn_to_started_threads(sched_thread* self);
 // Returns whether the write is worth stepping over, so that its page stays watched.
-bool note_shard_write(sched_thread* self, site_id site, uintptr_t address, bool is_atomic, bool is_in_call);
+// `access` is NULL for a write inside a call out of the controlled modules.
+bool note_shard_write(sched_thread* self, site_id site, uintptr_t address, const memory_access* access);
 uintptr_t claim_breakpoint(sched_thread* self);
 void arrive_at_claim(sched_thread* self);
 void watch_join(void);

@@ -6,9 +6,9 @@
 #include <sys/mman.h>
 
 // Address space only. A session's creation passes a few times its model's size through it.
-static const size_t REGION_BYTES = 1UL << 38;
+static const size_t REGION_BYTES = 1UL << AUDIT_HEAP_BITS;
 // Small blocks share a chunk, which one long-lived block keeps whole. So chunks are small too.
-enum { CHUNK_BYTES = 4 * PAGE, LARGEST_SMALL_BLOCK = PAGE };
+enum { CHUNK_PAGES = 4 };
 enum { MAGIC = 0x0A0D17ED };
 
 typedef struct {
@@ -44,7 +44,7 @@ static void* reserve(size_t size) {
 // Returns 0, or -1 if the address space is refused. There is no way back.
 EXPORT int64_t audit_take_over_heap(void) {
   region = reserve(REGION_BYTES);
-  pages = reserve(REGION_BYTES / PAGE * sizeof *pages);
+  pages = reserve(REGION_BYTES / page_size * sizeof *pages);
   if (!region || !pages) return -1;
   top = sealed = (uintptr_t)region;
   // What libc allocates for a thread must not come from its main heap, which is watched.
@@ -57,7 +57,7 @@ EXPORT int64_t audit_take_over_heap(void) {
 }
 
 bool heap_owns(const void* block) { return region && (uintptr_t)block - (uintptr_t)region < REGION_BYTES; }
-static uint32_t page_of(uintptr_t address) { return (address - (uintptr_t)region) / PAGE; }
+static uint32_t page_of(uintptr_t address) { return (address - (uintptr_t)region) / page_size; }
 static header* header_of(const void* block) { return (header*)block - 1; }
 
 size_t heap_size_of(const void* block) {
@@ -67,19 +67,19 @@ size_t heap_size_of(const void* block) {
 
 // Its first reference belongs to the caller.
 static uintptr_t new_chunk(size_t size) {
-  size = (size + PAGE - 1) & -PAGE;
+  size = (size + page_size - 1) & -page_size;
   uintptr_t begin = __atomic_fetch_add(&top, size, __ATOMIC_RELAXED);
   if (begin + size > (uintptr_t)region + REGION_BYTES) return 0;
   if (!chunk.owner) chunk.owner = __atomic_add_fetch(&last_owner, 1, __ATOMIC_RELAXED);
-  for (uintptr_t at = begin; at < begin + size; at += PAGE) pages[page_of(at)].owner = chunk.owner;
+  for (uintptr_t at = begin; at < begin + size; at += page_size) pages[page_of(at)].owner = chunk.owner;
   pages[page_of(begin)].live_blocks = 1;
-  pages[page_of(begin)].pages = size / PAGE;
+  pages[page_of(begin)].pages = size / page_size;
   return begin;
 }
 
 static void drop_reference(uint32_t first_page) {
   if (!__atomic_sub_fetch(&pages[first_page].live_blocks, 1, __ATOMIC_ACQ_REL))
-    madvise(region + (size_t)first_page * PAGE, (size_t)pages[first_page].pages * PAGE, MADV_DONTNEED);
+    madvise(region + (size_t)first_page * page_size, (size_t)pages[first_page].pages * page_size, MADV_DONTNEED);
 }
 
 static void* place(uintptr_t from, size_t size, size_t alignment, uint32_t first_page) {
@@ -93,16 +93,16 @@ void* heap_take(size_t size, size_t alignment) {
   if (alignment < sizeof(header)) alignment = sizeof(header);
   if (size > REGION_BYTES / 16 || alignment > REGION_BYTES / 16 || alignment & (alignment - 1)) return NULL;
   size_t room = size + alignment + sizeof(header);
-  if (room > LARGEST_SMALL_BLOCK) {
+  if (room > page_size) {
     uintptr_t own = new_chunk(room);
     return own ? place(own, size, alignment, page_of(own)) : NULL;
   }
   if (chunk.next < sealed || chunk.next + room > chunk.end) {
-    uintptr_t begin = new_chunk(CHUNK_BYTES);
+    uintptr_t begin = new_chunk(CHUNK_PAGES * page_size);
     if (!begin) return NULL;
     if (chunk.end) drop_reference(chunk.first_page);
     chunk.next = begin;
-    chunk.end = begin + CHUNK_BYTES;
+    chunk.end = begin + CHUNK_PAGES * page_size;
     chunk.first_page = page_of(begin);
   }
   __atomic_add_fetch(&pages[chunk.first_page].live_blocks, 1, __ATOMIC_RELAXED);

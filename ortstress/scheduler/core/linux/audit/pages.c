@@ -36,7 +36,7 @@ static volatile uintptr_t open_pages[MAX_OPEN];
 static int open_count, suspensions;
 
 static bool holds(span s, uintptr_t address) { return address >= s.begin && address < s.end; }
-static span pages_around(span s) { return (span){s.begin & -PAGE, (s.end + PAGE - 1) & -PAGE}; }
+static span pages_around(span s) { return (span){s.begin & -page_size, (s.end + page_size - 1) & -page_size}; }
 static void set_rights(span s, int rights) { mprotect((void*)s.begin, s.end - s.begin, rights); }
 
 static void add(uintptr_t begin, size_t size, memory_kind kind) {
@@ -84,7 +84,7 @@ bool is_protected(uintptr_t address) {
 static int rights_of(uintptr_t page) {
   if (suspensions || !is_watching || !is_protected(page)) return READ_WRITE;
   for (int i = 0; i < read_watch_count; i++)
-    if ((read_watches[i] & -PAGE) == page) return PROT_NONE;
+    if ((read_watches[i] & -page_size) == page) return PROT_NONE;
   return PROT_READ;
 }
 
@@ -92,7 +92,7 @@ static void apply(int rights) {
   for (int i = 0; i < old_count; i++) set_rights(old[i].span, rights);
   for (int i = 0; i < extra_count; i++) set_rights(extra[i], rights);
   for (int i = 0; rights != READ_WRITE && i < read_watch_count; i++)
-    if (is_protected(read_watches[i])) mprotect((void*)(read_watches[i] & -PAGE), PAGE, PROT_NONE);
+    if (is_protected(read_watches[i])) mprotect((void*)(read_watches[i] & -page_size), page_size, PROT_NONE);
   open_count = 0;
 }
 
@@ -100,7 +100,7 @@ void protect_old_memory(bool with_sessions) {
   old_heap = heap_seal();
   old_count = extra_count = escaped_count = 0;
   if (with_sessions) old[old_count++] = (watched_span){old_heap, HEAP};
-  if (main_heap_begin) old[old_count++] = (watched_span){{main_heap_begin, (uintptr_t)sbrk(0) & -PAGE}, HEAP};
+  if (main_heap_begin) old[old_count++] = (watched_span){{main_heap_begin, (uintptr_t)sbrk(0) & -page_size}, HEAP};
   for (int i = 0; i < module_data_count && old_count < MAX_SPANS / 2; i++)
     old[old_count++] = (watched_span){module_data[i], GLOBAL};
   for (int i = 0; with_sessions && i < added_count; i++) old[old_count++] = added[i];
@@ -152,14 +152,14 @@ bool is_read_watched(uintptr_t address) {
 
 void open_page(uintptr_t address, bool for_writing) {
   if (open_count >= MAX_OPEN) close_pages();
-  open_pages[__atomic_fetch_add(&open_count, 1, __ATOMIC_RELAXED) % MAX_OPEN] = address & -PAGE;
-  mprotect((void*)(address & -PAGE), PAGE, for_writing ? READ_WRITE : PROT_READ);
+  open_pages[__atomic_fetch_add(&open_count, 1, __ATOMIC_RELAXED) % MAX_OPEN] = address & -page_size;
+  mprotect((void*)(address & -page_size), page_size, for_writing ? READ_WRITE : PROT_READ);
 }
 
 void close_last_page(void) {
   if (open_count <= 0) return;
   uintptr_t page = open_pages[(unsigned)__atomic_sub_fetch(&open_count, 1, __ATOMIC_RELAXED) % MAX_OPEN];
-  mprotect((void*)page, PAGE, rights_of(page));
+  mprotect((void*)page, page_size, rights_of(page));
 }
 
 void close_pages(void) {

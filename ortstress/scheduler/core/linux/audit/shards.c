@@ -40,7 +40,7 @@ static uint64_t hash(uint64_t value) { return value * 0x9E3779B97F4A7C15ULL >> 4
 
 void begin_shards(void) {
   caller = me();
-  stack_top = (uintptr_t)__builtin_frame_address(0) & -PAGE;
+  stack_top = (uintptr_t)__builtin_frame_address(0) & -page_size;
   threads_before_step = thread_count;
   is_open = false;
   memset(counts, 0, sizeof counts);
@@ -69,7 +69,7 @@ static bool is_watched_shard(void) { return is_open && shard - first_shard <= WA
 
 // In a frame of its own, below a page of padding, so that parking writes to no protected page.
 static __attribute__((noinline)) void park_below(sched_thread* self, volatile char* padding) {
-  stack = (span){((uintptr_t)padding + PAGE - 1) & -PAGE, stack_top};
+  stack = (span){((uintptr_t)padding + page_size - 1) & -page_size, stack_top};
   protect_also(stack);
   park(self);
   unprotect_section();
@@ -91,7 +91,7 @@ void offer_turn_to_started_threads(sched_thread* self) {
     shard++;
     if (is_watched_shard()) protect_fresh();
   }
-  park_below(self, alloca(PAGE));
+  park_below(self, alloca(page_size));
 }
 
 static void begin_claimed_shard(void) {
@@ -110,16 +110,11 @@ uintptr_t claim_breakpoint(sched_thread* self) {
 
 void arrive_at_claim(sched_thread* self) { begin_claimed_shard(); }
 
-static bool is_fetch_and_add(const uint8_t* code) {
-  code += 1 + ((code[1] & 0xF0) == 0x40);
-  return code[0] == 0x0F && code[1] == 0xC1;
-}
-
-bool note_shard_write(sched_thread* self, site_id site, uintptr_t address, bool is_atomic, bool is_in_call) {
+bool note_shard_write(sched_thread* self, site_id site, uintptr_t address, const memory_access* access) {
+  bool is_in_call = !access, is_atomic = access && access->is_atomic;
   if (self == caller) return ++counts[hash(site) % SITE_SLOTS].in_step < WRITES_IN_A_STEP || is_atomic;
-  uintptr_t at = address_of(site);
-  if (is_atomic && !is_open && address >= stack.begin && address < stack.end && is_fetch_and_add((uint8_t*)at)) {
-    claim = at;
+  if (is_atomic && !is_open && address >= stack.begin && address < stack.end && access->is_addition) {
+    claim = access->at;
     begin_claimed_shard();
   }
   if (is_atomic || !is_watched_shard() || holds_exclusive_lock()) return true;

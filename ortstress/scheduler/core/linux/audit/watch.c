@@ -15,7 +15,6 @@ enum { MOST_STEPPED_READS = 64, MOST_IDLE_READS = 4000 };
 enum { POINTERS_IN_A_STORE = 2 };
 // At least this much of glibc's dynamic loader is its own code and data.
 enum { LOADER_CODE_BYTES = 160 << 10 };
-enum { WRITE_FAULT = 2, LOCK_PREFIX = 0xF0, REP_PREFIX = 0xF3 };
 
 volatile bool is_watching;
 THREAD_LOCAL int runtime_depth;
@@ -37,48 +36,12 @@ static THREAD_LOCAL uintptr_t closes_at;
 static THREAD_LOCAL bool has_loop_page;
 static THREAD_LOCAL uintptr_t retried_address;
 
-static const uint8_t* after_prefixes(const uint8_t* code) {
-  while (*code == 0x66 || *code == 0x67 || *code == LOCK_PREFIX || *code == 0xF2 || (*code & 0xF0) == 0x40) code++;
-  return code;
-}
-
-static bool is_atomic(const uint8_t* code) {
-  const uint8_t* opcode = after_prefixes(code);
-  for (; code < opcode; code++)
-    if (*code == LOCK_PREFIX) return true;
-  return *opcode == 0x86 || *opcode == 0x87;  // xchg
-}
-
-// xchg, cmpxchg and bts are how a lock that was compiled inline is taken.
-static bool is_exchange(const uint8_t* code) {
-  const uint8_t* opcode = after_prefixes(code);
-  if (opcode[0] != 0x0F) return opcode[0] == 0x86 || opcode[0] == 0x87;
-  return opcode[1] == 0xB0 || opcode[1] == 0xB1 || opcode[1] == 0xAB || opcode[1] == 0xBA;
-}
-
-// Where a `rep movs` or `rep stos` ends, or 0 for another instruction.
-static uintptr_t end_of_string_instruction(const uint8_t* code) {
-  if (*code != REP_PREFIX) return 0;
-  const uint8_t* opcode = after_prefixes(code + 1);
-  return *opcode >= 0xA4 && *opcode <= 0xAF ? (uintptr_t)opcode + 1 : 0;
-}
-
-// The two forms of call whose target can be checked, or 0.
-static site_id call_before(site_id returns_to) {
-  const uint8_t* end = (uint8_t*)address_of(returns_to);
-  if (end[-5] == 0xE8 && site_of((uintptr_t)end + *(int32_t*)(end - 4))) return returns_to - 5;
-  return end[-6] == 0xFF && end[-5] == 0x15 ? returns_to - 6 : 0;
-}
+static bool is_controlled_code(uintptr_t address) { return site_of(address); }
 
 void mark_as_call(access_record* record) {
   if (!record) return;
   record->is_in_call = true;
-  record->call = call_before(record->site);
-}
-
-static void step_over(ucontext_t* context) {
-  stepping.pages++;
-  step_next(context, true);
+  record->call = site_of(call_before(address_of(record->site), is_controlled_code));
 }
 
 static void close_at(sched_thread* self, uintptr_t address) {
@@ -118,7 +81,7 @@ static void fault_in_call(sched_thread* self, uintptr_t address, bool is_write) 
   if (!caller) return;
   bool is_loop = false;
   if (watches_shards) {
-    is_loop = is_write && !note_shard_write(self, caller, address, false, true);
+    is_loop = is_write && !note_shard_write(self, caller, address, NULL);
   } else if (kind_of(address) && (is_write || is_read_watched(address))) {
     access_record* record = record_access(self, caller, address, kind_of(address), !is_write);
     mark_as_call(record);
@@ -130,43 +93,45 @@ static void fault_in_call(sched_thread* self, uintptr_t address, bool is_write) 
 }
 
 // Returns whether to step over it.
-static bool note_access(sched_thread* self, site_id site, uintptr_t address, bool is_write) {
-  const uint8_t* code = (uint8_t*)address_of(site);
-  if (watches_shards) return note_shard_write(self, site, address, is_atomic(code), false);
+static bool note_access(sched_thread* self, const memory_access* access, uintptr_t address, bool is_write) {
+  site_id site = site_of(access->at);
+  if (watches_shards) return note_shard_write(self, site, address, access);
   if (!is_write && !is_read_watched(address)) return ++idle_reads < MOST_IDLE_READS;
   if (!kind_of(address)) return ++idle_reads < MOST_IDLE_READS;  // the neighbour of a block that escaped
   if (is_pythons(address) || is_thread_local(address)) return true;
   access_record* record = record_access(self, site, address, kind_of(address), !is_write);
   if (!record) return false;
-  record->is_atomic = is_atomic(code);
+  record->is_atomic = access->is_atomic;
   if (is_write) {
     stepping.address = address;
-    stepping.is_exchange = is_exchange(code);
+    stepping.is_exchange = access->is_exchange;
   }
   return record->count < (is_write ? MOST_STEPPED_WRITES : MOST_STEPPED_READS);
 }
 
 static void on_fault(int number, siginfo_t* info, void* given) {
   ucontext_t* context = given;
-  uintptr_t address = (uintptr_t)info->si_addr, at = context->uc_mcontext.gregs[REG_RIP];
+  uintptr_t address = (uintptr_t)info->si_addr;
+  bool must_step = interrupt_single_step(context);
   if (info->si_code != SEGV_ACCERR) return pass_signal_on(number, info, context);
   if (!is_protected(address)) {
     // After a lapse another thread may have lifted the protection since the fault. A real fault comes again.
     if (retried_address == address) return pass_signal_on(number, info, context);
     retried_address = address;
+    if (must_step) step_from(context);
     return;
   }
   retried_address = 0;
   int saved_errno = errno;
-  bool is_write = context->uc_mcontext.gregs[REG_ERR] & WRITE_FAULT;
+  bool is_write = is_write_fault(context);
   sched_thread* self = is_watching && !runtime_depth && !closes_at ? me() : NULL;
-  site_id site = site_of(at);
+  site_id site = site_of(program_counter(context));
   if (self && site && has_loop_page && !stepping.pages) {
     has_loop_page = false;
     // Two pages stay open, since a loop's store may straddle them.
     close_pages();
-    open_page(address - PAGE / 2 < (address & -PAGE) && is_protected(address - PAGE) ? address - PAGE : address,
-              is_write);
+    bool may_straddle = address % page_size < page_size / 2 && is_protected(address - page_size);
+    open_page(may_straddle ? address - page_size : address, is_write);
   }
   open_page(address, is_write);
   // The unwinder and the records may touch watched pages too.
@@ -177,16 +142,18 @@ static void on_fault(int number, siginfo_t* info, void* given) {
     stepping.pages++;
   } else if (self) {
     self->progress++;
-    bool is_stepped = note_access(self, site, address, is_write);
-    uintptr_t end = end_of_string_instruction((uint8_t*)at);
+    memory_access access = decode_access(context);
+    bool is_stepped = note_access(self, &access, address, is_write);
+    uintptr_t end = access.ends_at;
     if (is_write) stepping.byte_before = *(uint8_t*)address;
     if (end) close_at(self, end);
-    if (is_stepped && !end) step_over(context);
-    if (!is_stepped && !end) set_breakpoints(self, at);
+    if (is_stepped && !end) stepping.pages = must_step = true;
+    if (!is_stepped && !end) set_breakpoints(self, program_counter(context));
     if (!is_stepped || end) stepping.address = 0;
     has_loop_page |= !is_stepped && is_write && !watches_shards;
   }
   runtime_depth--;
+  if (must_step) step_from(context);
   errno = saved_errno;
 }
 
@@ -199,7 +166,7 @@ static void infer_lock(uintptr_t address) {
 }
 
 static void follow_pointers(uintptr_t address) {
-  for (int i = 0; i < POINTERS_IN_A_STORE && address % 8 == 0 && (!i || (address + 8 * i) % PAGE); i++) {
+  for (int i = 0; i < POINTERS_IN_A_STORE && address % 8 == 0 && (!i || (address + 8 * i) % page_size); i++) {
     uintptr_t stored = ((uintptr_t*)address)[i];
     span block = is_protected(stored) ? (span){0, 0} : heap_block_at(stored);
     if (block.begin) note_escape(block);
@@ -213,7 +180,7 @@ void finish_access(ucontext_t* context) {
   runtime_depth++;
   if (written) infer_lock(written);
   // What is linked in under a lock is ORT's bookkeeping, and would only multiply its records.
-  bool is_bookkeeping = site_of(context->uc_mcontext.gregs[REG_RIP]) >> MODULE_SHIFT == ORT_MODULE &&
+  bool is_bookkeeping = site_of(program_counter(context)) >> MODULE_SHIFT == ORT_MODULE &&
                         (holds_exclusive_lock() || holds_gil());
   if (written && !is_bookkeeping) follow_pointers(written);
   runtime_depth--;
