@@ -1,4 +1,7 @@
-"""Finds a C compiler, and compiles the scheduler's core with it."""
+"""Finds a C compiler, and compiles the scheduler's core with it.
+
+For a worker on another processor: CC=COMPILER python build_support/core_compiler.py PROCESSOR LIBRARY
+"""
 
 import functools
 import importlib.util
@@ -10,6 +13,8 @@ import sysconfig
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
+
+from core_sources import core_sources
 
 # Clang with its own C headers, from the package index.
 ZIG_REQUIREMENT = "ziglang>=0.17"
@@ -63,3 +68,11 @@ def compile_core(sources: Sequence[str], library: Path) -> None:
         environment = os.environ | {"ZIG_GLOBAL_CACHE_DIR": cache, "ZIG_LOCAL_CACHE_DIR": cache}
         if subprocess.run(command, env=environment, check=False).returncode:
             raise BuildFailed(f"{shlex.join(compiler)} could not compile the C core. Its message is above.")
+
+
+if __name__ == "__main__":
+    if len(sys.argv) != 3:
+        sys.exit(__doc__)
+    if system_compiler() is None:
+        sys.exit("set CC to a C compiler that works, and builds for that processor")
+    compile_core(core_sources(Path(__file__).parents[1] / "ortstress/scheduler/core", sys.argv[1]), Path(sys.argv[2]))

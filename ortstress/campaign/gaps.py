@@ -74,7 +74,7 @@ def _from_search(subject: Subject, counts: Counts, advice: Advice) -> Iterator[G
         return
     if explored.audit_problem:
         problem = f"Writes to shared memory could not be watched: {explored.audit_problem.rstrip('.')}."
-        yield Gap("audit_impossible", f"{problem} The audit needs the CPU provider, on Linux for x86-64.")
+        yield Gap("audit_impossible", f"{problem} The audit needs the CPU provider, on Linux with glibc.")
     else:
         yield Gap("audit_unfinished", f"The look for writes to shared memory did not finish. {advice.more_of('audit')}")
 

@@ -123,3 +123,5 @@ class Build:
     control_note: str = ""
     modules: tuple[str, ...] = ()
     features: tuple[str, ...] = ()
+    # Its processor may show one thread another's writes out of order, which no schedule does.
+    orders_memory_weakly: bool = False

@@ -16,9 +16,16 @@ _MEMORY_NAMES = {
 
 def headline(report: Report) -> str:
     """As in "FAIL: 1 finding" or "PASS, with 2 gaps"."""
-    if report.verdict != "pass" or not report.gaps:
+    if report.verdict != "pass":
         return f"{report.verdict.upper()}: {report.reason}"
-    return f"PASS, with {plural(len(report.gaps), 'gap')}"
+    words = f"PASS, with {plural(len(report.gaps), 'gap')}" if report.gaps else f"PASS: {report.reason}"
+    return words + ordering_note(report)
+
+
+def ordering_note(report: Report) -> str:
+    """Part of a pass, and no gap, since no setting could close it."""
+    is_due = report.verdict == "pass" and report.ort is not None and report.ort.orders_memory_weakly
+    return " (this processor's weaker memory ordering was not explored)" if is_due else ""
 
 
 def totals(report: Report) -> str:

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import os
 import re
 from pathlib import Path
 from types import SimpleNamespace
@@ -45,7 +46,7 @@ for _body, _name in re.findall(r"typedef struct \{(.*?)\} (\w+);", _HEADER, re.D
 @functools.cache
 def open_core() -> Any:
     """Every call releases the GIL, so a thread that parks in one keeps nobody out of Python."""
-    path = next(Path(__file__).parent.glob("_core*.so"), None)
+    path = os.environ.get("ORTSTRESS_CORE") or next(Path(__file__).parent.glob("_core*.so"), None)
     if path is None:
         raise CoreUnavailable("the C core was not built; reinstall ortstress")
     try:
@@ -59,7 +60,8 @@ def open_core() -> Any:
                 core, name, _function(library, name, kind, parameters) if parameters else kind.in_dll(library, name)
             )
     except (OSError, AttributeError, ValueError) as error:
-        raise CoreUnavailable(f"the C core does not load ({error}); reinstall ortstress") from error
+        advice = "reinstall ortstress, or for a Python of another processor set ORTSTRESS_CORE to a core built for it"
+        raise CoreUnavailable(f"the C core does not load ({error}); {advice}") from error
     return core
 
 

@@ -14,7 +14,7 @@ attached: list[str] = []
 
 def take_control(libraries: Sequence[str]) -> None:
     if not open_core().sched_has_hooks():
-        raise CoreUnavailable("control inside ORT needs Linux on x86-64, with glibc")
+        raise CoreUnavailable("control inside ORT needs Linux on x86-64 or aarch64, with glibc")
     for library in libraries:
         attach_library(library)
 

@@ -40,6 +40,7 @@ def control_and_describe(driver: Driver, process: ProcessPlan) -> Build:
         control_note=note,
         modules=tuple(Path(library).name for library in libraries),
         features=tuple(driver.features),
+        orders_memory_weakly=bool(open_core().sched_orders_memory_weakly()),
     )
 
 

@@ -16,6 +16,8 @@
 #include <thread>
 #include <vector>
 
+#include "processor.h"
+
 #ifdef FIXED
 constexpr bool fixed = true;
 #else
@@ -181,7 +183,7 @@ struct BorrowedValue : Kernel {
   void compute(Request r) override {
     int borrowed = scale.exchange(0);
     while (fixed && !borrowed) {
-      __builtin_ia32_pause();
+      PAUSE();
       borrowed = scale.exchange(0);
     }
     for (int64_t i = 0; i < r.size; i++) r.y[i] = r.x[i] * borrowed;

@@ -27,12 +27,12 @@ RACES = [
 
 
 class RacyLibrary:
-    def __init__(self, folder):
+    def __init__(self, folder, compiler="c++"):
         self._folder = Path(folder)
         source = Path(__file__).with_name("racy.cc")
         for name, flags in (("racy", []), ("corrected", ["-DFIXED"])):
-            compiler = ["c++", "-std=c++17", "-O1", "-fno-builtin", "-shared", "-fPIC", "-pthread", *flags]
-            subprocess.run([*compiler, source, "-o", self._folder / f"{name}.so"], check=True)
+            command = [compiler, "-std=c++17", "-O1", "-fno-builtin", "-shared", "-fPIC", "-pthread", *flags]
+            subprocess.run([*command, source, "-o", self._folder / f"{name}.so"], check=True)
 
     def session(self, op, fixed=False, nodes=300):
         """A scenario's session keys. The node is named `planted`, and only the first node gets the caller's input."""

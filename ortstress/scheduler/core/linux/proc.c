@@ -75,7 +75,7 @@ static bool waits_for_the_trial(int process, const char* call) {
   long number;
   unsigned long given[4];
   if (sscanf(call, "%ld %lx %lx %lx %lx", &number, given, given + 1, given + 2, given + 3) != 5) return false;
-  switch (number) {
+  switch (own_call_number(number)) {
     case SYS_futex:
       return !given[3];
     case SYS_wait4:

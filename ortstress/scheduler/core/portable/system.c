@@ -71,6 +71,7 @@ int controlled_frames(site_id* frames, int most) { return 0; }
 void forget_released_mutexes(sched_thread* self) {}
 void watch_point(sched_thread* self, point_kind kind) {}
 EXPORT int64_t sched_has_hooks(void) { return false; }
+EXPORT int64_t sched_orders_memory_weakly(void) { return false; }
 EXPORT int64_t sched_attach(const char* path) { return -1; }
 EXPORT void sched_add_module_data(uintptr_t begin, uintptr_t end) {}
 EXPORT void sched_bypass_hooks(int64_t bypasses) {}

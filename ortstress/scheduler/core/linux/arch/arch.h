@@ -11,13 +11,18 @@
 #include <stdint.h>
 #include <ucontext.h>
 
-// These give `code_unit`, BREAKPOINT, REGISTER_COUNT, AUDIT_HEAP_BITS, and the types of relocation that fill
-// a slot with a function's address: CALL_SLOT, ADDRESS_SLOT and DATA_POINTER.
+// These give `code_unit`, BREAKPOINT, REGISTER_COUNT, AUDIT_HEAP_BITS, ORDERS_MEMORY_WEAKLY, and the types of
+// relocation that fill a slot with a function's address: CALL_SLOT, ADDRESS_SLOT and DATA_POINTER.
 #if defined(__x86_64__)
 #include "x86_64/processor.h"
+#elif defined(__aarch64__)
+#include "aarch64/processor.h"
 #else
 #error "there are no hooks for this processor: build portable/ in place of linux/"
 #endif
+
+// kernel.c: the SYS_ constant of a call that /proc lists, or -1.
+long own_call_number(long listed);
 
 // registers.c
 uintptr_t program_counter(const ucontext_t* context);
