@@ -86,9 +86,9 @@ def _from_lapses(counts: Counts) -> Iterator[Gap]:
         yield Gap(
             "control_lost",
             f"{sum(by_variant.values()):,} of {plural(controlled, 'scheduled trial')} lost control: a thread waited "
-            "for something that is not modelled, such as a socket, a pipe or an event loop, and the others were let "
+            "in a way that the scheduler cannot see, such as on a lock of a native library, and the others were let "
             "go on. From there the order of the threads was left to chance, so a race behind that wait may be missed. "
-            "Test with a stand-in that answers at once.",
+            "If the library belongs to a package, add that to `control`.",
             tuple(filter(None, by_variant)),
         )
 

@@ -43,7 +43,8 @@ def source_rows(outcome: Outcome, symptom: Symptom) -> list[tuple[int, str]]:
         assert trial.schedule is not None
         preemption = trial.schedule.preemptions[switch.preemption]
         if preemption.at.site != STEP_ENTRY:
-            timed.append((switch.begin, _IS_PREEMPTED, preemption.thread, f"  preempted at {switch.where}"))
+            text = f"  preempted at {switch.where}" + (", while time passes" if preemption.timeouts else "")
+            timed.append((switch.begin, _IS_PREEMPTED, preemption.thread, text))
     rows = [(thread, text) for _, _, thread, text in sorted(timed, key=lambda row: row[:2])]
     if not any(FAILS in text for _, text in rows):
         thread = rows[-1][0] if symptom.thread is None else symptom.thread
@@ -56,6 +57,8 @@ def source_rows(outcome: Outcome, symptom: Symptom) -> list[tuple[int, str]]:
 
 def code_notes(hunter: Hunter, outcome: Outcome) -> list[str]:
     notes = _gil_notes(hunter, outcome)
+    if outcome.trial.schedule and any(each.timeouts for each in outcome.trial.schedule.preemptions):
+        notes.append("While time passes, a thread is slow: the others' sleeps end and their timeouts expire.")
     if outcome.trial.actions(Idle):
         notes.append("At `idle`, time passes with no call in progress: what has a deadline expires, and timers fire.")
     return notes

@@ -17,6 +17,8 @@ _VERBS = (
     (("LOAD_ATTR", "LOAD_METHOD", "LOAD_GLOBAL", "LOAD_DEREF", "BINARY_SUBSCR", "BINARY_SLICE"), "reading"),
     (("BINARY_OP", "COMPARE_OP", "CONTAINS_OP"), "computing"),
     (("FOR_ITER",), "the next item of"),
+    # Between the two locks of `with a, b`, for one.
+    (("BEFORE_WITH",), "entering"),
 )
 # Python 3.11 calls a built-in function in PRECALL, once that has been specialised.
 _CALLS = ("PRECALL", "CALL", "CALL_KW", "CALL_FUNCTION_EX")
@@ -90,7 +92,7 @@ def _find_sites(code: CodeType, label: str) -> Sites:
         return site
 
     sites, previous, has_loop = Sites(), "", False
-    source = linecache.getlines(code.co_filename)
+    source, entered_lines = linecache.getlines(code.co_filename), set[int | None]()
     # `dis.get_instructions` takes five times as long.
     for number, (opcode, span) in enumerate(zip(code.co_code[::2], code.co_positions(), strict=False)):
         name, offset, line = dis.opname[opcode], 2 * number, span[0]
@@ -101,9 +103,12 @@ def _find_sites(code: CodeType, label: str) -> Sites:
             sites.offers_gil.add(offset)
         if line and line not in sites.by_line:
             sites.by_line[line] = site_at(line)
-        if line and (verb := _verb(name)) and previous != "PRECALL":
+        # The start of a line stands for its first `with`.
+        is_first_with = name == "BEFORE_WITH" and line not in entered_lines
+        entered_lines |= {line} if is_first_with else set()
+        if line and (verb := _verb(name)) and previous != "PRECALL" and not is_first_with:
             sites.by_offset[offset] = site_at(line, f", before {verb} {_expression(source, line, *span[1:])}".rstrip())
-            if verb != "writing":
+            if verb not in ("writing", "entering"):
                 MINOR.add(sites.by_offset[offset])
         previous = name
     if has_loop:

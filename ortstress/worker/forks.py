@@ -40,7 +40,7 @@ class Forks:
     def run(
         self, work: Callable[[Answer[T]], None], is_alone: bool = False, again: Callable[[], None] | None = None
     ) -> T:
-        """`is_alone`: it may hold ports and locks, and start processes, so it is gone with all those on return.
+        """`is_alone`: it may take ports and locks, and start processes, so the fork before it must be wholly gone.
 
         `again` is called before the work is repeated. Without it, it never is.
         """
@@ -55,7 +55,7 @@ class Forks:
     def _fork(self, work: Callable[[Answer[Any]], None], is_alone: bool) -> Any:
         if is_alone:
             adopt_orphans()
-            self._reap()
+            self.tidy_up()
         incoming, outgoing = os.pipe()
         child = os.fork()
         if child == 0:
@@ -66,11 +66,8 @@ class Forks:
         self._exiting_child = child
         with open(incoming, "rb", buffering=0) as pipe:
             size = int.from_bytes(pipe.read(8))
-        status = self._reap() if is_alone or not size else 0
-        if is_alone:
-            _end_orphans()
         if not size:
-            raise ForkDied(status)
+            raise ForkDied(self._reap())
         self._answers.seek(0)
         is_refusal, answer = pickle.loads(self._answers.readall()[:size])
         self._answers.truncate(0)
@@ -81,6 +78,14 @@ class Forks:
     def refuse(self, error: OrtStressError) -> NoReturn:
         """In a fork, on any of its threads. The parent raises it."""
         self._answer(error, is_refusal=True)
+
+    def tidy_up(self) -> None:
+        """Returns once the last fork is gone, with the processes that it started."""
+        self._reap()
+        while orphans := [child for child in _children() if not _tidies_up(child)]:
+            for orphan in orphans:
+                os.kill(orphan, signal.SIGKILL)
+                os.waitpid(orphan, 0)
 
     def _reap(self) -> int:
         child, self._exiting_child = self._exiting_child, 0
@@ -118,13 +123,6 @@ def _close_in_children(descriptor: int) -> None:
     """The parent learns of a crash when the last copy is closed."""
     still_open = [descriptor]
     os.register_at_fork(after_in_child=lambda: os.close(still_open.pop()) if still_open else None)
-
-
-def _end_orphans() -> None:
-    while orphans := [child for child in _children() if not _tidies_up(child)]:
-        for orphan in orphans:
-            os.kill(orphan, signal.SIGKILL)
-            os.waitpid(orphan, 0)
 
 
 def _children() -> list[int]:

@@ -44,6 +44,8 @@ class Template:
     def run(self, context: PlanContext, trial: Trial) -> bytes:
         """The trial's history, encoded."""
         wanted = self._create_sessions(context, trial)
+        if context.plan.code is not None:
+            self._core.sched_hook_waits()  # or else each fork would
 
         def run_here(code: RunningCode | None) -> History:
             context.threads = PlainThreads(linger=code is not None and trial.mode is not Mode.LEAK)

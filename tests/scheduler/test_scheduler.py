@@ -76,7 +76,7 @@ def test_each_guard_fails_as_its_design_predicts(lab, guard, expected):
     assert found == expected or (guard == "none" and found == expected | {"not linearizable"})
 
 
-def test_without_the_core_the_guards_are_still_explored(new_lab, monkeypatch):
+def test_without_hooks_the_guards_are_still_explored(new_lab, monkeypatch):
     monkeypatch.setenv("ORTSTRESS_CONTROL", "steps")
     lab = new_lab()
     assert causes_found(lab, "none", 200) >= {"collision", "early", "late"}
@@ -116,12 +116,12 @@ def test_new_mutexes_at_old_addresses_make_no_cycle(lab, planted):
     assert len(outcome.history.acquisitions) >= 2 and not outcome.symptoms
 
 
-@pytest.mark.parametrize(("op", "lapses"), [("SpinLock", 0), ("Semaphore", 0), ("PipeLock", 1)])
-def test_a_parked_holder_causes_no_hang_and_an_unmodelled_lock_is_a_lapse(lab, planted, op, lapses):
+@pytest.mark.parametrize("op", ["SpinLock", "Semaphore", "PipeLock"])
+def test_a_parked_holder_causes_no_hang_and_no_loss_of_control(lab, planted, op):
     subject = lab.prepare(scenario(["run"], ["run"], **planted(op)))
     inside = [point for point in points_of(lab, subject) if module_of(point.site) == 2][1]
     outcome = lab.run(subject, schedule=schedule([0, 1], (0, 0, inside)))
-    assert (kinds(outcome), outcome.history.lapses) == ([], lapses)
+    assert (kinds(outcome), outcome.history.lapses) == ([], 0)
 
 
 @pytest.mark.releases

@@ -102,9 +102,13 @@ static void end_hold(sched_thread* thread) {
   thread->hold.state = NOT_HELD;
 }
 
+static bool is_held(sched_thread* thread) { return thread->state == PARKED && thread->hold.state == HELD; }
+static bool is_resting(sched_thread* thread) { return thread->state == PARKED && thread->hold.state == RESTING; }
+
+// It never overtakes one that was preempted before it.
 bool begin_hold(sched_thread* thread) {
   bool has_timer = settings.owns_process && thread->hold.timeouts && earliest_timer(thread, false);
-  if (thread->holds_gil || !(has_timer || first_that(awaits_outside))) {
+  if (thread->holds_gil || !(has_timer || first_that(awaits_outside) || first_that(is_held))) {
     end_hold(thread);
     return false;
   }
@@ -112,9 +116,6 @@ bool begin_hold(sched_thread* thread) {
   thread->hold.began_stalled_ns = stalled_ns;
   return true;
 }
-
-static bool is_held(sched_thread* thread) { return thread->state == PARKED && thread->hold.state == HELD; }
-static bool is_resting(sched_thread* thread) { return thread->state == PARKED && thread->hold.state == RESTING; }
 
 // Whether work that the held thread should wait for is under way outside.
 static bool is_work_outside(sched_thread* held) {

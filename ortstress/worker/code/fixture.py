@@ -110,6 +110,8 @@ class Fixture:
         core.sched_begin_teardown()
         core.sched_rest(api.NO_TIMERS)
         ending = self._ending = Ending(pending_timeouts=len(pending_timeouts()))
+        if self._tracer.survey is not None:
+            self._tracer.survey.note_calls_have_ended()
         if not self._plan.checks_before_sleeps:
             core.sched_rest(api.ONLY_SLEEPS)
         self._is_checking = True

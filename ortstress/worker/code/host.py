@@ -29,7 +29,7 @@ from ortstress.scheduler.python_sites import sites_of
 from ortstress.worker.code import wording
 from ortstress.worker.code.inventory import OTHERWISE, describe_uses, every_request, take_inventory
 from ortstress.worker.code.judging import Circumstances, Judge
-from ortstress.worker.code.loader import Loader, compiled
+from ortstress.worker.code.loader import Loader
 from ortstress.worker.code.observations import Conditions, Request, Seen
 from ortstress.worker.code.oracle import Oracle
 from ortstress.worker.code.prebuilt import Wanted, hand_over_prebuilt, noting_recipes, prebuild
@@ -116,7 +116,9 @@ class CodeHost:
 
     def repeated(self, trial: Trial) -> RepeatedCode:
         self._prepare()
-        return RepeatedCode(self.loader, trial, self._expectations)
+        code = RepeatedCode(self.loader, trial, self._expectations)
+        self._forks.tidy_up()
+        return code
 
     def _free_run(self, run_trial: Callable[[RunningCode], History], code: RunningCode) -> History:
         open_core().sched_release_threads(False)
@@ -146,8 +148,7 @@ class CodeHost:
         if has_loaded and self._can_prebuild and {*self.plan.libraries} <= {*attached}:
             self._do_here("sessions", lambda: prebuild(first.sessions, self._show_life), threads_and_files)
         self._prebuilding_seconds = time.monotonic() - began
-        for source in first.uses.sources:
-            compiled(source)
+        self.loader.prepare_to_import(first.uses.sources)
         # Or else every collection in a fork would walk all that was imported.
         gc.collect()
         gc.freeze()

@@ -180,6 +180,8 @@ class Judge:
     def _blame_hang(self, stuck: Observed, blockages: Sequence[Blockage], more: str = "") -> None:
         cause = "a lock" if any(blockage.holder for blockage in blockages) else "a wait"
         message = wording.describe_blockages(blockages) + self._when(stuck) + more
+        if self._given_up.calls and stuck.request.thread != AFTERWARDS:
+            message += f"; {self._given_up.calls[0].request} had given up"
         self.record.failures.append(Failure("hang", cause, message, *_place_of(stuck)))
 
     def _judge_ending(self, ending: Ending, order: list[Request] | None) -> None:
@@ -226,7 +228,10 @@ class Judge:
         must_finish = circumstances.has_every_call and not self._given_up.calls
         if is_new or (must_finish and not (circumstances.is_serial and can_finish)) or self._is_stuck_by_a_jump():
             stuck = next((call for call in seen.calls if call.result and call.result.is_stuck), seen.calls[-1])
-            self._blame_hang(stuck, seen.blockages, "" if can_finish else "; it fails serially")
+            more = ("; time had jumped at `idle`" if seen.has_jumps else "") + (
+                "" if can_finish else "; it fails serially"
+            )
+            self._blame_hang(stuck, seen.blockages, more)
 
     def _is_stuck_by_a_jump(self) -> bool:
         """With no jump of time, the same calls can all return, and in no order do these ones get stuck."""

@@ -8,7 +8,7 @@ import os
 import sys
 import sysconfig
 from collections.abc import Callable, Sequence
-from importlib.machinery import ModuleSpec, SourceFileLoader
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
 from types import CodeType, ModuleType
 
@@ -63,6 +63,12 @@ class Loader:
                 self.missing.remove(name)
                 self._packages += homes
                 self.labels.clear()
+
+    def prepare_to_import(self, sources: Sequence[str]) -> None:
+        """Compiles them, and lists the folders of `sys.path`, so that no fork has to."""
+        for source in sources:
+            compiled(source)
+        PathFinder.find_spec("no such module")
 
     def load(self) -> ModuleType:
         if self.plan.file is None:

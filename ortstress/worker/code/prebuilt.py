@@ -5,6 +5,7 @@ since their creation is part of what is raced.
 """
 
 import contextlib
+import functools
 import inspect
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -57,16 +58,20 @@ def _can_repeat(call: OptionCall) -> bool:
     return name not in (*LENDING_METHODS, *PROVIDER_METHODS) and not any(key in arguments for key in _SHARING_KEYS)
 
 
+@functools.cache
+def _property_names(options_class: type) -> list[str]:
+    return [name for name, member in inspect.getmembers_static(options_class) if isinstance(member, property)]
+
+
 def _properties_of(options: Any) -> dict[str, Any]:
-    names = [name for name, member in inspect.getmembers_static(type(options)) if isinstance(member, property)]
+    names = _property_names(options.__class__)
     return {name: getattr(value := getattr(options, name), "value", value) for name in names}
 
 
 def _recipe_of(creation: Creation) -> Recipe | None:
     import onnxruntime
 
-    options = creation.options or onnxruntime.SessionOptions()
-    calls = creation.option_calls
+    options, calls = creation.options or onnxruntime.SessionOptions(), creation.option_calls
     if (
         creation.is_replacement
         or not isinstance(options, onnxruntime.SessionOptions)

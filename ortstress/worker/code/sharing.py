@@ -57,14 +57,23 @@ class Survey:
         self.within_lines = within_lines
         self.onlooker = Onlooker()
         self._walks: dict[UserThread, Walk] = {}
+        self._passed_by_then: dict[UserThread, int] = {}
 
     def walk_of(self, thread: UserThread) -> Walk:
         if thread not in self._walks:
             self._walks[thread] = Walk(thread)
         return self._walks[thread]
 
+    def note_calls_have_ended(self) -> None:
+        """From here on, only timers set threads off."""
+        self._passed_by_then = {thread: len(walk.passed) for thread, walk in self._walks.items()}
+
     def stops(self) -> list[Stop]:
-        ranks = self._ranks()
+        ranks, early = self._ranks(), self._passed_by_then
+        late = [walk for walk in self._walks.values() if early and len(walk.passed) > early.get(walk.thread, 0)]
+        # A thread that ran alone at the end has nobody to be preempted for. What it touched counts for the others.
+        if len(late) == 1:
+            del late[0].passed[early.get(late[0].thread, 0) :]
         return [stop for walk in self._walks.values() for stop in _stops_of(walk, ranks)]
 
     def _ranks(self) -> dict[Key, int]:

@@ -42,7 +42,7 @@ class Tracer:
         self._label_of = label_of
         self._has_schedule = schedule is not None
         self._scheduled = {preemption.at.site for preemption in schedule.preemptions} if schedule else set()
-        self._survey = survey
+        self.survey = survey
         # By id: the code, so that the id stays its own, its sites, and whether to trace within lines.
         self._functions: dict[int, tuple[CodeType, Sites | None, bool]] = {}
 
@@ -72,8 +72,8 @@ class Tracer:
             if sites is None or imports or not (makes_points or sites.loops):
                 return None
             on_event = self._making_points(thread, sites, rounds, makes_points)
-            if self._survey is not None and makes_points:
-                on_event = _surveying(self._survey, thread, code, sites, on_event)
+            if self.survey is not None and makes_points:
+                on_event = _surveying(self.survey, thread, code, sites, on_event)
             frame.f_trace, frame.f_trace_opcodes = on_event, within_lines and makes_points
             return on_event
 
@@ -98,7 +98,7 @@ class Tracer:
             return self._functions[id(code)]
         if not is_known(code):
             newly_met.append((label, code))
-        sites, is_surveyed = sites_of(code, label), self._survey is not None and self._survey.within_lines
+        sites, is_surveyed = sites_of(code, label), self.survey is not None and self.survey.within_lines
         self._functions[id(code)] = code, sites, is_surveyed or not self._scheduled.isdisjoint(sites.by_offset.values())
         return self._functions[id(code)]
 

@@ -130,7 +130,7 @@ def test_a_hang_is_a_finding_that_says_whether_time_had_jumped(lab, tmp_path, st
     (tmp_path / "stuck").touch()
     outcome = lab.run(subject, schedule=schedule([0]), fresh_process=True)
     assert (kinds(outcome), outcome.gave_up) == (["hang"], [])
-    assert ("after time had jumped" in outcome.symptoms[0].message) == has_jumped
+    assert ("time had jumped" in outcome.symptoms[0].message) == has_jumped
 
 
 def test_idle_needs_code(lab):

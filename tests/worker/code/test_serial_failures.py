@@ -18,7 +18,7 @@ SERVICES = """
 
     class Hangs:
         def predict(self, value):
-            return os.read(os.pipe()[0], 1) if value == 3 else value
+            return ctypes.CDLL(None).pause() if value == 3 else value
 
     class HangsBesidePollers:
         def __init__(self):
@@ -65,7 +65,7 @@ def only_finding(lab, tmp_path, service):
 
 @pytest.mark.parametrize(
     ("service", "kind"),
-    [("Crashes", "crash"), ("CrashesInSetUp", "crash"), ("Hangs", "hang"), ("HangsBesidePollers", "hang")],
+    [("Crashes", "crash"), ("CrashesInSetUp", "crash"), ("Hangs", "hang")],
 )
 def test_a_death_in_the_first_serial_run_is_the_finding_and_no_search_follows(lab, tmp_path, service, kind):
     finding, report = only_finding(lab, tmp_path, service)
@@ -75,7 +75,9 @@ def test_a_death_in_the_first_serial_run_is_the_finding_and_no_search_follows(la
     assert [gap.kind for gap in report.gaps] == ["fails_serially"]
 
 
-@pytest.mark.parametrize(("service", "is_serial"), [("Deadlocks", True), ("CrashesInARace", False)])
+@pytest.mark.parametrize(
+    ("service", "is_serial"), [("Deadlocks", True), ("HangsBesidePollers", True), ("CrashesInARace", False)]
+)
 def test_only_what_needs_no_race_is_said_to_fail_serially(lab, tmp_path, service, is_serial):
     assert ("fails serially" in only_finding(lab, tmp_path, service)[0].message) == is_serial
 

@@ -1,12 +1,13 @@
 """What the scheduler cannot reach in the user's code is a gap that names it."""
 
+import subprocess
+
 import pytest
 from support.campaigns import run_here
-from support.code import calling, with_wrappers, written
+from support.code import calling, written
 
 SERVICES = """
-    import _thread, asyncio, os, queue, select, threading, time
-    import onnxruntime as ort
+    import _thread, asyncio, ctypes, os, queue, select, sys, threading
 
     class Plain:
         def predict(self, value):
@@ -14,75 +15,84 @@ SERVICES = """
 
     class WaitsForSocket(Plain):
         def predict(self, value):
-            select.select([], [], [], 0.3)
+            select.select([], [], [], 30)
             return value
-
-    class Coroutine(Plain):
-        async def predict(self, value):
-            return value
-
-    class LoopOnThread(Plain):
-        def __init__(self):
-            self.loop = asyncio.new_event_loop()
-            threading.Thread(target=self.loop.run_forever, daemon=True).start()
-
-        def predict(self, value):
-            return asyncio.run_coroutine_threadsafe(asyncio.sleep(0, value), self.loop)
-
-    class ThreadAtQueue(Plain):
-        def __init__(self):
-            threading.Thread(target=queue.Queue().get, daemon=True).start()
 
     class ThreadAtPipe(Plain):
         def __init__(self):
-            ready = threading.Event()
-            threading.Thread(target=lambda: (ready.set(), os.read(os.pipe()[0], 1)), daemon=True).start()
-            ready.wait()
+            threading.Thread(target=os.read, args=(os.pipe()[0], 1), daemon=True).start()
+            _thread.start_new_thread(queue.Queue().get, ())
 
-    class BareThread(Plain):
+    class WaitsUnseen(Plain):
+        def predict(self, value):
+            ctypes.CDLL(None).usleep(300_000)
+            return value
+
+    class CalledBack(Plain):
         def __init__(self):
-            _thread.start_new_thread(int, ())
+            sys.path.append("site-packages")
+            from device import later
 
-    class QuickSession(Plain):
-        def __init__(self):
-            self.session = ort.InferenceSession("double.onnx")
+            self.later = later
 
-    class Providers(list):
-        def __iter__(self):
-            began = time.thread_time()
-            while time.thread_time() < began + 0.05:
-                sum(range(100_000))
-            return super().__iter__()
+        def predict(self, value):
+            done = threading.Event()
+            kept = self.later(done.set)
+            return done.wait(60) and value
 
-    class SlowSession(Plain):
-        def __init__(self):
-            self.session = ort.InferenceSession("double.onnx", providers=Providers(["CPUExecutionProvider"]))
+    class KeepsAFile(Plain):
+        def predict(self, value):
+            with open("runs", "a") as file:
+                file.write("x" * value)
+            for _ in range(os.path.getsize("runs")):
+                threading.Event().wait(1)
+            return value
 """
-CAUSES = {"control_lost", "event_loop", "sessions_kept", "threads_not_scheduled", "check_gave_up"}
+DEVICE = """
+    import ctypes
+
+    library = ctypes.CDLL("./site-packages/device.so")
+
+    def later(function):
+        callback = ctypes.CFUNCTYPE(None)(function)
+        library.later(callback)
+        return callback
+"""
+LIBRARY = """
+    #include <pthread.h>
+    #include <unistd.h>
+    static void* work(void* callback) { usleep(5000); ((void (*)(void))callback)(); return 0; }
+    void later(void* callback) { pthread_t thread; pthread_create(&thread, 0, work, callback); }
+"""
 
 
-def causes(lab, tmp_path, service):
-    data = calling(written(with_wrappers(tmp_path), SERVICES), service)
-    report = run_here(lab, data | {"search": {"strategy": "explore", "trials": 4, "budget": "10m"}})
+@pytest.fixture(scope="module")
+def services(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("uncontrolled")
+    library = written(folder, DEVICE, "site-packages/device.py").with_suffix(".so")
+    subprocess.run(["cc", "-shared", "-fPIC", written(folder, LIBRARY, "device.c"), "-o", library], check=True)
+    return written(folder, SERVICES)
+
+
+def gaps(lab, services, service):
+    search = {"strategy": "shared_state", "trials": 6, "budget": "10m"}
+    report = run_here(lab, calling(services, service) | {"search": search})
     assert not report.findings
-    return {gap.kind for gap in report.gaps} & CAUSES
+    return [gap.message for gap in report.gaps if gap.kind in ("control_lost", "check_gave_up")]
 
 
 @pytest.mark.parametrize(
-    ("service", "kind"),
+    ("service", "words"),
     [
-        ("WaitsForSocket", "control_lost"),
-        ("Coroutine", "event_loop"),
-        ("LoopOnThread", "event_loop"),
-        ("ThreadAtPipe", "threads_not_scheduled"),
-        ("BareThread", "threads_not_scheduled"),
-        ("SlowSession", "sessions_kept"),
+        ("WaitsUnseen", "lost control"),
+        ("CalledBack", "ran your Python outside the schedule"),
+        ("KeepsAFile", "made different choices in two runs"),
     ],
 )
-def test_each_cause_is_named(lab, tmp_path, service, kind):
-    assert kind in causes(lab, tmp_path, service)
+def test_each_cause_is_named(lab, services, service, words):
+    assert any(words in gap for gap in gaps(lab, services, service))
 
 
-@pytest.mark.parametrize("service", ["Plain", "ThreadAtQueue", "QuickSession"])
-def test_code_that_is_wholly_controlled_has_no_such_gap(lab, tmp_path, service):
-    assert causes(lab, tmp_path, service) == set()
+@pytest.mark.parametrize("service", ["Plain", "WaitsForSocket", "ThreadAtPipe"])
+def test_code_that_is_wholly_controlled_has_no_such_gap(lab, services, service):
+    assert gaps(lab, services, service) == []
