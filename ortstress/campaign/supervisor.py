@@ -15,6 +15,7 @@ import msgspec
 
 from ortstress.campaign.events import Finished, Progressed
 from ortstress.campaign.tally import Tally
+from ortstress.cases.format_1 import StoredTrial
 from ortstress.data.scratch import scratch_folder
 from ortstress.data.trial import Trial
 from ortstress.engine.results import Report
@@ -125,7 +126,8 @@ class Supervisor:
 
         def save(subject: Subject, trials: Sequence[Trial]) -> None:
             nonlocal longest
-            text = msgspec.json.encode({"format": 1, "variant": subject.variant.label, "trials": trials})
+            stored = [StoredTrial.of(trial) for trial in trials]
+            text = msgspec.json.encode({"format": 1, "variant": subject.variant.label, "trials": stored})
             # Padding is far cheaper than truncating.
             longest = max(longest, len(text))
             # A full disk shows where it matters: in a case, or in the report.

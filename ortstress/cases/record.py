@@ -13,6 +13,7 @@ from zipfile import BadZipFile
 import msgspec
 
 from ortstress.cases.confinement import Allowed, confine, refuse_links
+from ortstress.cases.format_1 import StoredTrial, read_trial
 from ortstress.cases.layout import session_folder
 from ortstress.cases.machine_paths import map_texts
 from ortstress.cases.origin import find_origin
@@ -43,6 +44,7 @@ class CaseRecord(msgspec.Struct, kw_only=True):
     format: int = FORMAT
     finding: Finding
     cause: str
+    # The file has it as a `StoredTrial`.
     trial: Trial
     ort: Build
     # The release that --ort chose, which a replay then uses by default.
@@ -53,6 +55,10 @@ class CaseRecord(msgspec.Struct, kw_only=True):
     # The places of the files that it refers to, and the key under which the machine that made it finds them.
     left_out: list[str] = []
     origin: str = ""
+
+    def encoded(self) -> bytes:
+        stored = msgspec.structs.asdict(self) | {"trial": StoredTrial.of(self.trial)}
+        return msgspec.json.format(msgspec.json.encode(stored)) + b"\n"
 
 
 @dataclass(frozen=True)
@@ -163,10 +169,7 @@ def _read_record(path: Path) -> CaseRecord:
         data = msgspec.json.decode(path.read_bytes().removeprefix(b"\xef\xbb\xbf"), type=dict)
         if data.get("format") != FORMAT:
             raise BadInput(f"{path} has format {data.get('format')}, and this ortstress reads {FORMAT}. Upgrade it.")
-        record = msgspec.convert(data, CaseRecord)
-        # Loads were once stored with a last thread of no steps, which stood for the one that keeps the windows.
-        threads = tuple(thread for thread in record.trial.threads if thread.steps or not record.trial.load)
-        return msgspec.structs.replace(record, trial=dataclasses.replace(record.trial, threads=threads))
+        return msgspec.convert(data | {"trial": read_trial(data)}, CaseRecord)
     except (msgspec.DecodeError, OSError, UnicodeDecodeError) as error:
         raise BadInput(f"{path} is damaged: {error}. Copy the case again.") from error
 

@@ -172,7 +172,7 @@ class CaseWriter:
         if finding.kind not in _NOT_ABOUT_ORT and finding.contract != USER_CODE:
             replace_file(folder / "ISSUE.md", render_issue(record, told.outcome, scenario).encode())
         # Last, since this file is what makes a folder a case.
-        replace_file(folder / "case.json", msgspec.json.format(msgspec.json.encode(record)) + b"\n")
+        replace_file(folder / "case.json", record.encoded())
 
 
 def _still_names_paths(folder: Path, part: Part, paths: MachinePaths) -> bool:

@@ -1,4 +1,4 @@
-"""A trial: one program (threads x steps), and one mode in which to run it. Cases store it as it is."""
+"""A trial: one program (threads x steps), and one mode in which to run it. Cases store it by cases/format_1.py."""
 
 import enum
 import functools
@@ -63,6 +63,8 @@ class Preemption:
     thread: int
     step: int
     at: Position = Position()
+    # The thread stands still until the others can do no more. Meanwhile, so many of their timeouts may expire.
+    timeouts: int = 0
 
 
 @dataclass(frozen=True)
@@ -71,6 +73,10 @@ class Schedule:
 
     order: tuple[int, ...]
     preemptions: tuple[Preemption, ...] = ()
+    # For each signal of a condition variable that finds several waiters: which it wakes. Beyond these, the first.
+    wakes: tuple[int, ...] = ()
+    # For the random numbers that the user's calls draw.
+    seed: int = 0
 
 
 @dataclass(frozen=True)

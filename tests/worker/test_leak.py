@@ -1,15 +1,14 @@
 import dataclasses
 import itertools
 
-import msgspec
 import pytest
 from onnx import helper
 from support.lab import PROFILED, kinds, scenario, trials
 from support.models import save_model, tensor
 from support.operators import build_operators
 
+from ortstress.cases.format_1 import read_trial
 from ortstress.data.memory import NEW_SESSIONS, NEW_SHAPES, SAME_CALLS
-from ortstress.data.trial import Trial
 from ortstress.engine.memory import memory_use
 from ortstress.errors import CannotRun
 from ortstress.search.rounds import Assignment, dice_for
@@ -136,5 +135,5 @@ def test_a_forked_child_that_is_killed_for_memory_is_no_crash_of_orts(lab, leaky
 def test_a_leak_trial_as_the_first_release_stored_it_still_finds_its_leak(lab, leaky):
     step = {"kind": "run", "session": "main", "input": 0, "settings": {}, "pause_us": 0}
     stored = {"sessions": ["main"], "threads": [{"name": "t0", "steps": [step], "delay_us": 0}], "leak_seconds": 1.5}
-    outcome = lab.runner.run(lab.prepare(scenario(RUN, **leaky("LeaksUntouched"))), msgspec.convert(stored, Trial))
+    outcome = lab.runner.run(lab.prepare(scenario(RUN, **leaky("LeaksUntouched"))), read_trial({"trial": stored}))
     assert [symptom.key for symptom in outcome.symptoms] == [("leak", "")]
