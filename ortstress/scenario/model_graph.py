@@ -4,12 +4,14 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, numpy_helper
 
 from ortstress.data.outline.chance import RANDOM, TRAINING_MODE
 
+T = TypeVar("T")
 # Each value that these give out is one of their first input's.
 _PASS_ON = frozenset(
     {"Cast", "Identity", "Reshape", "Squeeze", "Unsqueeze", "Flatten", "Slice", "Gather", "ReduceMax", "ReduceMin"}
@@ -77,15 +79,16 @@ class Uses:
 
     def of(self, input_name: str) -> Usage:
         rows, channels, compared = [], None, []
-        aliases = [input_name]
+        aliases, seen = [input_name], {input_name}
         for alias in aliases:
             for node in self._readers[alias]:
-                first, second = [*node.input, ""][:2]
+                first, second = [*node.input[:2], ""][:2]
                 attributes = {attribute.name: attribute.i for attribute in node.attribute}
                 other = self._constants.get(second if first == alias else first)
                 dims, axis = list(other.dims if other else ()), attributes.get("axis", 0)
                 if node.op_type in _PASS_ON and first == alias:
-                    aliases += [name for name in node.output if name not in aliases]
+                    aliases += [name for name in node.output if name not in seen]
+                    seen.update(node.output)
                 elif node.op_type == "Gather" and -len(dims) <= axis < len(dims):
                     rows.append(dims[axis])
                 elif node.op_type == "Conv" and first == alias and len(dims) > 1:
@@ -105,16 +108,26 @@ def draws(node: NodeProto, constants: Mapping[str, TensorProto]) -> bool:
 def random_outputs(model: ModelProto) -> tuple[str, ...]:
     """The outputs that a random operator feeds."""
     constants = _constants(model.graph)
-    random_functions: set[str] = set()
+    random_functions = _random_functions(model, constants)
 
     def is_random(node: NodeProto) -> bool:
         return node.op_type in random_functions or draws(node, constants)
 
-    for _ in model.functions:
-        random_functions |= {each.name for each in model.functions if any(map(is_random, all_nodes(each.node)))}
     sources = [node for node in model.graph.node if any(map(is_random, all_nodes([node])))]
     tainted = _fed_by({name for node in sources for name in node.output}, model.graph.node)
     return tuple(value.name for value in model.graph.output if value.name in tainted)
+
+
+def _random_functions(model: ModelProto, constants: Mapping[str, TensorProto]) -> set[str]:
+    """Those that draw, or that call one that does."""
+    drawing: set[str] = set()
+    callers: dict[str, list[str]] = defaultdict(list)
+    for function in model.functions:
+        for node in all_nodes(function.node):
+            callers[node.op_type].append(function.name)
+            if draws(node, constants):
+                drawing.add(function.name)
+    return _reached(drawing, callers)
 
 
 def needs_unique_indices(graph: GraphProto, inputs: Iterable[str]) -> bool:
@@ -131,11 +144,23 @@ def needs_unique_indices(graph: GraphProto, inputs: Iterable[str]) -> bool:
 
 
 def _fed_by(sources: set[str], nodes: Sequence[NodeProto]) -> set[str]:
-    """Nodes need not be listed in the order in which they run, so this goes round until nothing is added."""
-    fed, count = sources - {""}, 0
-    while count != len(fed):
-        count = len(fed)
-        for node in nodes:
-            if any(not fed.isdisjoint(inner.input) for inner in all_nodes([node])):
-                fed.update(filter(None, node.output))
-    return fed
+    """Nodes need not be listed in the order in which they run."""
+    # From a value to the positions of the nodes that read it, and from each of those to its outputs.
+    leads_to: dict[str | int, list[str | int]] = defaultdict(list)
+    for index, node in enumerate(nodes):
+        leads_to[index] += filter(None, node.output)
+        for name in {name for inner in all_nodes([node]) for name in inner.input}:
+            leads_to[name].append(index)
+    return {each for each in _reached(sources - {""}, leads_to) if isinstance(each, str)}
+
+
+def _reached(starts: Iterable[T], leads_to: Mapping[T, Sequence[T]]) -> set[T]:
+    """With the starts themselves."""
+    reached = set(starts)
+    waiting = list(reached)
+    while waiting:
+        for each in leads_to.get(waiting.pop(), ()):
+            if each not in reached:
+                reached.add(each)
+                waiting.append(each)
+    return reached
