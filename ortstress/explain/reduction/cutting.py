@@ -24,6 +24,7 @@ def _reads(node: NodeProto) -> list[str]:
     names = [name for name in node.input if name]
     for graph in subgraphs(node):
         own = {each.name for each in graph.input} | {each.name for each in graph.initializer}
+        own.update(each.values.name for each in graph.sparse_initializer)
         own.update(name for inner in graph.node for name in inner.output)
         used = [name for inner in graph.node for name in _reads(inner)] + [each.name for each in graph.output]
         names += [name for name in used if name not in own]
@@ -36,7 +37,9 @@ class Cutter:
         self.nodes = list(model.graph.node)
         self._reads = [_reads(node) for node in self.nodes]
         self._producers = {name: index for index, node in enumerate(self.nodes) for name in node.output if name}
-        self._weights = {each.name: each for each in model.graph.initializer}
+        self._dense = {each.name: each for each in model.graph.initializer}
+        self._sparse = {each.values.name: each for each in model.graph.sparse_initializer}
+        self._weights = {*self._dense, *self._sparse}
         self.inputs = {each.name: each for each in model.graph.input if each.name not in self._weights}
         # What no input bears on. ORT folds it, and kernels treat it as a weight.
         self._constants = set(self._weights)
@@ -105,11 +108,12 @@ class Cutter:
         constants: Mapping[str, Array],
     ) -> ModelProto:
         read = {name for index in kept for name in self._reads[index]}
-        weights = [tensor for name, tensor in self._weights.items() if name in read]
+        weights = [tensor for name, tensor in self._dense.items() if name in read]
         weights += [numpy_helper.from_array(value, name) for name, value in constants.items()]
+        sparse = [tensor for name, tensor in self._sparse.items() if name in read]
         nodes = [self.nodes[index] for index in sorted(kept)]
         return helper.make_model(
-            helper.make_graph(nodes, self.model.graph.name, inputs, outputs, weights),
+            helper.make_graph(nodes, self.model.graph.name, inputs, outputs, weights, sparse_initializer=sparse),
             ir_version=max(_OLDEST_IR_VERSION, self.model.ir_version),
             opset_imports=self.model.opset_import,
             functions=self.model.functions,
@@ -126,6 +130,7 @@ def bypassed(model: ModelProto, node: NodeProto, source: str) -> ModelProto:
     changed = ModelProto()
     changed.CopyFrom(model)
     changed.graph.CopyFrom(helper.make_graph(nodes, graph.name, graph.input, outputs, graph.initializer))
+    changed.graph.sparse_initializer.extend(graph.sparse_initializer)
     return _with_output_types(changed)
 
 

@@ -14,6 +14,7 @@ from ortstress.engine.outcome import Outcome
 from ortstress.engine.subject import Subject
 from ortstress.explain.reduction.cutting import Cutter, bypassed
 from ortstress.explain.reduction.disguise import CannotDisguise, Disguise
+from ortstress.explain.reduction.loading import load_whole
 from ortstress.explain.reduction.minimizing import Nodes, fewest
 from ortstress.explain.reduction.substitutes import Samples, Substitutes, failure_on, samples_of
 from ortstress.search.hunt import Hunter
@@ -53,7 +54,7 @@ class Reducer:
         self._original = outcome
         self._tries = tries
         self._substitutes = Substitutes(hunter.runner, outcome.subject, session)
-        self._cutter = Cutter(onnx.load(outcome.subject.models[session].path, format="protobuf"))
+        self._cutter = Cutter(load_whole(outcome.subject.models[session].path))
         self._all = tuple(self._cutter.working_nodes())
         self._samples = samples_of(outcome.subject, session)
         # For each sample, the values seen so far, by name.
