@@ -14,7 +14,7 @@ from ortstress.campaign.supervisor import Supervisor
 from ortstress.campaign.tally import Tally
 from ortstress.campaign.verdict import Policy
 from ortstress.cases.confinement import Allowed
-from ortstress.cases.machine_paths import map_texts
+from ortstress.cases.machine_paths import home_folder, map_texts
 from ortstress.cases.record import open_case
 from ortstress.cases.writer import CaseWriter
 from ortstress.cli.values import option_value
@@ -87,11 +87,14 @@ def reporting(wanted: Path | None, name: str, hub: Hub, level: int = INFO) -> It
 
 
 def _scenario_to_save(tree: Node, settings: Sequence[Setting], out: Path) -> str:
-    """Within the working directory its paths are relative, since it is published with the report."""
-    here, folder = Path.cwd(), out.resolve()
+    """Its paths are relative within the working directory, or else start from `~`: it is published with the report."""
+    here, folder, home = Path.cwd(), out.resolve(), home_folder()
 
     def relative(text: str) -> str:
         is_near = Path(text).is_relative_to(here) and folder.is_relative_to(here)
+        # From outside the home folder, a relative path would name it too.
+        if home.name and Path(text).is_relative_to(home) and not (is_near and folder.is_relative_to(home)):
+            return str("~" / Path(text).relative_to(home))
         return os.path.relpath(text, folder) if is_near else text
 
     return tree_as_yaml(map_texts(tree, relative), [(key, map_texts(value, relative)) for key, value in settings])

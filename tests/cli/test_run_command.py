@@ -132,3 +132,17 @@ def test_samples_start_from_the_working_directory_and_may_be_expanded_by_a_shell
         np.savez(cli.folder / f"{number}.npz", x=np.full(4, number, np.float32))
     result = cli("run", model, "--samples", *(f"{number}.npz" for number in range(5)), *trials(6))
     assert result.report["coverage"]["distinct_inputs"] == 5 and "5 samples" in result.report["sessions"][0]["inputs"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("start", [".", "elsewhere"])
+def test_the_saved_suite_does_not_name_the_home_folder_and_still_finds_its_files(tmp_path, start):
+    home, cli = tmp_path / "marguerite", Cli(tmp_path / start)
+    home.mkdir()
+    cli.folder.mkdir(exist_ok=True)
+    np.savez(home / "request.npz", x=np.ones(4, np.float32))
+    model, env = one_node(home / "m.onnx", "Neg"), {"HOME": str(home)}
+    saved = cli("run", model, f"--samples={home}/*.npz", *trials(6), env=env).out / "scenario.yaml"
+    assert "marguerite" not in saved.read_text() and "~/*.npz" in saved.read_text()
+    again = cli("run", saved, env=env)
+    assert again.report["trials"] == 6 and "inputs are one sample" in again.text, again.text
