@@ -1,4 +1,4 @@
-"""A trial: one program (threads x steps), and one mode in which to run it. Cases store it as it is."""
+"""A trial: one program (threads x steps), and one mode in which to run it. Cases store it by cases/format_1.py."""
 
 import enum
 import functools
