@@ -5,6 +5,7 @@ from xml.etree import ElementTree
 import pytest
 
 from ortstress.campaign.events import Finished
+from ortstress.data.plan import Build
 from ortstress.engine.results import Coverage, Finding, Gap, Report, SharedWrites, VariantResult
 from ortstress.report.console import ConsoleListener
 from ortstress.report.junit import render_junit
@@ -48,3 +49,10 @@ def test_junit_has_a_case_for_each_gap_and_the_coverage_as_properties(fail_on_ga
     suite = ElementTree.fromstring(render_junit(passed(fail_on_gaps=fail_on_gaps))).find("testsuite")
     assert (suite.get("tests"), suite.get("failures"), suite.get(counted)) == ("3", "0", "2")
     assert suite.find("properties/property[@name='coverage.shared_writes.raced']").get("value") == "15"
+
+
+@pytest.mark.parametrize("is_weak", [False, True])
+def test_a_pass_on_a_processor_that_reorders_memory_says_that_this_was_not_explored(tmp_path, capsys, is_weak):
+    build = Build("1.32.0", "ort.so", "identity", "", (), "3.11", "instructions", orders_memory_weakly=is_weak)
+    verdict = shown(passed(ort=build), tmp_path, capsys).splitlines()[-1]
+    assert verdict.startswith("PASS, with 2 gaps") and ("memory ordering was not explored" in verdict) is is_weak

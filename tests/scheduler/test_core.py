@@ -13,7 +13,7 @@ PROGRAMS = Path(__file__).parent / "core"
 FLAGS = ["-pthread", "-Wall", "-Werror", "-fwrapv", "-fexceptions", "-Iortstress/scheduler/core"]
 LIBRARY = ["-shared", "-fPIC"]
 PLAIN = sorted(path.stem for path in PROGRAMS.glob("*.c"))
-WITH_HOOKS = ["stops", "spins", "audit"]
+WITH_HOOKS = ["stops", "spins", "audit", "stacks"]
 # The form of its atomics, the emulated processor, and the size of a page. A Cortex-A72 has only exclusive pairs.
 ARM_SYSTEMS = {
     "outlined": ("-moutline-atomics", "neoverse-n1", 4096),

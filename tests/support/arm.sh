@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Builds an aarch64 Python with ONNX Runtime, which runs under qemu, as DIR/python. For Debian or Ubuntu on x86-64.
+# Builds an aarch64 Python with ONNX Runtime, which runs under qemu, as DIR/python. For Debian 12 on x86-64.
 # DIR/qemu, DIR/cc and DIR/c++ are the emulator and the cross compilers, and `--tools` stops after those.
 # Run it again after a change to the C core, which it builds as DIR/core.so.
 # Packages are unpacked and never installed: that needs no root, and registers nothing with the kernel.
@@ -16,12 +16,16 @@ write_script() {
 }
 
 unpack_tools() {
-  local packages
+  mkdir -p "$folder/debs/lists/partial" "$root"
+  # Its own lists of packages, since the system's may be stale and only root can renew them.
+  local packages apt
+  apt=(-o "Dir::State::lists=$folder/debs/lists" -o "Dir::Cache=$folder/debs" -o "APT::Sandbox::User=$(id -un)")
+  apt-get -qq "${apt[@]}" update
   mapfile -t packages < <(
-    apt-cache depends --recurse --important g++-aarch64-linux-gnu | grep -E '^[a-z].*(aarch64-linux-gnu|arm64-cross)$'
+    apt-cache "${apt[@]}" depends --recurse --important g++-aarch64-linux-gnu |
+      grep -E '^[a-z].*(aarch64-linux-gnu|arm64-cross)$'
   )
-  mkdir -p "$folder/debs" "$root"
-  (cd "$folder/debs" && apt-get download -qq qemu-user-static "${packages[@]}")
+  (cd "$folder/debs" && apt-get -qq "${apt[@]}" download qemu-user-static "${packages[@]}")
   for package in "$folder"/debs/*.deb; do dpkg -x "$package" "$root"; done
   rm -r "$folder/debs"
   find "$root/usr/bin" -name 'qemu-*' ! -name 'qemu-aarch64*' -delete

@@ -49,7 +49,7 @@ void wake(sched_thread* thread) {
 static void let_all_go(void) {
   if (!first_in_line()) resolve_stall(NO_SPINNERS);
   for (sched_thread* thread; phase != DEADLOCKED && (thread = first_in_line());) {
-    thread->state = UNCONTROLLED;
+    __atomic_store_n(&thread->state, UNCONTROLLED, __ATOMIC_RELEASE);
     wake(thread);
   }
 }
@@ -70,7 +70,7 @@ void pass_turn(void) {
   if (!next) return;
   // How often a thread spins depends on real time, and changes nothing.
   if (!next->is_spinning) record_choice(WHO_RUNS, next, can_run);
-  next->state = RUNNING;
+  __atomic_store_n(&next->state, RUNNING, __ATOMIC_RELEASE);
   running = next;
   wake(next);
 }
@@ -96,7 +96,10 @@ void leave_turn(sched_thread* self) {
 // Returns false if the trial ended meanwhile: the thread is free then, and must not touch `self` again.
 bool await_turn(sched_thread* self) {
   volatile int* wake_up = &wake_ups[self->slot];
-  for (int seen; seen = *wake_up, waiter() && self->state == PARKED;) sleep_while(wake_up, seen);
+  // Ordered, or a processor that reorders loads could miss the wake-up, or what the last thread wrote.
+  for (int seen; seen = __atomic_load_n(wake_up, __ATOMIC_ACQUIRE), waiter() && self->state == PARKED;)
+    sleep_while(wake_up, seen);
+  __atomic_thread_fence(__ATOMIC_ACQUIRE);
   if (!waiter()) return false;
   self->progress++;
   self->is_spinning = false;

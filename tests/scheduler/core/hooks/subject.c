@@ -66,3 +66,10 @@ void subject_add_under_spin_lock(void) {
   *counter = seen + 1;
   __atomic_store_n(&shared.lock, 0, __ATOMIC_RELEASE);
 }
+
+int subject_read_and_call(const volatile int* word, void (*callback)(void)) {
+  pass_point();
+  int value = *word;
+  callback();
+  return value;
+}

@@ -13,3 +13,4 @@ void subject_add_plainly(void);
 // Adds one to `added` and to `compared`, and sets `swapped`.
 void subject_add_atomically(void);
 void subject_add_under_spin_lock(void);
+int subject_read_and_call(const volatile int* word, void (*callback)(void));

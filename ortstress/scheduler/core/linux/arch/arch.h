@@ -11,8 +11,8 @@
 #include <stdint.h>
 #include <ucontext.h>
 
-// These give `code_unit`, BREAKPOINT, REGISTER_COUNT, AUDIT_HEAP_BITS, ORDERS_MEMORY_WEAKLY, and the types of
-// relocation that fill a slot with a function's address: CALL_SLOT, ADDRESS_SLOT and DATA_POINTER.
+// These give `code_unit`, BREAKPOINT, REGISTER_COUNT, LEAST_HEAP_BITS for the audit, ORDERS_MEMORY_WEAKLY, and
+// the types of relocation that fill a slot with a function's address: CALL_SLOT, ADDRESS_SLOT and DATA_POINTER.
 #if defined(__x86_64__)
 #include "x86_64/processor.h"
 #elif defined(__aarch64__)
@@ -21,7 +21,9 @@
 #error "there are no hooks for this processor: build portable/ in place of linux/"
 #endif
 
-// kernel.c: the SYS_ constant of a call that /proc lists, or -1.
+// kernel.c
+bool is_emulated(void);
+// The SYS_ constant of a call that /proc lists, or -1.
 long own_call_number(long listed);
 
 // registers.c

@@ -6,7 +6,7 @@
 #include <sys/mman.h>
 
 // Address space only. A session's creation passes a few times its model's size through it.
-static const size_t REGION_BYTES = 1UL << AUDIT_HEAP_BITS;
+enum { MOST_HEAP_BITS = 38 };
 // Small blocks share a chunk, which one long-lived block keeps whole. So chunks are small too.
 enum { CHUNK_PAGES = 4 };
 enum { MAGIC = 0x0A0D17ED };
@@ -25,6 +25,7 @@ typedef struct {
 
 bool is_auditing;
 static char* region;
+static size_t region_bytes;
 static page_record* pages;
 // Any thread may allocate, so these are changed atomically.
 static uintptr_t top, sealed;
@@ -43,8 +44,10 @@ static void* reserve(size_t size) {
 
 // Returns 0, or -1 if the address space is refused. There is no way back.
 EXPORT int64_t audit_take_over_heap(void) {
-  region = reserve(REGION_BYTES);
-  pages = reserve(REGION_BYTES / page_size * sizeof *pages);
+  // An emulator pays for each page that is reserved.
+  for (int bits = is_emulated() ? LEAST_HEAP_BITS : MOST_HEAP_BITS; !region && bits >= LEAST_HEAP_BITS; bits--)
+    region = reserve(region_bytes = 1UL << bits);
+  pages = reserve(region_bytes / page_size * sizeof *pages);
   if (!region || !pages) return -1;
   top = sealed = (uintptr_t)region;
   // What libc allocates for a thread must not come from its main heap, which is watched.
@@ -56,7 +59,7 @@ EXPORT int64_t audit_take_over_heap(void) {
   return 0;
 }
 
-bool heap_owns(const void* block) { return region && (uintptr_t)block - (uintptr_t)region < REGION_BYTES; }
+bool heap_owns(const void* block) { return region && (uintptr_t)block - (uintptr_t)region < region_bytes; }
 static uint32_t page_of(uintptr_t address) { return (address - (uintptr_t)region) / page_size; }
 static header* header_of(const void* block) { return (header*)block - 1; }
 
@@ -69,7 +72,7 @@ size_t heap_size_of(const void* block) {
 static uintptr_t new_chunk(size_t size) {
   size = (size + page_size - 1) & -page_size;
   uintptr_t begin = __atomic_fetch_add(&top, size, __ATOMIC_RELAXED);
-  if (begin + size > (uintptr_t)region + REGION_BYTES) return 0;
+  if (begin + size > (uintptr_t)region + region_bytes) return 0;
   if (!chunk.owner) chunk.owner = __atomic_add_fetch(&last_owner, 1, __ATOMIC_RELAXED);
   for (uintptr_t at = begin; at < begin + size; at += page_size) pages[page_of(at)].owner = chunk.owner;
   pages[page_of(begin)].live_blocks = 1;
@@ -91,7 +94,7 @@ static void* place(uintptr_t from, size_t size, size_t alignment, uint32_t first
 // NULL leaves the request to the ordinary heap, which knows how to refuse it.
 void* heap_take(size_t size, size_t alignment) {
   if (alignment < sizeof(header)) alignment = sizeof(header);
-  if (size > REGION_BYTES / 16 || alignment > REGION_BYTES / 16 || alignment & (alignment - 1)) return NULL;
+  if (size > region_bytes / 16 || alignment > region_bytes / 16 || alignment & (alignment - 1)) return NULL;
   size_t room = size + alignment + sizeof(header);
   if (room > page_size) {
     uintptr_t own = new_chunk(room);

@@ -10,13 +10,19 @@ static const struct {
 } calls[] = {{0, SYS_read},     {1, SYS_write},   {61, SYS_wait4},       {202, SYS_futex},
              {247, SYS_waitid}, {271, SYS_ppoll}, {281, SYS_epoll_pwait}};
 
-long own_call_number(long listed) {
-  // A thread that reads its own entry finds there the number of `read`.
-  static long read_number = -1;
+// A thread that reads its own entry finds there the kernel's number for `read`.
+static long read_number(void) {
+  static long number = -1;
   char text[32];
-  if (read_number < 0 && read_text(text, sizeof text, "/proc/thread-self/syscall")) read_number = atol(text);
-  if (read_number < 0 || read_number == SYS_read) return listed;
-  for (size_t i = 0; read_number == calls[0].foreign && i < sizeof calls / sizeof *calls; i++)
+  if (number < 0) number = read_text(text, sizeof text, "/proc/thread-self/syscall") ? atol(text) : SYS_read;
+  return number;
+}
+
+bool is_emulated(void) { return read_number() != SYS_read; }
+
+long own_call_number(long listed) {
+  if (!is_emulated()) return listed;
+  for (size_t i = 0; read_number() == calls[0].foreign && i < sizeof calls / sizeof *calls; i++)
     if (calls[i].foreign == listed) return calls[i].own;
   return -1;
 }
