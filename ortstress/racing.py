@@ -56,12 +56,14 @@ def race(
     trials: int | None = None,
     rtol: float | None = None,
     atol: float | None = None,
+    ignore: str | Sequence[str] = (),
     fail_on_gaps: bool = False,
 ) -> Passed:
     """Runs each of `threads`, a function or a list of them, on a thread of its own, on one state from `setup()`.
 
     Raises AssertionError, with the interleaving, if a schedule gives results that no serial order gives, deadlocks,
     crashes, or fails `check(state)`. `control` names installed packages that may be preempted, as your own code is.
+    `ignore` names keys and attributes of the results that are not compared. Coroutines run on one event loop.
     What a pass did not cover is a warning, or with `fail_on_gaps` an AssertionError.
     """
     __tracebackhide__ = True
@@ -80,6 +82,7 @@ def race(
             "setup": harness.add(setup),
             "check": check and harness.add(check),
             "control": [control] if isinstance(control, str) else list(control),
+            "ignore": [ignore] if isinstance(ignore, str) else list(ignore),
             "folder": str(Path.cwd()),
             "tolerance": {"rtol": rtol, "atol": atol},
         }

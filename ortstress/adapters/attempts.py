@@ -3,7 +3,9 @@
 A trial notes where they failed. A serial run can then make the same ones fail, to learn how the code gives up.
 """
 
+import asyncio
 import concurrent.futures
+import contextvars
 import errno
 import fcntl
 import functools
@@ -20,15 +22,16 @@ from ortstress.adapters.locks import ModelledLock, SimpleQueue
 from ortstress.adapters.world import FOR_EVER, OURS, UserThread, here, world
 
 # Their own attempts are part of another wait.
-_BUILT_ON_LOCKS = (OURS, threading.__file__, queue.__file__, os.path.dirname(concurrent.futures.__file__))
+_BUILT_ON_LOCKS = (OURS, threading.__file__, queue.__file__, *concurrent.futures.__path__, *asyncio.__path__)
 # From a call's arguments: 0 for a try, its timeout, or None if it waits for ever.
 Limit = Callable[..., float | None]
 
 
-@dataclass
+@dataclass(eq=False)
 class Attempts:
     """Those of one call, and of the started threads while it is in progress."""
 
+    caller: UserThread
     # By file and line: how many failed, and how many are still to be made to.
     failed: Counter[str] = field(default_factory=Counter)
     to_fail: Counter[str] = field(default_factory=Counter)
@@ -39,13 +42,30 @@ class Attempts:
     early_timeouts: int = 0
     # The queues whose size it has asked for. A try that fails after that has lost a race with its own check.
     checked_queues: set[int] = field(default_factory=set)
+    # The timers that its task set and that expired, and those that did so early.
+    loop_timeouts: int = 0
+    early_loop_timeouts: int = 0
+
+    def note_loop_timeout(self, place: str, is_early: bool) -> None:
+        self.failed[place] += 1
+        self.loop_timeouts += 1
+        self.early_loop_timeouts += is_early
 
 
 # By the calling thread.
 in_progress: dict[UserThread, Attempts] = {}
+# It follows a call into its tasks, and into the jobs that those hand to threads.
+of_this_context: contextvars.ContextVar[Attempts | None] = contextvars.ContextVar("call", default=None)
+
+
+def current_call() -> Attempts | None:
+    call = of_this_context.get()
+    return call if call is not None and in_progress.get(call.caller) is call else None
 
 
 def _concerned(thread: UserThread) -> list[Attempts]:
+    if (call := current_call()) is not None:
+        return [call]
     return [each for caller, each in list(in_progress.items()) if caller is thread or not thread.is_caller]
 
 
@@ -55,12 +75,12 @@ def _place_of_caller() -> str | None:
     return None if file.startswith(_BUILT_ON_LOCKS) else f"{file}:{frame.f_lineno}"
 
 
-def _make_fail(calls: list[Attempts], place: str, seconds: float) -> bool:
+def make_fail(calls: list[Attempts], place: str, seconds: float) -> bool:
     call = next((each for each in calls if each.to_fail[place] > 0), None)
     if call is None or world.scheduler is None:
         return False
     call.to_fail[place] -= 1
-    world.scheduler.core.sched_skip_time(int(seconds * 1e9))
+    world.scheduler.core.sched_skip_time(int(min(max(seconds, 0), FOR_EVER) * 1e9))
     return True
 
 
@@ -76,7 +96,7 @@ def _attempting(real: Callable[..., Any], limit_of: Limit, failure: Any) -> Call
         limit = None if place is None else limit_of(*arguments, **keywords)
         if thread is None or place is None or limit is None or limit >= FOR_EVER:
             return real(*arguments, **keywords)
-        if _make_fail(_concerned(thread), place, max(limit, 0)):
+        if make_fail(_concerned(thread), place, limit):
             if raises:
                 raise failure(*arguments_of_error)
             return failure
@@ -101,7 +121,7 @@ def _note_failure(thread: UserThread, place: str, is_try: bool, subject: int, ea
             call.failed[place] += 1
             call.early_timeouts += early_timeouts
             call.was_refused |= is_try
-            call.was_refused_itself |= is_try and thread.is_caller
+            call.was_refused_itself |= is_try and call is current_call()
 
 
 def _noting_check(real: Callable[[Any], Any]) -> Callable[[Any], Any]:
@@ -167,6 +187,11 @@ def watch_attempts() -> None:
         (SimpleQueue, "get_nowait", _never_waits, queue.Empty),
         (concurrent.futures.Future, "result", _of_wait, TimeoutError),
         (concurrent.futures.Future, "exception", _of_wait, TimeoutError),
+        (asyncio.Lock, "locked", _never_waits, True),
+        (asyncio.Semaphore, "locked", _never_waits, True),
+        (asyncio.Queue, "full", _never_waits, True),
+        (asyncio.Queue, "get_nowait", _never_waits, asyncio.QueueEmpty),
+        (asyncio.Queue, "put_nowait", _never_waits, asyncio.QueueFull),
         (fcntl, "flock", _of_file_lock, BlockingIOError),
         (fcntl, "lockf", _of_file_lock, BlockingIOError),
     ]

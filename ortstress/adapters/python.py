@@ -10,6 +10,7 @@ from ortstress.adapters.attempts import watch_attempts
 from ortstress.adapters.clock import replace_clocks
 from ortstress.adapters.futures import watch_futures
 from ortstress.adapters.locks import replace_locks
+from ortstress.adapters.loops import watch_loops
 from ortstress.adapters.randomness import replace_randomness
 from ortstress.adapters.threads import replace_threads
 from ortstress.adapters.world import leave_child_process_alone, world
@@ -23,6 +24,7 @@ def adapt_python() -> None:
     replace_clocks()
     replace_randomness()
     watch_futures()
+    watch_loops()
     watch_attempts()
     vars(_imp)["create_dynamic"] = _then_hooking_waits(_imp.create_dynamic)
     vars(ctypes)["_dlopen"] = _then_hooking_waits(vars(ctypes)["_dlopen"])

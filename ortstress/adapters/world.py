@@ -9,6 +9,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Iterator
+from time import monotonic_ns
 from types import FrameType
 from typing import Any
 
@@ -41,6 +42,13 @@ class World:
         # Called in a started thread: before its first line, and before it takes a lock.
         self.on_start: Callable[[UserThread], None] = lambda thread: None
         self.before_lock: Callable[[UserThread], None] = lambda thread: None
+        # And before it hands something to the event loop with that id.
+        self.before_handing_over: Callable[[UserThread, Site, int], None] = lambda thread, site, loop: None
+        # For a finding's story: when something happened to a call, the number of its thread, and words for it.
+        self.events: list[tuple[int, int, str]] = []
+
+    def note_event(self, thread: "UserThread", text: str) -> None:
+        self.events.append((monotonic_ns(), thread.record.number, text))
 
     @property
     def seconds(self) -> float:
@@ -97,6 +105,11 @@ class UserThread:
         # It has made its last call, or its function has returned.
         self.is_done = False
         self.waits_on: Waitable | None = None
+        # The coroutine whose end it waits for.
+        self.awaits: Any = None
+        # Whether it runs an event loop, and how many of its timeouts were those of a loop's selector.
+        self.runs_loop = False
+        self.loop_timeouts = self.early_loop_timeouts = 0
         self._timed_waits = 0
         self._counters: list[int] = []
 

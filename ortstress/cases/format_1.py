@@ -12,7 +12,7 @@ from msgspec import Struct
 from ortstress.data.audit import Audit, Target
 from ortstress.data.memory import Look
 from ortstress.data.sites import Site
-from ortstress.data.trial import Load, Position, Preemption, Schedule, Step, Thread, Trial
+from ortstress.data.trial import Interruption, Load, Position, Preemption, Schedule, Step, Thread, Trial
 
 
 class StoredStep(Struct, frozen=True):
@@ -92,14 +92,21 @@ class StoredSchedule(Struct, frozen=True):
     preemptions: tuple[StoredPreemption, ...] = ()
     wakes: tuple[int, ...] = ()
     seed: int = 0
+    # The thread, the step, the await, and whether the client disconnects.
+    interruptions: tuple[tuple[int, int, int, bool], ...] = ()
 
     @classmethod
     def of(cls, schedule: Schedule) -> "StoredSchedule":
-        return cls(schedule.order, tuple(map(StoredPreemption.of, schedule.preemptions)), schedule.wakes, schedule.seed)
+        preemptions = tuple(map(StoredPreemption.of, schedule.preemptions))
+        interruptions = tuple((each.thread, each.step, each.nth, each.disconnects) for each in schedule.interruptions)
+        return cls(schedule.order, preemptions, schedule.wakes, schedule.seed, interruptions)
 
     def opened(self) -> Schedule:
         preemptions = tuple(each.opened() for each in self.preemptions)
-        return Schedule(order=self.order, preemptions=preemptions, wakes=self.wakes, seed=self.seed)
+        interruptions = tuple(Interruption(*each) for each in self.interruptions)
+        return Schedule(
+            order=self.order, preemptions=preemptions, wakes=self.wakes, seed=self.seed, interruptions=interruptions
+        )
 
 
 class StoredLook(Struct, frozen=True):

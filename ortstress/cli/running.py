@@ -17,19 +17,22 @@ from ortstress.cases.confinement import Allowed
 from ortstress.cases.machine_paths import home_folder, map_texts
 from ortstress.cases.record import open_case
 from ortstress.cases.writer import CaseWriter
+from ortstress.cli.starter import write_starter
 from ortstress.cli.values import option_value
 from ortstress.data.files import write_new
 from ortstress.data.plan import CUDA, LOG_LEVELS
 from ortstress.engine.runtime import choose_gpu_runtime, choose_runtime
+from ortstress.errors import BadInput
 from ortstress.live.hub import Hub
 from ortstress.live.sink import INFO
 from ortstress.report.console import ConsoleListener
 from ortstress.report.files import ReportFiles
 from ortstress.report.log import EventLog
 from ortstress.report.output import open_output
+from ortstress.scenario.apps import named_app, request_settings, scenario_for
 from ortstress.scenario.rules import provider_name
 from ortstress.scenario.schema import LogLevel, Seconds
-from ortstress.scenario.sources import Setting, parse_setting, read_source, tree_as_yaml, variants_of
+from ortstress.scenario.sources import Setting, parse_setting, read_source, tree_as_yaml, tree_of, variants_of
 from ortstress.scenario.suite import MODEL_SUFFIXES
 from ortstress.scenario.tree import Node
 from ortstress.text import indented
@@ -100,8 +103,21 @@ def _scenario_to_save(tree: Node, settings: Sequence[Setting], out: Path) -> str
     return tree_as_yaml(map_texts(tree, relative), [(key, map_texts(value, relative)) for key, value in settings])
 
 
-def run_scenario(request: RunRequest) -> int:
-    tree, path = read_source(request.scenario)
+def _source_of(request: RunRequest, web_requests: Sequence[str]) -> tuple[Node, Path]:
+    app = named_app(request.scenario)
+    if app is None:
+        if web_requests:
+            raise BadInput("--request goes with an app, as in `ortstress run service:app`. A scenario has its own.")
+        return read_source(request.scenario)
+    if not web_requests:
+        write_starter(choose_runtime(request.ort, request.python, tell).python, *app)
+    for each in web_requests:
+        request_settings(Node(each, f"--request {each}"), "")
+    return tree_of(scenario_for(*app, web_requests), request.scenario), Path.cwd() / "app.yaml"
+
+
+def run_scenario(request: RunRequest, web_requests: Sequence[str] = ()) -> int:
+    tree, path = _source_of(request, web_requests)
     variants = variants_of(tree, path, request.settings)
     level = LOG_LEVELS.index(option_value("--log-level", request.log_level, LogLevel))
     runtime, hub = choose_runtime(request.ort, request.python, tell), Hub()

@@ -19,10 +19,14 @@ class CodePlan:
     # The `call` steps of the whole scenario. A trial may have fewer.
     program: tuple[Thread, ...]
     setup: str | None = None
+    # In place of `setup`: an ASGI or a WSGI app, or a function that returns one.
+    app: str | None = None
     check: str | None = None
     control: tuple[str, ...] = ()
     rtol: float | None = None
     atol: float | None = None
+    # The names of keys and attributes that are not compared.
+    ignore: tuple[str, ...] = ()
     # These come from the inventory.
     libraries: tuple[str, ...] = ()
     # False once the code has died in one. Then the worker loads nothing for it.
@@ -45,8 +49,8 @@ def every_call(program: Sequence[Thread]) -> list[tuple[int, Step]]:
 
 
 def call_text(function: str, argument: str) -> str:
-    """`race` names a lambda by its body, which reads as a call already."""
-    return f"{function}({argument})" if function.replace(".", "_").isidentifier() else function
+    """A request reads as a call already, and so does a lambda, which `race` names by its body."""
+    return f"{function}({argument})" if function.replace(".", "_").isidentifier() else function + argument
 
 
 @dataclass
@@ -100,6 +104,7 @@ class Stop:
     # What the thread is about to touch of the state that one thread writes and another uses, by name.
     # True for what it writes.
     ahead: dict[str, bool] = field(default_factory=dict)
+    is_on_loop: bool = False
 
     def conflicts_with(self, other: "Stop") -> bool:
         return any(writes or other.ahead[name] for name, writes in self.ahead.items() if name in other.ahead)
@@ -122,6 +127,16 @@ class Detour:
 
 
 @dataclass
+class Awaits:
+    """How often the task of one call was suspended, and whether it would have noticed that its client has left."""
+
+    thread: int
+    step: int
+    count: int
+    listens: bool
+
+
+@dataclass
 class Failure:
     """One that belongs to no single result: a failed `check`, a deadlock, a started thread that raised."""
 
@@ -141,6 +156,9 @@ class CodeRecord:
     trail: list[tuple[int, int, str]] = field(default_factory=list)
     # The tracebacks of what was raised in a failed trial.
     tracebacks: str = ""
+    awaits: list[Awaits] = field(default_factory=list)
+    # The started threads that run an event loop.
+    loop_threads: list[int] = field(default_factory=list)
     # Surveys only.
     stops: list[Stop] = field(default_factory=list)
     detours: list[Detour] = field(default_factory=list)

@@ -5,6 +5,7 @@ form in repro.py are in worker/steps/, in the file that is named as its row.
 """
 
 import dataclasses
+import json
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, NewType
 
@@ -195,6 +196,34 @@ class CallCode(Action):
     def own_inputs(self) -> int:
         return max(1, len(self.args))
 
+    def argument_text(self, input: int) -> str:
+        return repr(self.args[input]) if self.args else ""
+
+
+@dataclass(frozen=True)
+class SendRequest(Action):
+    calls_code = takes_input = True
+    uses_session = False
+    # With its query.
+    path: str
+    method: str = "GET"
+    headers: dict[str, str] = field(default_factory=dict)
+    # The body is one of these, but a form may go with files. Each of those is a field's name and a path.
+    json: Any = None
+    body: str = ""
+    form: dict[str, str] = field(default_factory=dict)
+    files: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def function(self) -> str:
+        return f"{self.method.upper()} {self.path.partition('?')[0]}"
+
+    def argument_text(self, input: int) -> str:
+        """All that tells it from another request to the same function."""
+        parts = [self.json, self.form or None, self.files or None, self.headers or None]
+        texts = [json.dumps(part, ensure_ascii=False) for part in parts if part is not None]
+        return " ".join(["".join(self.path.partition("?")[1:]), *texts, self.body]).rstrip()
+
 
 @dataclass(frozen=True)
 class Idle(Action):
@@ -216,6 +245,7 @@ class Exit(Action):
     by: Literal["return", "sigterm"] = "return"
 
 
+UsersCall = CallCode | SendRequest
 STEPS: dict[str, type[Action]] = {
     "run": Run,
     "run_async": RunAsync,
@@ -232,6 +262,7 @@ STEPS: dict[str, type[Action]] = {
     "set_log_level": SetLogLevel,
     "capture_state": CaptureState,
     "call": CallCode,
+    "request": SendRequest,
     "idle": Idle,
     "exit": Exit,
 }

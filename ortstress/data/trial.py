@@ -70,6 +70,16 @@ class Preemption:
 
 
 @dataclass(frozen=True)
+class Interruption:
+    """At the `nth` await of a call's task, it is cancelled, or else its client disconnects."""
+
+    thread: int
+    step: int
+    nth: int
+    disconnects: bool = False
+
+
+@dataclass(frozen=True)
 class Schedule:
     """The first thread in `order` that can run does. A preemption sends its thread to the back."""
 
@@ -79,6 +89,7 @@ class Schedule:
     wakes: tuple[int, ...] = ()
     # For the random numbers that the user's calls draw.
     seed: int = 0
+    interruptions: tuple[Interruption, ...] = ()
 
 
 @dataclass(frozen=True)

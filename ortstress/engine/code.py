@@ -15,7 +15,7 @@ from ortstress.errors import BadInput
 from ortstress.scenario.variant import Variant
 
 _KEYS = {"file": "code.file", "module": "code.module", "setup": "code.setup", "check": "code.check"}
-_KEYS |= {"control": "code.control", "call": "actors"}
+_KEYS |= {"app": "code.app", "control": "code.control", "call": "actors"}
 _DIED_SERIALLY = (
     "fails_serially",
     "Your code crashed or hung while its calls were made one at a time, so nothing was raced. Mend that first.",
@@ -85,6 +85,8 @@ def _plan_of(variant: Variant, threads: tuple[Thread, ...]) -> CodePlan:
         roots=tuple(dict.fromkeys(map(str, roots))),
         program=tuple(Thread(t.name, tuple(step for step in t.steps if step.action.calls_code)) for t in threads),
         setup=code.setup,
+        app=code.app,
+        ignore=tuple(code.ignore),
         check=code.check,
         control=tuple(code.control),
         rtol=code.tolerance.rtol,

@@ -5,7 +5,7 @@ import dataclasses
 from ortstress.checks.evidence import Symptom
 from ortstress.data import code
 from ortstress.data.sites import STEP_ENTRY
-from ortstress.data.steps import CallCode, Idle
+from ortstress.data.steps import Idle, UsersCall
 from ortstress.data.trial import Position, Step, Trial
 from ortstress.engine.outcome import Outcome
 from ortstress.engine.results import FAILS
@@ -18,9 +18,9 @@ _BEGINS, _RUNS, _IS_PREEMPTED = range(3)
 
 def call_text(step: Step) -> str:
     action = step.action
-    if not isinstance(action, CallCode):
+    if not isinstance(action, UsersCall):
         return step.kind
-    return code.call_text(action.function, repr(action.args[step.input]) if action.args else "")
+    return code.call_text(action.function, action.argument_text(step.input))
 
 
 def source_rows(outcome: Outcome, symptom: Symptom) -> list[tuple[int, str]]:

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import TypeVar
 
-from ortstress.data.trial import Preemption, Schedule, Thread, Trial
+from ortstress.data.trial import Interruption, Preemption, Schedule, Thread, Trial
 
 T = TypeVar("T")
 Place = tuple[int, int]
@@ -42,6 +42,11 @@ def without_steps(trial: Trial, dropped: Collection[Place]) -> Trial:
             schedule,
             order=tuple(renumbered[index] for index in schedule.order if index in renumbered),
             preemptions=tuple(Preemption(*moved[p.thread, p.step], p.at, p.timeouts) for p in remaining),
+            interruptions=tuple(
+                Interruption(*moved[each.thread, each.step], each.nth, each.disconnects)
+                for each in schedule.interruptions
+                if (each.thread, each.step) in moved
+            ),
         )
     return dataclasses.replace(trial, threads=tuple(threads), schedule=schedule)
 
@@ -89,6 +94,8 @@ def _simpler_schedules(schedule: Schedule) -> Iterator[Schedule]:
         if preemption.timeouts:
             sooner = dataclasses.replace(preemption, timeouts=preemption.timeouts // 2)
             yield dataclasses.replace(schedule, preemptions=(*preemptions[:number], sooner, *preemptions[number + 1 :]))
+    if schedule.interruptions:
+        yield dataclasses.replace(schedule, interruptions=())
     if schedule.wakes:
         yield dataclasses.replace(schedule, wakes=schedule.wakes[: len(schedule.wakes) // 2])
 

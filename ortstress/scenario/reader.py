@@ -10,9 +10,10 @@ from typing import Annotated, Any, Literal, NamedTuple, TypeVar, Union, cast, ge
 
 import msgspec
 
-from ortstress.data.steps import STEPS, Action
+from ortstress.data.steps import STEPS, Action, SendRequest
 from ortstress.errors import suggest
 from ortstress.scenario import schema
+from ortstress.scenario.apps import request_settings
 from ortstress.scenario.tree import Node
 
 T = TypeVar("T")
@@ -153,7 +154,9 @@ def _step(node: Node, key: str) -> dict[str, Any]:
     fields = _fields(kind)
     # A bare value is the step's only setting, or its only required one.
     meant = [name for name, field in fields.items() if field.required] or list(fields)
-    if isinstance(settings.value, str) and len(meant) == 1:
+    if isinstance(settings.value, str) and kind is SendRequest:
+        settings = request_settings(settings, f"{key}.{name}")
+    elif isinstance(settings.value, str) and len(meant) == 1:
         settings = Node({meant[0]: settings}, settings.place)
     return {name: _section(settings, kind, f"{key}.{name}")}
 

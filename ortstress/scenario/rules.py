@@ -1,7 +1,7 @@
 """Mistakes that involve more than one key."""
 
 from ortstress.data.plan import CPU, CUDA, WEBGPU
-from ortstress.data.steps import KIND_OF, Idle, ShrinkArena
+from ortstress.data.steps import KIND_OF, Idle, SendRequest, ShrinkArena
 from ortstress.errors import suggest
 from ortstress.scenario import limits
 from ortstress.scenario.schema import Session
@@ -52,10 +52,25 @@ def _check_code(variant: Variant) -> None:
         return
     if (code.file is None) == (code.module is None):
         variant.fail("code", "give one of `file` and `module`.")
+    if code.app is not None and code.setup is not None:
+        variant.fail("code.app", "stands in place of `setup`. Keep one of the two.")
+    for name, actor in scenario.actors.items():
+        for request in (action for action in actor.actions if isinstance(action, SendRequest)):
+            _check_request(variant, f"actors.{name}", request)
     if not callers:
         variant.fail("code", "no actor calls it. Add a step such as `{call: predict}`.")
     if scenario.api == "c":
         variant.fail("api", "your code uses ORT's Python API. Remove `api: c`.")
+
+
+def _check_request(variant: Variant, key: str, request: SendRequest) -> None:
+    code = variant.scenario.code
+    if code is None or code.app is None:
+        variant.fail(key, "`request` needs an app. Add it to `code`, as in `app: create_app`.")
+    if not request.path.startswith("/"):
+        variant.fail(key, f"the path '{request.path}' must begin with a slash. The app is called inside the process.")
+    if (request.json is not None) + bool(request.body) + bool(request.form or request.files) > 1:
+        variant.fail(key, "a request has one body. Keep `json`, or `body`, or `form` with `files`.")
 
 
 def _check_actors(variant: Variant) -> None:

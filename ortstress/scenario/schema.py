@@ -108,12 +108,14 @@ class Code(Section, frozen=True):
     file: str | None = None
     module: str | None = None
     setup: str | None = None
+    app: str | None = None
     check: str | None = None
     control: list[str] = []
     # The working directory, and more folders to import from.
     folder: str = "."
     path: list[str] = []
     tolerance: Tolerance = Tolerance()
+    ignore: list[str] = []
 
 
 # One key, the kind of step, with its settings.

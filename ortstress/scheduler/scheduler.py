@@ -143,6 +143,11 @@ class Scheduler:
         timeout_ns = -1 if timeout is None else round(max(timeout, 0) * 1e9)
         return bool(self.core.sched_wait_while(ctypes.addressof(word), value, site, timeout_ns, holder, flags))
 
+    def stop_preempting(self) -> None:
+        """The preemptions that have not taken place never will."""
+        for cell in self._preemptions:
+            cell.site = NO_SITE
+
     def record_of(self, slot: int) -> Any:
         return self.core.sched_record(slot).contents
 

@@ -9,14 +9,14 @@ class _Lender:
     """Finds a few pure-Python packages in the supervisor's environment, and nothing else there."""
 
     def __init__(self, homes: "dict[str, str]") -> None:
-        self._homes = homes
+        self.lent_homes = homes
 
     def find_spec(
         self, name: str, path: object = None, target: object = None
     ) -> "importlib.machinery.ModuleSpec | None":
-        if name not in self._homes:
+        if name not in self.lent_homes:
             return None
-        return importlib.machinery.PathFinder.find_spec(name, [self._homes[name]])
+        return importlib.machinery.PathFinder.find_spec(name, [self.lent_homes[name]])
 
 
 if __name__ == "__main__":

@@ -12,11 +12,19 @@ from ortstress.errors import BadInput
 
 def run(
     scenario: Annotated[
-        str, Argument(metavar="SCENARIO|MODEL", help="A scenario file, a bundled scenario's name, or a model file.")
+        str,
+        Argument(
+            metavar="SCENARIO|MODEL|MODULE:APP",
+            help="A scenario file, a bundled scenario's name, a model file, or a web app.",
+        ),
     ],
     # Where a shell has expanded `--samples *.npz`, all but the first arrive here.
     more_samples: Annotated[list[str] | None, Argument(hidden=True, metavar="")] = None,
     samples: options.Samples = None,
+    requests: Annotated[
+        list[str] | None,
+        Option("--request", metavar="REQUEST", help='For an app, as in \'POST /embed {"text": "a"}\'. Repeat it.'),
+    ] = None,
     ort: options.Ort = None,
     python: options.Python = None,
     strategy: options.Strategy = None,
@@ -47,7 +55,7 @@ def run(
     changes = settings_from(settings, patterns, strategy=strategy, budget=budget, seed=seed)
     policy = Policy(strict, fail_on_gaps, CALLERS.get(caller, CLUSTER if cluster else COMMAND))
     request = RunRequest(scenario, changes, ort, python, out, policy, jobs, cluster, private, include_data, log_level)
-    raise typer.Exit(run_scenario(request))
+    raise typer.Exit(run_scenario(request, requests or ()))
 
 
 def replay(

@@ -144,6 +144,8 @@ EXPORT int64_t sched_wait_while(volatile int* word, int64_t value, site_id site,
                                 int64_t flags);
 // After changing a word in a thread that does not have the turn, so that its waiters go on at once.
 EXPORT void sched_notice(void);
+// Goes to the back of the line.
+EXPORT void sched_give_way(void);
 // Returns once no other thread can run, and those timers have expired.
 EXPORT void sched_rest(int64_t timers);
 // Around a call that blocks on the outside. The others run meanwhile, and the second returns in the thread's turn.

@@ -85,6 +85,12 @@ EXPORT int64_t sched_wait_while(volatile int* word, int64_t value, site_id site,
                              .needs_gil = true});
 }
 
+EXPORT void sched_give_way(void) {
+  if (!me()) return;
+  go_to_the_back(my_thread);
+  await((wait_reason){.needs_gil = true});
+}
+
 EXPORT void sched_rest(int64_t timers) {
   sched_thread* self = waiter();
   if (!self) return;

@@ -16,6 +16,7 @@ from ortstress.data.trial import Preemption, Schedule, Trial
 from ortstress.engine.outcome import Outcome
 from ortstress.engine.subject import Subject
 from ortstress.search.code_programs import programs_of
+from ortstress.search.interruptions import interrupted
 from ortstress.search.rounds import Assignment, Round, Search, Steps, interleave, shortened
 
 # Programs that take turns, so that one with many places does not starve the rest.
@@ -23,6 +24,7 @@ _PROGRAMS_AT_ONCE = 8
 # Two preemptions: the first at one of so many places, and the second at one of so many in each other thread.
 _FIRST_PLACES = 24
 _SECOND_PLACES = 12
+_ABANDONED_PLACES = 4
 # For each thread. Shrinking must get rid of them again.
 _LOCKSTEP_PLACES = 16
 _TRIALS_PER_SURVEY = 20
@@ -68,11 +70,19 @@ def _letting_time_pass(trial: Trial, preemptions: Collection[int], timeouts: int
     return dataclasses.replace(trial, schedule=dataclasses.replace(trial.schedule, preemptions=tuple(changed)))
 
 
-def _survey(program: Trial, *stops: Stop, skims: bool = False) -> Steps[list[Stop]]:
-    """Each thread's in the order in which it first passed them."""
+def _look(program: Trial, *stops: Stop, skims: bool = False) -> Steps[Outcome]:
     outcome: Outcome = yield dataclasses.replace(_preempted(program, *stops), survey=not skims, skims=skims)
+    return outcome
+
+
+def _stops_in(outcome: Outcome) -> list[Stop]:
+    """Each thread's in the order in which it first passed them."""
     passed = outcome.history.code.stops if outcome.history.code else []
-    return [stop for stop in passed if stop.step >= _first_racing_step(program, stop.thread)]
+    return [stop for stop in passed if stop.step >= _first_racing_step(outcome.trial, stop.thread)]
+
+
+def _survey(program: Trial, *stops: Stop) -> Steps[list[Stop]]:
+    return _stops_in((yield from _look(program, *stops)))
 
 
 def _first_racing_step(program: Trial, thread: int) -> int:
@@ -92,11 +102,15 @@ def _shared(stops: Sequence[Stop]) -> list[Stop]:
 def _search_program(program: Trial) -> Round:
     assert program.schedule is not None
     victim = program.schedule.order[0]
-    lines = yield from _survey(program, skims=True)
-    if not lines:
-        return
+    skim = yield from _look(program, skims=True)
+    lines = _stops_in(skim)
+    cancelled = list(interrupted(program, skim.history.code.awaits if skim.history.code else ()))
     if in_step := _lockstep(program, lines):
         yield from _try(_preempted(program, *in_step))
+    for trial in cancelled:  # noqa: UP028 - a list takes no outcomes
+        yield trial
+    if not lines:
+        return
     stops = yield from _survey(program)
     started = _of_started_threads(program, stops)
     own = [*(stop for stop in stops if stop.thread == victim), *started]
@@ -104,6 +118,8 @@ def _search_program(program: Trial) -> Round:
     # In the survey, the call after a spell may have cancelled its timer.
     if _shared(started) or program.actions(Idle):
         rounds.append(_search_late_arrival(program))
+    if cancelled:
+        rounds.insert(0, _in_turns(*map(_search_abandoned_jobs, cancelled)))
     yield from _in_turns(*rounds)
 
 
@@ -124,11 +140,31 @@ def _threads_like(program: Trial, thread: int) -> list[int]:
     return [index for index, kind in enumerate(kinds) if kind == kinds[thread]] if thread < len(kinds) else [thread]
 
 
-def _search_late_arrival(program: Trial) -> Round:
-    """A started thread runs only once all callers wait. So the last is held back, and arrives while it is at work."""
+def _with_late_arrival(program: Trial) -> Trial:
     assert program.schedule is not None
     last = program.schedule.order[-1]
-    late = _preempted(program, Stop(last, _first_racing_step(program, last), STEP_ENTRY, 0, PRIVATE))
+    return _preempted(program, Stop(last, _first_racing_step(program, last), STEP_ENTRY, 0, PRIVATE))
+
+
+def _search_abandoned_jobs(cancelled: Trial) -> Round:
+    """A job outlives its cancelled call. It stands still while the next call arrives, and then races that one's job."""
+    late = _with_late_arrival(cancelled)
+    jobs = [
+        stop for stop in _of_started_threads(late, (yield from _survey(late))) if stop.ahead and not stop.is_on_loop
+    ]
+    for first in _writes_first(jobs)[:_ABANDONED_PLACES]:
+        rivals = [stop for stop in (yield from _survey(late, first)) if stop.thread != first.thread]
+        for second in [stop for stop in rivals if stop.conflicts_with(first)][:_SECOND_PLACES]:
+            yield _preempted(late, first, second)
+
+
+def _writes_first(stops: Iterable[Stop]) -> list[Stop]:
+    return sorted(stops, key=lambda stop: not any(stop.ahead.values()))
+
+
+def _search_late_arrival(program: Trial) -> Round:
+    """A started thread runs only once all callers wait. So the last is held back, and arrives while it is at work."""
+    late = _with_late_arrival(program)
     stops = _of_started_threads(program, _shared((yield from _survey(late))))
     yield from _in_turns(_search_once(late, _spread(stops, _FIRST_PLACES)), _search_twice(late, stops))
 
@@ -149,12 +185,23 @@ def _search_once(program: Trial, stops: Sequence[Stop]) -> Round:
 def _search_twice(program: Trial, stops: Sequence[Stop]) -> Round:
     """The rivals may take a path that they take only while the victim stands there, so they are surveyed again."""
     # Writes go first, and of those the last: a thread that is nearly done undoes what a rival has just relied on.
-    accesses = sorted((stop for stop in reversed(stops) if stop.ahead), key=lambda stop: not any(stop.ahead.values()))
+    accesses = _writes_first(stop for stop in reversed(stops) if stop.ahead)
     firsts = accesses[:_FIRST_PLACES]
     firsts += [stop for stop in _spread(stops, _FIRST_PLACES) if stop not in firsts]
     postponed = []
     for first in firsts:
-        rivals = [stop for stop in _shared((yield from _survey(program, first))) if stop.thread != first.thread]
+        base = _preempted(program, first)
+        outcome = yield from _look(base)
+        rivals = [stop for stop in _shared(_stops_in(outcome)) if stop.thread != first.thread]
+        # A rival may get there only after a timeout, as when a call gives up and leaves its job behind.
+        waiting = [switch.preemption for switch in outcome.history.switches if switch.could_wait]
+        if waiting:
+            timed = _letting_time_pass(base, waiting, 1)
+            later = [stop for stop in _shared((yield from _survey(timed))) if stop.thread != first.thread]
+            for second in _spread(
+                [stop for stop in later if stop.conflicts_with(first) and stop not in rivals], _SECOND_PLACES
+            ):
+                yield _preempted(timed, second)
         # Both stand before an access to the same state.
         conflicts = _spread([stop for stop in rivals if stop.conflicts_with(first)], _SECOND_PLACES)
         for second in conflicts:

@@ -3,8 +3,9 @@
 import sys
 from collections.abc import Sequence
 from types import FrameType
+from typing import Any
 
-from ortstress.adapters import futures
+from ortstress.adapters import futures, loops
 from ortstress.adapters.world import OURS, UserThread, world
 from ortstress.worker.code.observations import Blockage, ThreadError
 from ortstress.worker.code.raising import result_of_raised
@@ -34,6 +35,8 @@ def blockages_of(threads: Sequence[UserThread]) -> list[Blockage]:
 
 def _blockage(thread: UserThread, frame: FrameType | None) -> Blockage:
     inside, where, holder = "", "", thread.waits_on.holder if thread.waits_on else None
+    if thread.awaits is not None:
+        frame, (where, inside) = None, _place_of_await(thread.awaits)
     while frame is not None and not where:
         code = frame.f_code
         if label := world.label_of(code.co_filename):
@@ -57,13 +60,26 @@ def _blockage(thread: UserThread, frame: FrameType | None) -> Blockage:
     )
 
 
+def _place_of_await(coroutine: Any) -> tuple[str, str]:
+    """The innermost line of the user's code, and the library's coroutine that it awaits."""
+    where = inside = ""
+    while (frame := getattr(coroutine, "cr_frame", None)) is not None:
+        if label := world.label_of(frame.f_code.co_filename):
+            where, inside = f"{label}:{frame.f_lineno}", ""
+        else:
+            inside = inside or frame.f_code.co_qualname
+        coroutine = coroutine.cr_await
+    return where, inside if where else ""
+
+
 def thread_errors() -> list[ThreadError]:
-    unread = [_error(thread, error, True) for _, thread, error in futures.unread.values()]
-    return [_error(thread, error, False) for thread, error in world.errors] + unread
+    errors = [_error(thread, error, "thread") for thread, error in world.errors]
+    errors += [_error(thread, error, "future") for _, thread, error in futures.unread.values()]
+    # asyncio's own mark on an exception that nobody has read.
+    unread = [(thread, task) for thread, task in loops.tasks if getattr(task, "_log_traceback", False)]
+    return errors + [_error(thread, error, "task") for thread, task in unread if (error := task.exception())]
 
 
-def _error(thread: UserThread, error: BaseException, is_in_future: bool) -> ThreadError:
+def _error(thread: UserThread, error: BaseException, place: str) -> ThreadError:
     number, was_disturbed = thread.record.number, thread.record.early_timeouts > 0
-    return ThreadError(
-        thread.name, None if number < 0 else number, result_of_raised(error), is_in_future, was_disturbed
-    )
+    return ThreadError(thread.name, None if number < 0 else number, result_of_raised(error), place, was_disturbed)

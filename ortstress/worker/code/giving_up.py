@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 from ortstress.worker.code.observations import AFTERWARDS, Observed, Request
 from ortstress.worker.code.oracle import Oracle
-from ortstress.worker.code.values import RAISING, Result
+from ortstress.worker.code.values import RAISING, Disturbance, Result
 
 # Nobody refuses a request with one of these.
 _SLIPS = ("AttributeError", "TypeError", "NameError", "UnboundLocalError", "KeyError", "IndexError")
@@ -25,6 +25,9 @@ class GivenUp:
     # Those among them for which no serial run could show how the code gives up.
     unconfirmed: list[Observed] = field(default_factory=list)
 
+    def has(self, call: Observed) -> bool:
+        return any(call is each for each in self.calls)
+
     @property
     def are_all_outcomes_tried(self) -> bool:
         return bool(2 ** len(self.calls) <= _MOST_OUTCOMES)
@@ -37,20 +40,28 @@ class GivenUp:
         last = max((call.end for call in calls if call.request.thread != AFTERWARDS), default=0)
         for done in itertools.islice(choices, _MOST_OUTCOMES):
             late = [dataclasses.replace(call, result=None, end=last, is_late=True) for call in done]
-            yield [call for call in calls if not any(call is each for each in self.calls)] + late
+            yield [call for call in calls if not self.has(call)] + late
 
 
 def made_to_fail(call: Observed) -> Observed:
     """With the request that meets, in a serial run, the failed waits that this call met."""
-    failed = call.result.disturbance.failed if call.result else ()
-    return dataclasses.replace(call, request=dataclasses.replace(call.request, failing=failed))
+    met = call.result.disturbance if call.result else Disturbance()
+    request = dataclasses.replace(call.request, failing=met.failed, interruption=met.interruption)
+    return dataclasses.replace(call, request=request)
 
 
 def find_given_up(oracle: Oracle, calls: Sequence[Observed]) -> GivenUp:
     found = GivenUp()
     for call in calls:
         result = call.result
-        if result is None or result.is_stuck or not result.disturbance.is_any or call.request.thread == AFTERWARDS:
+        if result is None or result.is_stuck or call.request.thread == AFTERWARDS:
+            continue
+        is_beside_another = any(each is not call and each.begin < call.end and call.begin < each.end for each in calls)
+        # Nobody waits for the answer of a call that was interrupted.
+        if result.disturbance.interruption is not None or (result.is_refusal and is_beside_another):
+            found.calls.append(call)
+            continue
+        if not result.disturbance.is_any:
             continue
         answers = list(_serial_answers(oracle, call, calls))
         if any(_is_refusal(oracle, call.request, result, *pair) for pair in answers):

@@ -33,7 +33,7 @@ from ortstress.worker.code.loader import Loader
 from ortstress.worker.code.observations import Conditions, Request, Seen
 from ortstress.worker.code.oracle import Oracle
 from ortstress.worker.code.prebuilt import Wanted, hand_over_prebuilt, noting_recipes, prebuild
-from ortstress.worker.code.preloading import Imports, noting_imports, preload, succeeded
+from ortstress.worker.code.preloading import Imports, noting_imports, preload, return_lent_packages, succeeded
 from ortstress.worker.code.repeating import Expectations
 from ortstress.worker.code.running import RepeatedCode, RunningCode, ScheduledCode
 from ortstress.worker.code.serial import run_serially
@@ -129,7 +129,9 @@ class CodeHost:
         return Expectations(self.plan, self._new_oracle())
 
     def _new_oracle(self) -> Oracle:
-        return Oracle(lambda *run: self._run_serially(*run).seen, Comparer(self.plan.rtol, self.plan.atol))
+        return Oracle(
+            lambda *run: self._run_serially(*run).seen, Comparer(self.plan.rtol, self.plan.atol, self.plan.ignore)
+        )
 
     def _show_life(self) -> None:
         self._journal.enter(self._journal.phase)
@@ -266,6 +268,7 @@ class CodeHost:
         )
         record = Judge(self._oracle, seen, history.calls, circumstances).judge()
         record.stops, record.detours = seen.stops, seen.detours
+        record.awaits, record.loop_threads = seen.awaits, seen.loop_threads
         record.gaps += [wording.UNSCHEDULED_THREAD] * seen.has_unscheduled_thread
         record.gaps += [wording.OUTSIDE_CUT_SHORT] * bool(history.outside_cut_short and trial.schedule)
         if history.switches and not self._is_known_to_repeat:
@@ -312,6 +315,8 @@ _hosts: dict[str, CodeHost] = {}
 def host_for(context: PlanContext, forks: Forks, can_prebuild: bool) -> CodeHost:
     plan = context.plan.code
     assert plan is not None
+    if can_prebuild:
+        return_lent_packages()  # only a load goes on using them
     adapt_python()
     if (key := key_of(plan)) not in _hosts:
         _hosts[key] = CodeHost(plan, context, forks, can_prebuild)

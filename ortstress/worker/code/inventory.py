@@ -8,6 +8,7 @@ from pathlib import Path
 from textwrap import indent
 from types import CodeType
 
+from ortstress.adapters import loops
 from ortstress.data.code import CodePlan, Inventory, every_call
 from ortstress.errors import BadInput
 from ortstress.scheduler.python_sites import PLACES, functions_in, sites_of
@@ -16,7 +17,7 @@ from ortstress.worker.code.observations import Conditions, Request, Seen
 from ortstress.worker.code.oracle import Oracle
 from ortstress.worker.code.uses import Uses, is_users_file
 from ortstress.worker.code.values import ROOT, Opaque, Result
-from ortstress.worker.code.wording import gaps_of
+from ortstress.worker.code.wording import gaps_of, thread_failure
 
 # Raised by every call of a function, these are slips, where another may be what the function is there for.
 _SLIPS = ("NameError", "AttributeError", "TypeError", "ImportError", "ModuleNotFoundError", "UnboundLocalError")
@@ -24,11 +25,8 @@ _SLIPS = ("NameError", "AttributeError", "TypeError", "ImportError", "ModuleNotF
 OTHERWISE = Conditions(stride=2e-3, spare_threads=1, seed=1)
 # Every library calls these, and the core calls them itself.
 _RUNTIMES = ("libc.", "libc-", "libm.", "libdl.", "libpthread", "libstdc++", "libgcc", "libpython", "libonnxruntime")
-_EVENT_LOOP = (
-    "event_loop",
-    "Your code runs an event loop. Its thread is scheduled, but its tasks are not reordered or cancelled, so a race "
-    "that needs that would be missed.",
-)
+_UVLOOP = ("uvloop_replaced", "Your code asks for uvloop, which cannot be scheduled. It ran on asyncio's own loop.")
+_MISTAKEN_REQUESTS = (400, 401, 403, 404, 405, 415, 422, 500)
 
 
 def every_request(plan: CodePlan) -> list[Request]:
@@ -51,8 +49,8 @@ def describe_uses(loader: Loader, uses: Uses) -> Inventory:
     for package in sorted(uses.uncontrolled_creators):
         gap = f"{package} creates a session, but its own lines are never preempted. Add it to `control`."
         inventory.gaps.append(("package_not_controlled", gap))
-    if uses.has_event_loop:
-        inventory.gaps.append(_EVENT_LOOP)
+    if loops.uvloop_uses:
+        inventory.gaps.append(_UVLOOP)
     return inventory
 
 
@@ -92,7 +90,7 @@ def _refuse_slips(plan: CodePlan, results: dict[str, list[Result]], run: Seen) -
     failed = run.ending.failed_check if run.ending else None
     if failed is not None and failed.raised in _SLIPS:
         raise BadInput(f"check: {plan.check} fails before any stress:\n{indent(failed.traceback, '  ')}")
-    for failed in (error.result for error in run.thread_errors if not error.is_in_future):
+    for failed in (error.result for error in run.thread_errors if error.place == "thread"):
         if failed.raised in _SLIPS:
             raise BadInput(f"call: a thread that the code starts fails:\n{indent(failed.traceback, '  ')}")
 
@@ -103,12 +101,13 @@ def _blind_spots(plan: CodePlan, results: dict[str, list[Result]], run: Seen) ->
     for function, own in results.items():
         if all(result.raised for result in own):
             yield f"{function} always raises {own[0].error}. If it should not, mend it: its answers are not tested."
+        if plan.app and all(result.parts.get("result['status']") in _MISTAKEN_REQUESTS for result in own):
+            yield f"{function} always {own[0]}. If it should not, mend the request: its answers are not tested."
         opaque = {path: part for result in own for path, part in result.parts.items() if isinstance(part, Opaque)}
         for path, part in list(opaque.items())[:1]:
             yield f"{function}: {path} is {part}, whose contents cannot be compared. Return arrays or plain values."
     for error in run.thread_errors:
-        fate = "raises, into a future that nobody reads," if error.is_in_future else "dies of"
-        yield f"{error.thread}, which the code starts, {fate} {error.result.error} in serial runs too. Mend it."
+        yield f"In serial runs too, {thread_failure(error).message}. Mend it."
 
 
 def _existing(paths: Sequence[str]) -> list[str]:

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 
 from ortstress.data.code import CodeRecord, Failure
 from ortstress.data.history import Call
+from ortstress.data.steps import SendRequest
 from ortstress.worker.code import wording
 from ortstress.worker.code.giving_up import GivenUp, find_given_up, made_to_fail
 from ortstress.worker.code.observations import AFTERWARDS, TIME, Blockage, Ending, Observed, Request, Seen
@@ -104,47 +105,58 @@ class Judge:
         again = {(call.request, call.step): call.result for call in run_again().calls}
         for call in self._seen.calls:
             other = again.get((call.request, call.step))
-            if call.result and other and not (other.is_stuck or call.result.is_stuck or self._twin_of(call)):
+            if (
+                call.result
+                and other
+                and not (other.is_stuck or call.result.is_stuck or self._oracle.whose_answer(call))
+            ):
                 self._oracle.note_variation(call.request, call.result, other)
 
     def _blame_assertions(self) -> None:
         for observed in self._program:
-            has_given_up = any(observed is each for each in self._given_up.calls)
+            has_given_up = self._given_up.has(observed)
             if observed.result is not None and observed.result.raised == "AssertionError" and not has_given_up:
                 self._blame_error(observed, observed.result)
 
     def _blame(self, search: Search) -> None:
-        observed, expected = search.culprit, search.expected
+        observed, expected = self._with_anothers_answer() or (search.culprit, search.expected)
         if observed is None or expected is None or observed.result is None:
             self.record.gaps.append(wording.NO_SERIAL_ORDER)
         elif observed.result.is_stuck:
             self._blame_hang(observed, self._seen.blockages)
         elif observed.result.raised and observed.result.raised != expected.raised:
             self._blame_error(observed, observed.result)
-        elif gap := self._excuse_for(observed):
+        elif gap := self._excuse_for(observed, observed.result, expected):
             self.record.gaps.append(gap)
         else:
             self._blame_mismatch(observed, observed.result, expected)
 
-    def _excuse_for(self, observed: Observed) -> str:
-        """Nothing excuses the answer of another request, or a refusal that nothing disturbed."""
+    def _with_anothers_answer(self) -> tuple[Observed, Result] | None:
+        """A request that got the answer of another is the real fault, whatever else no order explains."""
+        for call in self._seen.calls:
+            is_request = isinstance(call.request.action, SendRequest) and not self._given_up.has(call)
+            if is_request and self._oracle.whose_answer(call) and (usual := self._oracle.usual_answer(call.request)):
+                return call, usual
+        return None
+
+    def _excuse_for(self, observed: Observed, actual: Result, expected: Result) -> str:
         oracle, request = self._oracle, observed.request
-        if self._twin_of(observed) or any(self._gave_the_same(each, observed) for each in self._given_up.calls):
-            return ""
-        if oracle.is_answer_of_another_request(observed):
+        if oracle.whose_answer(observed) is not None:
             return ""
         if self._seen.draws_unrepeatably and self._circumstances.run_again is None:
             return wording.differed_by_chance(request)
+        # The code may count its own failures. Any other trace that giving up leaves behind is a fault.
+        pairs = [
+            (actual.parts.get(path), expected.parts.get(path)) for path in oracle.differences(request, actual, expected)
+        ]
+        if not all(
+            type(one) is type(other) is int and abs(one - other) <= len(self._seen.calls) for one, other in pairs
+        ):
+            return ""
         as_disturbed = [made_to_fail(call) for call in self._seen.calls]
-        if any(call.request.failing for call in as_disturbed) and oracle.search(as_disturbed, False).order is not None:
+        if any(call.request.is_disturbed for call in as_disturbed) and oracle.search(as_disturbed, False).order:
             return wording.depends_on_giving_up(request)
         return ""
-
-    def _twin_of(self, observed: Observed) -> Request | None:
-        """Another request of the trial that gave the same answer, if that is no serial answer of this one."""
-        others = [call for call in self._seen.calls if str(call.request) != str(observed.request)]
-        twins = [call.request for call in others if self._gave_the_same(call, observed)]
-        return twins[0] if twins and self._oracle.is_answer_of_another_request(observed) else None
 
     def _gave_the_same(self, other: Observed, observed: Observed) -> bool:
         return other.result is not None and self._oracle.matches(observed, other.result)
@@ -152,10 +164,12 @@ class Judge:
     def _blame_mismatch(self, observed: Observed, actual: Result, expected: Result) -> None:
         request = observed.request
         message = wording.describe_mismatch(self._oracle, request, actual, expected)
-        others = [call for call in self._seen.calls if str(call.request) != str(request)]
+        others = [call for call in self._program if str(call.request) != str(request)]
         twins = [call.request for call in others if self._gave_the_same(call, observed)]
         if twins and actual.parts.get(ROOT) is not None:
             message += f"; {twins[0]} gave the same"
+        elif owner := self._oracle.whose_answer(observed):
+            message += f"; that is the answer of {owner}"
         if request.thread == AFTERWARDS:
             cause = f"the result of {request.function} afterwards"
             self.record.failures.append(Failure("wrong_output", cause, f"{message}{self._when(observed)}"))
@@ -165,8 +179,8 @@ class Judge:
     def _when(self, observed: Observed) -> str:
         if observed.request.thread != AFTERWARDS:
             return ""
-        disturbed = next(call for call in self._program if call.result and call.result.may_have_given_up)
-        return f"; this call came alone, after a wait in {disturbed.request} had timed out or been refused"
+        disturbed = [call for call in self._program if call.result and call.result.may_have_given_up]
+        return wording.came_afterwards(disturbed[0] if disturbed else None)
 
     def _blame_error(self, observed: Observed, result: Result) -> None:
         request = observed.request
@@ -191,14 +205,14 @@ class Judge:
         orders = [] if order is None else _wherever_timers_run([each for each in order if each.thread != AFTERWARDS])
         serial = self._endings_of(orders)
         # The same calls with the same waits failing show what giving up leaves behind.
-        gave_up = [call for call in self._program if call.result and call.result.disturbance.timed_out_early]
+        gave_up = [call for call in self._program if call.result and _was_cut_short(call.result)]
         disturbed = self._endings_of([_by_ends(map(made_to_fail, self._program))] if gave_up else [])
         if (failed := ending.failed_check) is not None:
             fails_serially = any(each.failed_check is not None for each in serial)
             is_excused = any(each.failed_check for each in disturbed) or (fails_serially and self._given_up.calls)
             if not is_excused and (self._is_whole or (serial and not fails_serially)):
                 self._fail(wording.check_failure(self._circumstances.check, failed, fails_serially), failed)
-        usual = {error.result.raised for each in serial + disturbed for error in each.thread_errors}
+        usual = {error.result.raised for each in serial for error in each.thread_errors}
         for error in ending.thread_errors:
             has_given_up = error.was_disturbed and error.result.raised in ("TimeoutError", "Empty", "Full")
             if error.result.raised not in usual and not has_given_up and (serial or self._is_whole):
@@ -228,9 +242,8 @@ class Judge:
         must_finish = circumstances.has_every_call and not self._given_up.calls
         if is_new or (must_finish and not (circumstances.is_serial and can_finish)) or self._is_stuck_by_a_jump():
             stuck = next((call for call in seen.calls if call.result and call.result.is_stuck), seen.calls[-1])
-            more = ("; time had jumped at `idle`" if seen.has_jumps else "") + (
-                "" if can_finish else "; it fails serially"
-            )
+            more = "; time had jumped at `idle`" if seen.has_jumps else ""
+            more += "" if can_finish else "; it fails serially"
             self._blame_hang(stuck, seen.blockages, more)
 
     def _is_stuck_by_a_jump(self) -> bool:
@@ -246,6 +259,10 @@ class Judge:
     def _fail(self, failure: Failure, result: Result) -> None:
         self.record.failures.append(failure)
         self.record.tracebacks += f"{result.traceback}\n"
+
+
+def _was_cut_short(result: Result) -> bool:
+    return result.disturbance.timed_out_early or result.disturbance.interruption is not None
 
 
 def _by_ends(calls: Iterable[Observed]) -> list[Request]:

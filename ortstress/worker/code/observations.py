@@ -4,9 +4,9 @@ import zlib
 from array import array
 from dataclasses import dataclass, field
 
-from ortstress.data.code import Detour, Stop, call_text
-from ortstress.data.steps import CallCode
-from ortstress.data.trial import Step
+from ortstress.data.code import Awaits, Detour, Stop, call_text
+from ortstress.data.steps import UsersCall
+from ortstress.data.trial import Interruption, Step
 from ortstress.worker.code.values import Result
 
 # The thread whose requests are the passing of time, and the one that makes more calls after the check.
@@ -28,18 +28,19 @@ class Request:
     function: str
     argument: str
     # None only lets the started threads run.
-    action: CallCode | Jump | None = field(compare=False)
+    action: UsersCall | Jump | None = field(compare=False)
     input: int = field(compare=False, default=0)
     # Seeds the random numbers that it draws.
     stream: int = 0
     # By file and line: how many of its waits there are made to fail.
     failing: tuple[tuple[str, int], ...] = ()
+    interruption: Interruption | None = None
 
     @classmethod
     def of(cls, thread: int, number: int, step: Step, seed: int = 0) -> "Request":
         action = step.action
-        assert isinstance(action, CallCode)
-        argument = repr(action.args[step.input]) if action.args else ""
+        assert isinstance(action, UsersCall)
+        argument = action.argument_text(step.input)
         return cls(
             thread, action.function, argument, action, step.input, zlib.crc32(b"%d %d %d" % (seed, thread, number))
         )
@@ -48,6 +49,10 @@ class Request:
     def for_jump(cls, jump: Jump) -> tuple["Request", "Request"]:
         """A call may come before the jump, after the timer has done its work, or between the two."""
         return cls(TIME, "jump", repr(jump), jump), cls(TIME, "timer", "", None)
+
+    @property
+    def is_disturbed(self) -> bool:
+        return bool(self.failing) or self.interruption is not None
 
     def __str__(self) -> str:
         return call_text(self.function, self.argument)
@@ -102,8 +107,8 @@ class ThreadError:
     thread: str
     number: int | None
     result: Result
-    # It lies in a future that nobody has read. Otherwise the thread died of it.
-    is_in_future: bool = False
+    # It ended a "thread" or a "task", lies in a "future" that nobody has read, or came from the app's "shutdown".
+    place: str = "thread"
     # One of the thread's waits timed out only because another thread was slow.
     was_disturbed: bool = False
 
@@ -142,6 +147,9 @@ class Seen:
     setup_seconds: float = 0.0
     # For each line that ran: when it began, the number of its thread, and its site.
     trail: "array[int]" = field(default_factory=lambda: array("q"))
+    events: list[tuple[int, int, str]] = field(default_factory=list)
+    awaits: list[Awaits] = field(default_factory=list)
+    loop_threads: list[int] = field(default_factory=list)
     # Surveys only.
     stops: list[Stop] = field(default_factory=list)
     detours: list[Detour] = field(default_factory=list)

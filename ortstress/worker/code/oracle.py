@@ -80,7 +80,7 @@ class Oracle:
         return self.comparer.differences(actual, expected, self.unsteady[request.function], must_be_exact)
 
     def _is_exact(self, request: Request) -> bool:
-        return self.comparer == Comparer() and request.function not in self._rounds_unevenly
+        return self.comparer.rtol is self.comparer.atol is None and request.function not in self._rounds_unevenly
 
     def matches(self, observed: Observed, expected: Result, exactly: bool = False) -> bool:
         request, actual = observed.request, observed.result
@@ -172,12 +172,15 @@ class Oracle:
         """Whether any request has given this result in a serial run with no wait made to fail."""
         return any(self.matches(call, each) for answers in self._answers.values() for each in answers)
 
-    def is_answer_of_another_request(self, call: Observed) -> bool:
-        """And never of its own. An empty result, such as None, belongs to no request."""
+    def usual_answer(self, request: Request) -> Result | None:
+        return next(iter(self._answers.get(str(request), ())), None)
+
+    def whose_answer(self, call: Observed) -> str | None:
+        """Another request that has given this call's result serially, if its own never has."""
         matching = {
             name for name, answers in self._answers.items() if any(self.matches(call, each) for each in answers)
         }
-        return bool(matching) and str(call.request) not in matching
+        return None if str(call.request) in matching else min(matching, default=None)
 
     def run(self, order: Sequence[Request], conditions: Conditions) -> Seen:
         seen = self._run_order(order, conditions)
@@ -188,7 +191,7 @@ class Oracle:
         """Adds a run to the tree, and learns from where it differs from the runs before it."""
         node = last_of_program = self._root
         self._has_started_threads |= seen.has_started_threads
-        is_ordinary = not any(request.failing for request in order)
+        is_ordinary = not any(request.is_disturbed for request in order)
         for request, result in zip(order, seen.results, strict=False):
             if request not in node.following:
                 if lags:

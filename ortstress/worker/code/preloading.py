@@ -5,11 +5,13 @@ starts a thread or creates a session while it is imported: each fork imports tho
 """
 
 import contextlib
+import functools
 import importlib
 import os
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from importlib.machinery import PathFinder
 from types import FrameType
 
 from ortstress.adapters import threads
@@ -71,6 +73,19 @@ def noting_imports(loader: Loader) -> Iterator[Imports]:
 
     with _watching(loader, note, mark_importers):
         yield imports
+
+
+@functools.cache
+def return_lent_packages() -> None:
+    """The worker has borrowed a few packages, such as anyio. Where the interpreter has its own, the code gets those."""
+    for finder in sys.meta_path:
+        homes = getattr(finder, "lent_homes", {})
+        for name in [name for name in homes if name != "ortstress"]:
+            own = PathFinder.find_spec(name)
+            if own is not None and own.origin != getattr(finder.find_spec(name, None), "origin", None):
+                del homes[name]
+                for module in [module for module in sys.modules if module.partition(".")[0] == name]:
+                    del sys.modules[module]
 
 
 def succeeded(imports: Imports) -> Imports:

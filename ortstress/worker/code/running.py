@@ -10,9 +10,10 @@ from typing import Any, Protocol
 from ortstress.data.code import CodeRecord
 from ortstress.data.history import Call, History
 from ortstress.data.steps import Idle
-from ortstress.data.trial import Trial
+from ortstress.data.trial import Interruption, Trial
 from ortstress.scheduler.control import Control
 from ortstress.scheduler.scheduler import Scheduler
+from ortstress.worker.code.awaiting import Awaited
 from ortstress.worker.code.fixture import Fixture
 from ortstress.worker.code.idling import Jumps
 from ortstress.worker.code.loader import Loader
@@ -24,8 +25,8 @@ from ortstress.worker.code.state import State
 from ortstress.worker.code.tracing import Tracer
 from ortstress.worker.code.wording import check_failure, thread_failure
 
-# After a call was disturbed, so many of the trial's requests are made once more.
-_CALLS_AFTERWARDS = 3
+# For an app, and after a call was disturbed, so many of the trial's requests are made once more.
+_CALLS_AFTERWARDS = 6
 
 
 class RunningCode(Protocol):
@@ -83,8 +84,12 @@ class ScheduledCode:
         if self._survey is not None:
             self._survey.walk_of(thread).step = call.step
         with self._jumps.during_call():
-            made = self._fixture.call(thread, requests[call.step], call.step)
+            made = self._fixture.call(thread, requests[call.step], call.step, self._interruption_of(call))
         call.begin, call.end, thread.is_done = made.begin, made.end, call.step == max(requests)
+
+    def _interruption_of(self, call: Call) -> Interruption | None:
+        planned = self.trial.schedule.interruptions if self.trial.schedule else ()
+        return next((each for each in planned if (each.thread, each.step) == (call.thread, call.step)), None)
 
     def end(self, history: History) -> None:
         if self.trial.audit is None:
@@ -96,7 +101,7 @@ class ScheduledCode:
         disturbed = {str(call.request) for call in calls if call.result and call.result.may_have_given_up}
         requests = sorted({str(call.request): call.request for call in calls}.items(), key=lambda each: each[0])
         requests.sort(key=lambda each: each[0] in disturbed)
-        chosen = requests[:_CALLS_AFTERWARDS] if disturbed else []
+        chosen = requests[:_CALLS_AFTERWARDS] if disturbed or self.loader.plan.app else []
         return [dataclasses.replace(request, thread=AFTERWARDS) for _, request in chosen]
 
     def seen(self) -> Seen:
@@ -139,7 +144,7 @@ class RepeatedCode:
     def perform(self, call: Call) -> None:
         request = self._requests[call.thread][call.step]
         call.begin = monotonic_ns()
-        result = self._state.call(request, lambda: None, lambda has_returned: None)
+        result = self._state.call(request, Awaited(), lambda: None, lambda has_returned: None)
         call.end = monotonic_ns()
         self._expectations.judge(call, request, result)
 
@@ -148,4 +153,6 @@ class RepeatedCode:
         if self._expectations.can_check and (failed := self._state.check()) is not None:
             record.failures.append(check_failure(self._check, failed))
             record.tracebacks = failed.traceback
+        if (failed := self._state.shut_down()) is not None:
+            self._errors.append(ThreadError("", None, failed, "shutdown"))
         record.failures += map(thread_failure, self._errors)

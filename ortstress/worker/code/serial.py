@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from ortstress.adapters.world import UserThread, world
 from ortstress.data.journal import Journal
-from ortstress.data.steps import CallCode
+from ortstress.data.steps import UsersCall
 from ortstress.data.trial import Schedule
 from ortstress.scheduler.binding import api
 from ortstress.scheduler.scheduler import OwnProcess, Scheduler
@@ -73,7 +73,7 @@ def run_serially(
 
 
 def _serve(fixture: Fixture, thread: UserThread, request: Request) -> None:
-    if isinstance(request.action, CallCode):
+    if isinstance(request.action, UsersCall):
         fixture.call(thread, request)
         return
     fixture.scheduler.core.sched_rest(api.NO_TIMERS)

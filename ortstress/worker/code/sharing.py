@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from ortstress.adapters.attempts import of_this_context
 from ortstress.adapters.world import UserThread, world
 from ortstress.data.code import CONFLICT, PRIVATE, SHARED, Detour, Stop
 from ortstress.data.sites import Site
@@ -32,6 +33,8 @@ class Walk:
     step: int = 0
     # What each visit of a line touches. The first stands for a line that was under way when tracing began.
     lines: list[Touches] = field(default_factory=lambda: [{}])
+    # For whom each of those ran: a loop or a pool's thread works for many callers.
+    callers: list[UserThread | None] = field(default_factory=lambda: [None])
     # The step, the site, and the place of its line in `lines`.
     passed: list[tuple[int, Site, int]] = field(default_factory=list)
     # CPython could have switched threads just before the stops at these places in `passed`.
@@ -41,6 +44,7 @@ class Walk:
         if len(self.passed) >= _MAX_STOPS:
             return 0
         self.lines.append(touches)
+        self.callers.append(call.caller if (call := of_this_context.get()) else None)
         self.note_stop(site, len(self.lines) - 1)
         return len(self.lines) - 1
 
@@ -79,12 +83,14 @@ class Survey:
     def _ranks(self) -> dict[Key, int]:
         strongest: dict[Key, int] = {}
         in_common: set[Key] = set()
+        by_party: dict[tuple[UserThread, UserThread | None], Touches] = defaultdict(dict)
         for walk in self._walks.values():
-            own: dict[Key, int] = {}
             for line in {line for _, _, line in walk.passed}:
+                own = by_party[walk.thread, walk.callers[line]]
                 for key, how in walk.lines[line].items():
                     if how >= own.get(key, READ):
                         own[key] = how
+        for own in by_party.values():
             again = own.keys() & strongest.keys()
             in_common |= again
             strongest |= own | {key: max(own[key], strongest[key]) for key in again}
@@ -132,7 +138,7 @@ def _stops_of(walk: Walk, ranks: dict[Key, int]) -> Iterator[Stop]:
         before, previous = own, line
     for (step, site, rank), group in alike.items():
         for nth, ahead in group:
-            yield Stop(walk.thread.record.number, step, site, nth, rank, ahead)
+            yield Stop(walk.thread.record.number, step, site, nth, rank, ahead, walk.thread.runs_loop)
 
 
 def _shared_lines(walk: Walk, ranks: dict[Key, int]) -> dict[int, _Line]:

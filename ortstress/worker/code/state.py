@@ -1,6 +1,5 @@
 """The user's state, and the functions that are called on it. It needs no scheduler, so a load uses it alone."""
 
-import asyncio
 import concurrent.futures
 import copy
 import functools
@@ -11,18 +10,21 @@ from textwrap import indent
 from types import ModuleType
 from typing import Any
 
-from ortstress.data.steps import CallCode
+from ortstress.data.steps import CallCode, SendRequest
 from ortstress.errors import BadInput, suggest
+from ortstress.worker.code.awaiting import Awaited, awaited
 from ortstress.worker.code.loader import Loader
 from ortstress.worker.code.observations import Request
 from ortstress.worker.code.raising import result_of_raised, users_traceback
 from ortstress.worker.code.values import Result, result_of
+from ortstress.worker.code.web import REFUSALS, AsgiApp, WsgiApp, app_of
 
 
 class State:
     def __init__(self, loader: Loader) -> None:
         self._loader = loader
         self._state: tuple[Any, ...] = ()
+        self._app: AsgiApp | WsgiApp | None = None
         self._functions: dict[str, Callable[..., Any]] = {}
         # The scenario's key for what is being set up, and words for it.
         self.stage = "", ""
@@ -32,6 +34,11 @@ class State:
         module = self._attempt("file" if plan.file else "module", "importing it", self._loader.load)
         if plan.setup is not None:
             self._state = (self._attempt("setup", plan.setup, _find(module, plan.setup, "setup")),)
+        if plan.app is not None:
+            found = _find(module, plan.app, "app")
+            app = self._app = self._attempt("app", plan.app, lambda: app_of(found))
+            self._attempt("app", f"the start of {plan.app}", app.start)
+            self._state = (app.app,)
         called = [step.action for thread in plan.program for step in thread.steps]
         for name in sorted({action.function for action in called if isinstance(action, CallCode)}):
             self._functions[name] = self._bind(module, name, "call")
@@ -41,7 +48,7 @@ class State:
     def _attempt(self, key: str, what: str, function: Callable[[], Any]) -> Any:
         self.stage = key, what
         try:
-            return function()
+            return awaited(function())
         except BaseException as error:
             raise BadInput(f"{key}: {what} fails:\n{indent(users_traceback(error), '  ')}") from None
 
@@ -51,34 +58,52 @@ class State:
             return method  # type: ignore[no-any-return]
         return functools.partial(_find(module, name, key, *self._state), *self._state)
 
-    def call(self, request: Request, before: Callable[[], None], after: Callable[[bool], None]) -> Result:
+    def call(
+        self, request: Request, watch: Awaited, before: Callable[[], None], after: Callable[[bool], None]
+    ) -> Result:
         """`before` and `after` enclose the user's own lines. `after` is told whether the call returned."""
-        assert isinstance(request.action, CallCode)
-        arguments = copy.deepcopy(request.action.args[request.input : request.input + 1])
+        action = request.action
+        if isinstance(action, SendRequest):
+            assert self._app is not None
+            function: Callable[[], Any] = functools.partial(self._app.send, action, watch)
+        else:
+            assert isinstance(action, CallCode)
+            arguments = copy.deepcopy(action.args[request.input : request.input + 1])
+            function = functools.partial(self._functions[action.function], *arguments)
         try:
             before()
-            value = _finished(self._functions[request.function](*arguments))
+            value = _finished(function(), watch)
             after(True)
-            return result_of(value)
+            result = result_of(value)
         except BaseException as error:
             after(False)
             return result_of_raised(error)
+        result.is_refusal = isinstance(action, SendRequest) and value["status"] in REFUSALS
+        return result
+
+    def shut_down(self) -> Result | None:
+        """What the app's shutdown raised, if anything."""
+        try:
+            if self._app is not None:
+                self._app.stop()
+        except BaseException as error:
+            return result_of_raised(error)
+        return None
 
     def check(self) -> Result | None:
         """What it raised, if there is a check and it fails."""
         name = self._loader.plan.check
         try:
-            if name is not None and self._functions[name]() is False:
+            if name is not None and awaited(self._functions[name]()) is False:
                 raise AssertionError("it returned False")
         except BaseException as error:
             return result_of_raised(error)
         return None
 
 
-def _finished(value: Any) -> Any:
+def _finished(value: Any, watch: Awaited) -> Any:
     """What a caller would go on to get from it."""
-    if inspect.iscoroutine(value):
-        return asyncio.run(value)
+    value = awaited(value, watch)
     if isinstance(value, concurrent.futures.Future):
         return value.result()
     return list(value) if inspect.isgenerator(value) else value

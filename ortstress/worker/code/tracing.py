@@ -12,13 +12,14 @@ from time import monotonic_ns
 from types import CodeType, FrameType
 from typing import Any
 
+from ortstress.adapters.attempts import current_call
 from ortstress.adapters.world import UserThread, world
 from ortstress.data.sites import Site
 from ortstress.data.trial import Schedule
 from ortstress.scheduler.binding import api
 from ortstress.scheduler.python_sites import Sites, functions_in, is_known, sites_of
 from ortstress.worker.code.sharing import Survey
-from ortstress.worker.code.touches import paths_by_line
+from ortstress.worker.code.touches import WRITE, paths_by_line
 from ortstress.worker.code.trace_function import set_trace
 
 TraceFunction = Callable[[FrameType, str, Any], Any]
@@ -50,6 +51,13 @@ class Tracer:
         if self._has_schedule:
             _allow_instruction_events()
         set_trace(self._trace_function(thread, makes_points and self._has_schedule))
+
+    def hand_over(self, thread: UserThread, site: Site, loop: int) -> None:
+        """A point, since the order in which results reach a loop is the order in which its tasks go on."""
+        if self.survey is not None:
+            self.survey.walk_of(thread).begin_line(site, {(loop, "what reaches the loop"): WRITE})
+            self.survey.walk_of(thread).offer_gil()
+        thread.scheduler.core.sched_point(site)
 
     def _trace_function(self, thread: UserThread, makes_points: bool) -> TraceFunction:
         functions, rounds = self._functions, Counter[Site]()
@@ -105,7 +113,7 @@ class Tracer:
     def _making_points(
         self, thread: UserThread, sites: Sites, rounds: Counter[Site], makes_points: bool
     ) -> TraceFunction:
-        trail, scheduled, point, record = self.trail, self._scheduled, thread.scheduler.core.sched_point, thread.record
+        trail, scheduled, point = self.trail, self._scheduled, thread.scheduler.core.sched_point
 
         def on_event(frame: FrameType, event: str, argument: object) -> Any:
             if event == "line" and (site := sites.by_line.get(line := frame.f_lineno)) is not None:
@@ -114,12 +122,18 @@ class Tracer:
                 if makes_points:
                     point(site)
                     if len(trail) < _MAX_TRAIL_NUMBERS and not world.is_setting_up:
-                        trail.extend((monotonic_ns(), record.number, site))
+                        trail.extend((monotonic_ns(), _column_of(thread), site))
             elif event == "opcode" and (site := sites.by_offset.get(frame.f_lasti)) in scheduled:
                 point(site)
             return on_event
 
         return on_event
+
+
+def _column_of(thread: UserThread) -> int:
+    """The lines of a call's task are shown as that call's, and not as the loop's."""
+    call = current_call() if thread.runs_loop else None
+    return int((call.caller if call else thread).record.number)
 
 
 def _surveying(

@@ -27,7 +27,7 @@ def shown_trail(seen: Seen) -> list[tuple[int, int, str]]:
     calls = [call for call in seen.calls if call.request.thread >= 0]
     lines = zip(seen.trail[::3], seen.trail[1::3], map(Site, seen.trail[2::3]), strict=True)
     rows = _shown_lines(list(lines), {str(call.request) for call in calls})
-    return rows + [(call.end, call.request.thread, str(call.result)[:100]) for call in calls]
+    return rows + seen.events + [(call.end, call.request.thread, str(call.result)[:100]) for call in calls]
 
 
 def _shown_lines(trail: Sequence[Line], titles: Collection[str]) -> list[tuple[int, int, str]]:

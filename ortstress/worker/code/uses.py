@@ -30,7 +30,6 @@ class Uses:
     # The packages that created a session, and whose lines are not preempted.
     uncontrolled_creators: set[str] = field(default_factory=set)
     has_pool: bool = False
-    has_event_loop: bool = False
 
 
 @contextlib.contextmanager
@@ -65,12 +64,7 @@ def noting_uses(loader: Loader) -> Iterator[Uses]:
         if loader.label_of(frame.f_code.co_filename) is not None:
             uses.libraries += _as_path(name)
 
-    def loop_ran(*more: object, **named: object) -> None:
-        uses.has_event_loop = True
-
     with (
-        # Every event loop calls this as it starts: asyncio's, uvloop's and trio's.
-        _followed_by(sys, "set_asyncgen_hooks", loop_ran),
         _followed_by(builtins, "open", opened),
         _followed_by(io, "open", opened),
         _followed_by(os, "open", opened_raw),

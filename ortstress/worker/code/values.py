@@ -2,6 +2,7 @@
 
 import dataclasses
 import enum
+import functools
 import re
 import reprlib
 from collections import deque
@@ -13,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from ortstress.adapters.world import Waitable
+from ortstress.data.trial import Interruption
 from ortstress.worker.comparison import is_close, usual_tolerance
 
 ROOT = "result"
@@ -65,10 +67,13 @@ class Disturbance:
     # Its sleeps that ended while a preempted thread stood still, and those that lasted in real time.
     held_sleeps: int = 0
     real_sleeps: int = 0
+    # If its task was cancelled, or its client left.
+    interruption: Interruption | None = None
 
     @property
     def is_any(self) -> bool:
-        return self.was_refused or self.timed_out_early or self.held_sleeps + self.real_sleeps > 1
+        has_polled = self.held_sleeps + self.real_sleeps > 1
+        return self.was_refused or self.timed_out_early or has_polled or self.interruption is not None
 
 
 @dataclass
@@ -82,6 +87,8 @@ class Result:
     # By a `raise` statement of controlled code.
     is_raised_on_purpose: bool = False
     is_stuck: bool = False
+    # An answer whose HTTP status asks the client to try again later.
+    is_refusal: bool = False
     disturbance: Disturbance = Disturbance()
 
     @property
@@ -187,6 +194,8 @@ def _contents(value: Any) -> tuple[Layout, dict[str, Any]] | None:
 class Comparer:
     rtol: float | None = None
     atol: float | None = None
+    # The names of keys and attributes that the user has left out.
+    ignore: tuple[str, ...] = ()
 
     def differences(
         self,
@@ -202,11 +211,17 @@ class Comparer:
             return
         skipped = list(ignored)
         for path, wanted in expected.parts.items():
+            if path.endswith(self._ignored_endings):
+                skipped.append(path)
             part = actual.parts.get(path)
             agrees = self._agree(part, wanted) and (is_same(part, wanted) or not must_be_exact(path, part))
             if not agrees and not _is_within(path, skipped):
                 skipped.append(path)
                 yield path
+
+    @functools.cached_property
+    def _ignored_endings(self) -> tuple[str, ...]:
+        return tuple(ending for name in self.ignore for ending in (f".{name}", f"[{name!r}]"))
 
     def _agree(self, actual: Any, expected: Any) -> bool:
         if isinstance(actual, np.ndarray) and isinstance(expected, np.ndarray):

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ortstress.data.code import Failure
-from ortstress.worker.code.observations import Blockage, Request, ThreadError
+from ortstress.worker.code.observations import Blockage, Observed, Request, ThreadError
 from ortstress.worker.code.oracle import Oracle
 from ortstress.worker.code.values import RAISING, ROOT, Result, describe_difference
 
@@ -24,6 +24,13 @@ NOT_REPEATABLE = (
     "one schedule made different choices in two runs, so a finding may not replay. "
     "The code probably depends on something that lasts from run to run, such as a file."
 )
+# By the place of an exception: who raised it, and what came of it.
+FATES = {
+    "thread": ("a thread that the code started", "dies of {}"),
+    "task": ("a background task", "dies of {}"),
+    "future": ("a background job", "raises {}, into a future that nobody reads"),
+    "shutdown": ("the app's shutdown", "fails with {}"),
+}
 
 
 def gaps_of(oracle: Oracle) -> list[str]:
@@ -69,6 +76,14 @@ def differed_by_chance(request: Request) -> str:
     )
 
 
+def came_afterwards(disturbed: Observed | None) -> str:
+    if disturbed is None or disturbed.result is None:
+        return "; this call came alone, after the others"
+    how = disturbed.result.disturbance.interruption
+    what = "timed out or been refused" if how is None else "lost its client" if how.disconnects else "been cancelled"
+    return f"; this call came alone, after {disturbed.request} had {what}"
+
+
 def check_failure(check: str | None, result: Result, also_serially: bool = False) -> Failure:
     reason = result.error.removeprefix("AssertionError: ")
     if reason == "AssertionError":
@@ -78,12 +93,9 @@ def check_failure(check: str | None, result: Result, also_serially: bool = False
 
 
 def thread_failure(error: ThreadError) -> Failure:
-    raised = error.result
-    if error.is_in_future:
-        message = f"a background job raises {raised.error}, into a future that nobody reads"
-        return Failure("run_error", f"a background job raises {raised.raised}", message, error.number, 0)
-    message = f"a thread that the code started dies of {raised.error}"
-    return Failure("run_error", f"a started thread raises {raised.raised}", message, error.number, 0)
+    subject, fate = FATES[error.place]
+    cause = f"{'a started thread' if error.place == 'thread' else subject} raises {error.result.raised}"
+    return Failure("run_error", cause, f"{subject} {fate.format(error.result.error)}", error.number, 0)
 
 
 def describe_mismatch(oracle: Oracle, request: Request, actual: Result, expected: Result) -> str:
