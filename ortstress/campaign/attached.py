@@ -107,6 +107,10 @@ class AttachedRun(LoadWatcher):
         with self._replacing:
             self.visits = tuple(other for other in self.visits if other is not visit)
 
+    @property
+    def is_loading(self) -> bool:
+        return self._load is not None
+
     def _windows(self) -> list[tuple[Visitor, _Window]]:
         return [(visit.visitor, window) for visit in self.visits if (window := visit.window)]
 
@@ -148,6 +152,7 @@ class AttachedRun(LoadWatcher):
                 return
             for row in rows[:_MAX_RUN_EVENTS].tolist():
                 fields = {"session": steps[row[STEP]].session, "us": (row[END] - row[BEGIN]) / 1000}
+                fields["began_ns"] = row[BEGIN]
                 self.hub.log(level, keyword, "run", sinks, thread=subject.threads[thread].name, **fields)
             for sink in sinks:
                 sink.skip(len(rows) - _MAX_RUN_EVENTS)

@@ -12,6 +12,7 @@ from ortstress.campaign.replay import Replay
 from ortstress.campaign.run import Run
 from ortstress.campaign.supervisor import Supervisor
 from ortstress.campaign.tally import Tally
+from ortstress.campaign.traced import tracing
 from ortstress.campaign.verdict import Policy
 from ortstress.cases.confinement import Allowed
 from ortstress.cases.record import open_case
@@ -21,6 +22,8 @@ from ortstress.data.files import write_new
 from ortstress.data.plan import CUDA, LOG_LEVELS
 from ortstress.engine.runtime import choose_gpu_runtime, choose_runtime
 from ortstress.live.hub import Hub
+from ortstress.live.lttng.building import provider_library
+from ortstress.live.lttng.provider import load_provider
 from ortstress.live.sink import INFO
 from ortstress.report.console import ConsoleListener
 from ortstress.report.files import ReportFiles
@@ -48,6 +51,7 @@ class RunRequest:
     cluster: str | None
     private: bool
     log_level: str
+    lttng: bool = False
 
 
 def tell(text: str) -> None:
@@ -88,6 +92,7 @@ def run_scenario(request: RunRequest) -> int:
     tree, path = read_source(request.scenario)
     variants = variants_of(tree, path, request.settings)
     level = LOG_LEVELS.index(option_value("--log-level", request.log_level, LogLevel))
+    provider = load_provider(provider_library()) if request.lttng else None
     runtime, hub = choose_runtime(request.ort, request.python, tell), Hub()
     remote = None
     if request.cluster:
@@ -99,8 +104,9 @@ def run_scenario(request: RunRequest) -> int:
             saved = write_new(out, "scenario", ".yaml", tree_as_yaml(tree, request.settings))
             tell(f"The scenario for this model is saved as {saved}: edit it, and run that.")
         attached = AttachedRun(hub, out)
-        tally = Tally(Bus([attached, *listeners]), CaseWriter(out, runtime, request.private), request.policy)
-        with Supervisor(runtime, out, attached.serving) as supervisor:
+        with tracing(provider, attached) as tracers, Supervisor(runtime, out, attached.serving) as supervisor:
+            bus = Bus([attached, *tracers, *listeners])
+            tally = Tally(bus, CaseWriter(out, runtime, request.private), request.policy)
             return supervisor.supervise(Run(variants, tally, request.jobs, attached, remote)).exit_status
 
 

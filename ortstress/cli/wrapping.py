@@ -5,11 +5,17 @@ import signal
 from collections.abc import Sequence
 
 from ortstress.errors import BadInput
+from ortstress.live.lttng import LIBRARY_VARIABLE
+from ortstress.live.lttng.building import provider_library, require_loadable
 from ortstress.live.wrap import reach_children
 
 
-def become(command: Sequence[str]) -> None:
+def become(command: Sequence[str], lttng: bool) -> None:
     """The command takes this process's place, so its id, signals, streams and exit status are the program's own."""
+    if lttng:
+        library = provider_library()
+        require_loadable(library)
+        os.environ[LIBRARY_VARIABLE] = str(library)
     reach_children(os.environ)
     # Python ignores these as it starts, and a program would inherit that.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):

@@ -16,6 +16,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ortstress import __version__
+from ortstress.data.cache import cache_folder as cache_folder
 from ortstress.errors import BadInput, CannotRun, Unavailable
 
 # Earlier releases were built against numpy 1, and fail to import beside numpy 2.
@@ -113,11 +114,6 @@ def releases_between(one: str, other: str) -> list[str]:
     while older := _resolve(f"onnxruntime>{oldest},<{releases[0]}", python="3.11"):
         releases.insert(0, older)
     return [oldest, *releases]
-
-
-def cache_folder() -> Path:
-    base = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-    return Path(os.environ.get("ORTSTRESS_CACHE") or Path(base) / "ortstress").absolute()
 
 
 def cached_releases() -> list[str]:

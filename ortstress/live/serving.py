@@ -23,7 +23,7 @@ _MAX_LINE_BYTES = 1 << 16
 # A process that is ending gives a visitor this long to take its last messages.
 _FAREWELL_SECONDS = 1.0
 # And it waits this long for a twin that is loading: a thread that outlives Python inside ORT aborts the process.
-_STOPPING_SECONDS = 30.0
+STOPPING_SECONDS = 30.0
 _FAULTS = {signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGTRAP}
 
 
@@ -151,7 +151,7 @@ class Server:
         self._is_stopping = True
         with contextlib.suppress(OSError):
             self.path.unlink()
-        deadline = time.monotonic() + _STOPPING_SECONDS
+        deadline = time.monotonic() + STOPPING_SECONDS
         for busy in list(self._connections.values()):
             busy.acquire(timeout=max(0.0, deadline - time.monotonic()))
 

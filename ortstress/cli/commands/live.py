@@ -6,16 +6,17 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from ortstress.cli.commands.options import AsJson
+from ortstress.cli.commands.options import AsJson, Lttng
 
 
 def wrap(
     command: Annotated[list[str], Argument(metavar="-- COMMAND...", help="Such as: -- python server.py")],
+    lttng: Lttng = False,
 ) -> None:
     """Run a Python program, unchanged, so that attach can reach its sessions."""
     from ortstress.cli.wrapping import become
 
-    become(command)
+    become(command, lttng)
 
 
 def attach(

@@ -24,6 +24,7 @@ Jobs = Annotated[int, Option("-j", "--jobs", min=1, max=256, metavar="N", help="
 Cluster = Annotated[str | None, Option(metavar="ADDRESS", help="Search on this Dask scheduler.")]
 Private = Annotated[bool, Option("--private", help="Leave your models, inputs, traces and code out of cases.")]
 LogLevel = Annotated[str, Option(metavar="LEVEL", help="For log.jsonl; verbose lists every trial.")]
+Lttng = Annotated[bool, Option("--lttng", help="Also give events to LTTng, as the provider ortstress.")]
 
 AllowNative = Annotated[bool, Option("--allow-native", help="Load the native libraries that the case names.")]
 AllowCode = Annotated[bool, Option("--allow-code", help="Run the Python code that the case holds.")]

@@ -29,6 +29,7 @@ def run(
     cluster: options.Cluster = None,
     private: options.Private = False,
     log_level: options.LogLevel = "info",
+    lttng: options.Lttng = False,
     out: options.Out = None,
 ) -> None:
     """Search a model or a scenario for crashes, hangs, wrong answers, leaks and broken profiles."""
@@ -40,7 +41,7 @@ def run(
     patterns = [*(samples or ()), *(more_samples or ())]
     changes = settings_from(settings, patterns, strategy=strategy, budget=budget, seed=seed)
     policy = Policy(strict, fail_on_gaps)
-    request = RunRequest(scenario, changes, ort, python, out, policy, jobs, cluster, private, log_level)
+    request = RunRequest(scenario, changes, ort, python, out, policy, jobs, cluster, private, log_level, lttng)
     raise typer.Exit(run_scenario(request))
 
 

@@ -27,6 +27,7 @@ def adopt_earlier_sessions() -> None:
     from ortstress.live.wrap.program import this_program
 
     program = this_program()
+    program.start_tracer()
     for candidate in gc.get_objects():
         if issubclass(type(candidate), InferenceSession):
             program.adopt(candidate)

@@ -7,6 +7,7 @@ import ctypes
 import functools
 import itertools
 import os
+import sys
 import threading
 import weakref
 from collections.abc import Callable
@@ -15,10 +16,13 @@ from typing import Any
 
 from ortstress.adapters.session_hook import PROVIDER_METHODS, Creation, OptionCall
 from ortstress.errors import CannotRun
+from ortstress.live.lttng import LIBRARY_VARIABLE
+from ortstress.live.lttng.provider import load_provider
 from ortstress.live.serving import Server
 from ortstress.live.sink import INFO
 from ortstress.live.target import Message
 from ortstress.live.visitor import Visitor
+from ortstress.live.wrap.tracer import ProgramTracer
 from ortstress.live.wrap.visit import ProgramVisit
 from ortstress.live.wrap.watched import Listener, Watched
 from ortstress.live.wrap.window import loading
@@ -46,6 +50,7 @@ class Program:
         # Held by the visit that has a detailed window open.
         self._twins_in_use = threading.Lock()
         self._server: Server | None = None
+        self._tracer: ProgramTracer | None = None
 
     def sessions(self) -> list[Watched]:
         return list(self._sessions.copy().values())
@@ -116,13 +121,28 @@ class Program:
         if self._server is not None:
             self._server.stop()
 
+    def start_tracer(self) -> None:
+        library = os.environ.get(LIBRARY_VARIABLE)
+        if not library or self._tracer is not None:
+            return
+        try:
+            tracer = ProgramTracer(load_provider(Path(library)), self, self.sessions, self._audience)
+            tracer.start()
+            self._tracer = tracer
+        except (CannotRun, RuntimeError) as error:  # the program goes on, but its owner must not wait for events
+            print(f"ortstress: process {os.getpid()} cannot be traced: {error}", file=sys.stderr)
+
+    def stop_tracer(self) -> None:
+        if self._tracer is not None:
+            self._tracer.stop()
+
     def start_afresh(self) -> None:
         """In a forked child, which has the parent's sessions, but none of its visitors or threads."""
         if self._server is not None:
             self._server.abandon()
             self._server = None
         # Destroying a twin here would write into the parent's trace, and wait for threads that the child lacks.
-        inherited = (list(self._visits), [watched.guard for watched in self.sessions()])
+        inherited = (list(self._visits), self._tracer, [watched.guard for watched in self.sessions()])
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(inherited))
         self._visits.clear()
         self._audience.clear()
@@ -130,6 +150,8 @@ class Program:
         for watched in self.sessions():
             watched.guard = Drain(None, None)
         self.open_socket()
+        self._tracer = None
+        self.start_tracer()
 
 
 _starting = threading.RLock()
@@ -145,6 +167,8 @@ def _start() -> Program:
     program = Program()
     program.open_socket()
     atexit.register(program.close_socket)
+    program.start_tracer()
+    atexit.register(program.stop_tracer)
     # A child that is forked while a twin loads would inherit ORT's locks, held by a thread that it lacks.
     # They are taken last to first, which is the order in which a loading twin takes them.
     for lock in (_starting, loading):
