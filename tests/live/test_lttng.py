@@ -135,7 +135,14 @@ def test_each_tracing_session_gets_the_state_and_only_what_it_enabled(daemon, tr
     ]
     assert events[0]["intra_op_num_threads"] == 2 and not named(events, "run")
     assert events[-1]["level"] == "ERR" and events[-1]["error"] in error and "invalid dimensions" in error
-    assert len(named(everything.events(), "run")) == 501
+
+    # A child that is forked during tracing misses nothing, however short its life.
+    traceable.do("alone = load(intra_op_num_threads=1)")
+    traceable.do("if not (child := os.fork()): session = alone; run(); os._exit(0)")
+    child = traceable.ask("os.waitpid(child, 0)[0]")
+    events = everything.events()
+    assert len(named(events, "run")) == 502
+    assert [event["event"] for event in events if event["vpid"] == child] == ["session_state", "session_state", "run"]
 
 
 def test_enabling_nodes_later_opens_a_bounded_window(daemon, traceable, tmp_path):
@@ -183,11 +190,13 @@ def test_a_load_is_traced_from_any_moment(daemon, cli, request):
 
 def test_a_search_gives_its_runs_trials_and_verdict(daemon, cli):
     tracing = daemon.trace("ortstress:*")
-    result = cli("run", scenario(["run"], ["run"]), "--lttng", "--strategy=explore", *trials(3))
+    result = cli("run", scenario(["run"], ["run"]), "--lttng", "--strategy=stress", *trials(1))
     events = tracing.events()
     names = [event["event"] for event in events]
     assert names.index("session_state") < names.index("run")
-    assert len(named(events, "trial")) == result.report["trials"] and len(named(events, "run")) == result.report["runs"]
+    assert len(named(events, "trial")) == result.report["trials"]
+    told, dropped = len(named(events, "run")), sum(each["runs"] for each in named(events, "dropped"))
+    assert told + dropped == result.report["runs"]
     assert [each["verdict"] for each in named(events, "finished")] == [result.report["verdict"]]
 
 

@@ -57,7 +57,9 @@ class Tracer:
 
     def start(self) -> None:
         # On the caller's thread, so that a tracing session which is under way misses nothing.
-        self._listen()
+        with self._noting_errors():
+            self._listen()
+            self._answer()
         start_unseen(self._work)
 
     def stop(self) -> None:

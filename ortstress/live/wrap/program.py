@@ -148,7 +148,7 @@ class Program:
         self._audience.clear()
         self._naming, self._twins_in_use = threading.RLock(), threading.Lock()
         for watched in self.sessions():
-            watched.guard = Drain(None, None)
+            watched.guard, watched.has_run = Drain(None, None), False
         self.open_socket()
         self._tracer = None
         self.start_tracer()

@@ -66,6 +66,7 @@ class Watched:
         self.custom_ops = [os.path.abspath(each) if os.path.exists(each) else each for (each,) in libraries]
         # The program's list. While it is empty, no run but the first comes here.
         self.audience = audience
+        # In this process, not in one that it was forked from.
         self.has_run = False
         # How much the process grew during the first run. A twin needs as much again for its own arena.
         self.first_run_bytes = 0
@@ -93,7 +94,7 @@ class Watched:
         finally:
             self._leave(passage, result, error)
         if resident:
-            self.first_run_bytes = max(0, resident_bytes() - resident)
+            self.first_run_bytes = max(self.first_run_bytes, resident_bytes() - resident)
         self._show(call)
         return result
 
