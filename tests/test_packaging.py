@@ -43,6 +43,7 @@ def test_the_wheel_stops_threads_inside_ort_with_or_without_a_compiler(source, t
     assert ("ziglang" in built.stderr) is not has_compiler
     zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(tmp_path / "installed")
     assert (tmp_path / "installed/ortstress/scheduler/core/deeper/shipped.h").exists()
+    assert (tmp_path / "installed/ortstress/live/lttng/provider.c").exists()
     options = ["--strategy=explore", "--set=search.stop_at=run_error", "--budget=5m", "--out=out"]
     command = [sys.executable, "-m", "ortstress", "run", "known/end-inside-run", *options]
     done = subprocess.run(command, cwd=tmp_path / "installed", capture_output=True, text=True)

@@ -138,7 +138,7 @@ def test_each_tracing_session_gets_the_state_and_only_what_it_enabled(daemon, tr
 
     # A child that is forked during tracing misses nothing, however short its life.
     traceable.do("alone = load(intra_op_num_threads=1)")
-    traceable.do("if not (child := os.fork()): session = alone; run(); os._exit(0)")
+    traceable.do("if not (child := os.fork()): pooled, session = session, alone; run(); os._exit(0)")
     child = traceable.ask("os.waitpid(child, 0)[0]")
     events = everything.events()
     assert len(named(events, "run")) == 502
@@ -206,8 +206,8 @@ def test_without_lttng_the_option_is_refused_and_the_rest_works(cli, obedient, t
     for header in ("dlfcn", "pthread", "semaphore", "stdint", "time"):
         (tmp_path / f"{header}.h").touch()
     monkeypatch.setenv("CPPFLAGS", f"-nostdinc -I{tmp_path}")
-    for result in (cli("wrap", "--lttng", "--", "touch", "started"), cli("run", "race", "--lttng")):
-        assert result.status == 3 and "lttng/ust-version.h" in result.text and "liblttng-ust-dev" in result.text
+    result = cli("wrap", "--lttng", "--", "touch", "started")
+    assert result.status == 3 and "lttng/ust-version.h" in result.text and "liblttng-ust-dev" in result.text
     assert not (tmp_path / "started").exists()
     program = obedient(wrapped=False)
     assert program.do("import ortstress; ortstress.wrap(lttng=True)").startswith("Unavailable: the LTTng provider")

@@ -28,7 +28,6 @@ class Daemon:
         # Found from the program's own place, so that an unpacked lttng-tools works too.
         prefix = Path(shutil.which("lttng-sessiond")).resolve().parents[1]
         environment = {"PATH": os.environ["PATH"], "HOME": str(home), "LTTNG_HOME": str(home)}
-        environment["LTTNG_SESSION_CONFIG_XSD_PATH"] = str(prefix / "share/xml/lttng")
         for consumer in prefix.glob("lib/*/lttng/libexec/lttng-consumerd"):
             environment["LTTNG_CONSUMERD64_BIN"] = str(consumer)
         self._as_owner = {"env": environment, "cwd": home}
