@@ -12,6 +12,7 @@ from ortstress.campaign.replay import Replay
 from ortstress.campaign.run import Run
 from ortstress.campaign.supervisor import Supervisor
 from ortstress.campaign.tally import Tally
+from ortstress.campaign.traced import tracing
 from ortstress.campaign.verdict import Policy
 from ortstress.cases.confinement import Allowed
 from ortstress.cases.machine_paths import home_folder, map_texts
@@ -24,6 +25,8 @@ from ortstress.data.plan import CUDA, LOG_LEVELS
 from ortstress.engine.runtime import choose_gpu_runtime, choose_runtime
 from ortstress.errors import BadInput
 from ortstress.live.hub import Hub
+from ortstress.live.lttng.building import provider_library
+from ortstress.live.lttng.provider import load_provider
 from ortstress.live.sink import INFO
 from ortstress.report.console import ConsoleListener
 from ortstress.report.files import ReportFiles
@@ -53,6 +56,7 @@ class RunRequest:
     private: bool
     include_data: bool
     log_level: str
+    lttng: bool = False
 
 
 def tell(text: str) -> None:
@@ -120,6 +124,7 @@ def run_scenario(request: RunRequest, web_requests: Sequence[str] = ()) -> int:
     tree, path = _source_of(request, web_requests)
     variants = variants_of(tree, path, request.settings)
     level = LOG_LEVELS.index(option_value("--log-level", request.log_level, LogLevel))
+    provider = load_provider(provider_library()) if request.lttng else None
     runtime, hub = choose_runtime(request.ort, request.python, tell), Hub()
     remote = None
     if request.cluster:
@@ -131,9 +136,9 @@ def run_scenario(request: RunRequest, web_requests: Sequence[str] = ()) -> int:
             saved = write_new(out, "scenario", ".yaml", _scenario_to_save(tree, request.settings, out))
             tell(f"The scenario for this model is saved as {saved}: edit it, and run that.")
         attached = AttachedRun(hub, out)
-        cases = CaseWriter(out, runtime, request.private, request.include_data)
-        tally = Tally(Bus([attached, *listeners]), cases, request.policy)
-        with Supervisor(runtime, out, attached.serving) as supervisor:
+        with tracing(provider, attached) as tracers, Supervisor(runtime, out, attached.serving) as supervisor:
+            bus = Bus([attached, *tracers, *listeners])
+            tally = Tally(bus, CaseWriter(out, runtime, request.private, request.include_data), request.policy)
             return supervisor.supervise(Run(variants, tally, request.jobs, attached, remote)).exit_status
 
 

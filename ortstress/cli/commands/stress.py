@@ -38,6 +38,7 @@ def run(
     private: options.Private = False,
     include_data: options.IncludeData = False,
     log_level: options.LogLevel = "info",
+    lttng: options.Lttng = False,
     out: options.Out = None,
     # Given by `ortstress.race` and the pytest plugin, whose users have other settings than these.
     caller: Annotated[str, Option(hidden=True)] = "",
@@ -54,7 +55,9 @@ def run(
     patterns = [*(samples or ()), *(more_samples or ())]
     changes = settings_from(settings, patterns, strategy=strategy, budget=budget, seed=seed)
     policy = Policy(strict, fail_on_gaps, CALLERS.get(caller, CLUSTER if cluster else COMMAND))
-    request = RunRequest(scenario, changes, ort, python, out, policy, jobs, cluster, private, include_data, log_level)
+    request = RunRequest(
+        scenario, changes, ort, python, out, policy, jobs, cluster, private, include_data, log_level, lttng
+    )
     raise typer.Exit(run_scenario(request, requests or ()))
 
 

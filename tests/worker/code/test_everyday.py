@@ -2,7 +2,7 @@
 
 import pytest
 from support.code import WRAPPERS, calling
-from support.lab import kinds
+from support.lab import kinds, schedule
 
 from ortstress.search.hunt import Hunter
 
@@ -70,6 +70,6 @@ def test_a_correct_service_passes_with_no_gap(lab, name):
 
 def test_a_survey_lists_each_choice_with_its_alternatives(lab):
     subject = lab.prepare(calling(EVERYDAY, "AnswerAfterASocketTimeout"))
-    history = outcomes_of(lab, subject, "shared_state", 3)[-1].history
+    history = lab.run(subject, schedule=schedule([0, 1]), survey=True).history
     timeouts = [(choice.taken, choice.possible) for choice in history.choices if choice.kind == "times out"]
     assert timeouts == [(0, [0, 1]), (1, [1])]

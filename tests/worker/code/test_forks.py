@@ -60,14 +60,15 @@ def test_a_session_of_the_set_up_is_created_once_and_only_for_its_own_options(la
 
         def predict(session, value):
             assert session.get_session_options().get_session_config_entry("size") == str(os.path.getsize("size"))
-            assert hasattr(session, "_ortstress_options") == (os.path.getsize("size") == 1)
+            with open("prebuilt", "w") as file:
+                print(hasattr(session, "_ortstress_options"), file=file)
     """
     (tmp_path / "size").write_text("x")
     subject = lab.prepare(calling(written(with_wrappers(tmp_path), source), "make"))
-    first = lab.run(subject, schedule=schedule([0, 1])).history
-    (tmp_path / "size").write_text("xx")
-    second = lab.run(subject, schedule=schedule([0, 1])).history
-    assert first.code.failures == second.code.failures == [] and len(subject.inventory.gaps) == 1
+    for size, is_prebuilt in (("x", True), ("xx", False)):
+        (tmp_path / "size").write_text(size)
+        assert kinds(lab.run(subject, schedule=schedule([0, 1]))) == []
+        assert (tmp_path / "prebuilt").read_text() == f"{is_prebuilt}\n"
 
 
 def test_a_trial_leaves_no_process_and_no_temporary_file(new_lab, tmp_path):

@@ -75,7 +75,7 @@ def services(tmp_path_factory):
 
 
 def gaps(lab, services, service):
-    search = {"strategy": "shared_state", "trials": 6, "budget": "10m"}
+    search = {"strategy": "explore", "trials": 6, "budget": "10m"}
     report = run_here(lab, calling(services, service) | {"search": search})
     assert not report.findings
     return [gap.message for gap in report.gaps if gap.kind in ("control_lost", "check_gave_up")]
