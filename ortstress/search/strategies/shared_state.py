@@ -119,7 +119,7 @@ def _search_program(program: Trial) -> Round:
     if _shared(started) or program.actions(Idle):
         rounds.append(_search_late_arrival(program))
     if cancelled:
-        rounds.insert(0, _in_turns(*map(_search_abandoned_jobs, cancelled)))
+        rounds = [_in_turns(*map(_search_abandoned_jobs, cancelled)), _in_turns(*rounds)]
     yield from _in_turns(*rounds)
 
 
