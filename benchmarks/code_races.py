@@ -52,9 +52,9 @@ def report(**figures):
 
 
 def with_ortstress(name, replays):
-    from ortstress.data.plan import ProcessPlan
     from ortstress.engine.prepare import Preparer
     from ortstress.engine.runner import Runner
+    from ortstress.model.plan import ProcessPlan
     from ortstress.scenario.sources import tree_of, variants_of
     from ortstress.search.hunt import Hunter
 

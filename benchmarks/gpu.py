@@ -10,7 +10,7 @@ ORTSTRESS = [sys.executable, "-m", "ortstress"]
 # The scenario first: without a usable GPU it stops here, with the reason.
 for command in (
     [*ORTSTRESS, "run", "cuda-graphs", "--set=search.trials=1"],
-    [sys.executable, "-m", "pytest", "tests/worker/test_real_gpu.py"],
+    [sys.executable, "-m", "pytest", "tests/workers/test_real_gpu.py"],
     [
         *ORTSTRESS,
         "run",

@@ -11,10 +11,10 @@ from labs import new_lab
 from support.lab import scenario, schedule
 from support.racy import RacyLibrary
 
-from ortstress.data.audit import Audit
-from ortstress.data.trial import Schedule, Thread
+from ortstress.model.audit import Audit
+from ortstress.model.trial import Schedule, Thread
 from ortstress.search.portfolio import Portfolio, make_searchers
-from ortstress.worker.reference import References
+from ortstress.workers.reference import References
 
 ROUNDS = 8
 # A survey, the trials that follow from it, and the last of those in a new process.

@@ -34,7 +34,7 @@ def explain_failure(error: Exception) -> str:
     if isinstance(error, OrtStressError):
         return str(error)
     if isinstance(error, MemoryError):
-        from ortstress.data.memory_limit import memory_limit  # which Windows cannot import
+        from ortstress.model.memory_limit import memory_limit  # which Windows cannot import
 
         return f"ran out of memory, of {memory_limit()}. Use smaller `samples` or `dims`, or allow more."
     if isinstance(error, OSError):

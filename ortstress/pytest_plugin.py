@@ -30,7 +30,7 @@ def pytest_configure(config: pytest.Config) -> None:
 
 
 def _new_output(config: pytest.Config, name: str) -> Path:
-    from ortstress.data.files import new_folder
+    from ortstress.model.files import new_folder
     from ortstress.text import file_name
 
     return new_folder(config.invocation_params.dir / config.getoption("ortstress_out"), f"pytest-{file_name(name)}")

@@ -67,7 +67,7 @@ def race(
     What a pass did not cover is a warning, or with `fail_on_gaps` an AssertionError.
     """
     __tracebackhide__ = True
-    if "ortstress.worker.server" in sys.modules:
+    if "ortstress.workers.server" in sys.modules:
         raise BadInput('race was called on import. Call it in a test, or under `if __name__ == "__main__":`.')
     if not threads:
         raise BadInput("race needs a function for each thread, after the set-up.")
@@ -127,7 +127,7 @@ def run_command(
 
 def _run(scenario: Path, name: str) -> Passed:
     __tracebackhide__ = True
-    from ortstress.data.files import new_folder
+    from ortstress.model.files import new_folder
     from ortstress.text import file_name
 
     had_folder = options.out.exists()

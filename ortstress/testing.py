@@ -14,8 +14,6 @@ from hypothesis import strategies as st
 
 from ortstress.cases.columns import columns_as_text
 from ortstress.cases.writer import CaseWriter
-from ortstress.data.scratch import scratch_folder
-from ortstress.data.trial import Trial
 from ortstress.engine.outcome import Outcome
 from ortstress.engine.prepare import Preparer
 from ortstress.engine.results import Finding, Rate
@@ -24,6 +22,8 @@ from ortstress.engine.runtime import Runtime, choose_runtime
 from ortstress.engine.subject import Subject
 from ortstress.explain.findings import describe
 from ortstress.explain.interleaving import step_text
+from ortstress.model.scratch import scratch_folder
+from ortstress.model.trial import Trial
 from ortstress.scenario.sources import read_source, tree_of, variants_of
 from ortstress.search.hunt import Hunter
 from ortstress.search.rounds import drive

@@ -3,10 +3,10 @@ import sys
 
 from support.lab import ROOT
 
-from ortstress.data.steps import CLOSE, STEPS
+from ortstress.model.steps import CLOSE, STEPS
 
 LAYERS = """
-    data errors text scheduler adapters profiling live worker scenario checks engine search explain cases
+    model errors text scheduler adapters profiling live workers scenario checks engine search explain cases
     campaign report cluster testing
 """
 PACKAGE = ROOT / "ortstress"
@@ -18,6 +18,8 @@ def imports_of(path):
 
 def test_imports_flow_one_way():
     rank = {name: number for number, name in enumerate([*LAYERS.split(), "pytest_plugin", "cli"])}
+    # A worker runs a target, in forks and threads that the worker provides.
+    rank["targets"] = rank["workers"]
     backwards = [
         (str(path), module)
         for path in PACKAGE.rglob("*.py")
@@ -30,7 +32,11 @@ def test_imports_flow_one_way():
 
 def test_a_worker_needs_nothing_that_its_interpreter_may_lack():
     allowed = {*sys.stdlib_module_names, "ortstress", "numpy", "anyio", "onnxruntime", "onnxruntime_ep_webgpu", "cupy"}
-    paths = [path for layer in ("data", "adapters", "scheduler", "worker") for path in (PACKAGE / layer).rglob("*.py")]
+    paths = [
+        path
+        for layer in ("model", "adapters", "scheduler", "targets", "workers")
+        for path in (PACKAGE / layer).rglob("*.py")
+    ]
     assert {module.split(".")[0] for path in paths for module in imports_of(path)} <= allowed
 
 

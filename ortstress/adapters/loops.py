@@ -15,7 +15,7 @@ from typing import Any
 
 from ortstress.adapters import attempts
 from ortstress.adapters.world import UserThread, here, users_frame, world
-from ortstress.data.sites import python_site
+from ortstress.model.sites import python_site
 
 HANDING_OVER = python_site("handing over to the event loop")
 _ENDS_A_SLEEP = vars(asyncio.futures)["_set_result_unless_cancelled"]

@@ -14,7 +14,7 @@ from types import FrameType
 from typing import Any
 
 import ortstress
-from ortstress.data.sites import Site, python_site
+from ortstress.model.sites import Site, python_site
 from ortstress.scheduler.binding import api
 from ortstress.scheduler.scheduler import Scheduler
 

@@ -15,10 +15,6 @@ import anyio
 import numpy as np
 
 from ortstress.campaign.events import Event, Started, TrialFinished
-from ortstress.data.files import replace_file
-from ortstress.data.history import Call, Window
-from ortstress.data.load import BEGIN, END, STEP, Rows
-from ortstress.data.trial import Step
 from ortstress.engine.load.watcher import LoadWatcher
 from ortstress.engine.outcome import Outcome
 from ortstress.engine.subject import Subject
@@ -30,6 +26,10 @@ from ortstress.live.serving import Server
 from ortstress.live.sink import INFO, VERBOSE, WARNING, Sink
 from ortstress.live.target import MAX_NODE_EVENTS, Message
 from ortstress.live.visitor import Visitor
+from ortstress.model.files import replace_file
+from ortstress.model.history import Call, Window
+from ortstress.model.load import BEGIN, END, STEP, Rows
+from ortstress.model.trial import Step
 from ortstress.profiling.config import ProfilingConfig
 from ortstress.profiling.latency import Latencies
 from ortstress.profiling.statistics import Statistics

@@ -10,13 +10,13 @@ from pathlib import Path
 from ortstress.campaign.replay import same_fault
 from ortstress.cases.record import OpenedCase
 from ortstress.checks.evidence import Symptom
-from ortstress.data.scratch import scratch_folder
 from ortstress.engine.prepare import Preparer
 from ortstress.engine.results import Rate
 from ortstress.engine.runner import Runner
 from ortstress.engine.runtime import choose_runtime, releases_between, version_key
 from ortstress.engine.subject import Subject
 from ortstress.errors import BadInput, CannotRun, OrtStressError
+from ortstress.model.scratch import scratch_folder
 from ortstress.scenario.variant import Variant
 from ortstress.search.hunt import Catch, Hunter, narrowed_to
 

@@ -5,10 +5,10 @@ from msgspec import Struct, field
 
 from ortstress.checks.causes import essence
 from ortstress.checks.evidence import GaveUp
-from ortstress.data.steps import Idle
 from ortstress.engine.memory import memory_use
 from ortstress.engine.outcome import Outcome
 from ortstress.engine.results import MemoryUse, VariantResult
+from ortstress.model.steps import Idle
 from ortstress.search.explored import Explored
 
 _SUMMED = ("trials", "controlled_trials", "runs", "overlapped_calls", "cut_off_runs", "traces", "proven_replays")

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Sequence
 import msgspec
 
 from ortstress.campaign.counts import Counts
-from ortstress.data.coverage import SessionRecord
-from ortstress.data.plan import SessionPlan
 from ortstress.engine.results import Coverage, Lead, SharedWrites, VariantResult
 from ortstress.engine.subject import Subject
 from ortstress.explain.findings import Entry
+from ortstress.model.coverage import SessionRecord
+from ortstress.model.plan import SessionPlan
 
 
 def coverage_of(subjects: Sequence[Subject], counts: Counts) -> Coverage:

@@ -4,10 +4,10 @@ import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from ortstress.data.plan import Build
 from ortstress.engine.outcome import Outcome
 from ortstress.engine.results import Finding, Report
 from ortstress.engine.subject import Subject
+from ortstress.model.plan import Build
 
 
 @dataclass(frozen=True)

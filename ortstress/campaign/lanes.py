@@ -3,10 +3,10 @@
 import numpy as np
 
 from ortstress.checks.shapes import REPLAY, recorded_runs
-from ortstress.data.trial import Mode
 from ortstress.engine.outcome import Outcome
 from ortstress.engine.results import StreamResult
 from ortstress.engine.streams import Streams
+from ortstress.model.trial import Mode
 
 
 def proven_replays(outcome: Outcome) -> int:

@@ -2,10 +2,10 @@
 
 import dataclasses
 
-from ortstress.data.trial import Load, Thread, Trial
 from ortstress.engine.outcome import Outcome
 from ortstress.engine.runner import Observers, Runner
 from ortstress.engine.subject import Subject
+from ortstress.model.trial import Load, Thread, Trial
 
 # A fifth of ORT's cap, since a window's end is noticed a little late.
 _EVENTS_PER_WINDOW = 200_000

@@ -6,8 +6,8 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from ortstress.data.journal import Journal
-from ortstress.data.trial import Mode, Trial
+from ortstress.model.journal import Journal
+from ortstress.model.trial import Mode, Trial
 
 # An ordinary trial ends well within this, even on a busy machine.
 _GRACE_SECONDS = 2.0

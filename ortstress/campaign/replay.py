@@ -7,12 +7,12 @@ from ortstress.campaign.events import Finished, Progressed
 from ortstress.campaign.tally import Tally
 from ortstress.cases.record import OpenedCase
 from ortstress.checks.evidence import Symptom
-from ortstress.data.trial import Mode, Trial
 from ortstress.engine.outcome import Outcome
 from ortstress.engine.results import Finding, Report
 from ortstress.engine.runner import Runner
 from ortstress.engine.subject import Subject
 from ortstress.explain.findings import describe
+from ortstress.model.trial import Mode, Trial
 from ortstress.search.hunt import Catch, Hunter, narrowed_to
 
 _TRIES = {

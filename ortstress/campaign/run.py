@@ -8,7 +8,6 @@ from ortstress.campaign.load import run_load
 from ortstress.campaign.search import Remote, Search
 from ortstress.campaign.supervisor import on_threads
 from ortstress.campaign.tally import Tally
-from ortstress.data.sites import describe_site, is_native
 from ortstress.engine.load.watcher import LoadWatcher
 from ortstress.engine.outcome import Outcome
 from ortstress.engine.prepare import Preparer, StoredInputs
@@ -19,6 +18,7 @@ from ortstress.engine.subject import Subject
 from ortstress.explain.findings import Entry
 from ortstress.explain.places import place_of
 from ortstress.explain.triage import Triage
+from ortstress.model.sites import describe_site, is_native
 from ortstress.profiling.statistics import Statistics
 from ortstress.scenario.variant import Variant
 

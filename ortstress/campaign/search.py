@@ -10,12 +10,12 @@ from ortstress.campaign.counts import Counts
 from ortstress.campaign.overtime import Overtime
 from ortstress.campaign.supervisor import on_threads
 from ortstress.campaign.tally import Tally
-from ortstress.data.trial import Trial
 from ortstress.engine.outcome import Outcome
 from ortstress.engine.results import Gap
 from ortstress.engine.runner import Observers, Runner
 from ortstress.engine.subject import Subject
 from ortstress.engine.worker import Interrupted
+from ortstress.model.trial import Trial
 from ortstress.profiling.statistics import Collected, Statistics
 from ortstress.scenario.schema import Search as Settings
 from ortstress.search.portfolio import Portfolio, make_searchers

@@ -16,14 +16,14 @@ import msgspec
 from ortstress.campaign.events import Finished, Progressed
 from ortstress.campaign.tally import Tally
 from ortstress.cases.format_1 import StoredTrial
-from ortstress.data.scratch import scratch_folder
-from ortstress.data.trial import Trial
 from ortstress.engine.results import Report
 from ortstress.engine.runner import Runner
 from ortstress.engine.runtime import Runtime
 from ortstress.engine.subject import Subject
 from ortstress.engine.worker import Interrupted
 from ortstress.errors import BadInput, Unavailable, explain_failure
+from ortstress.model.scratch import scratch_folder
+from ortstress.model.trial import Trial
 
 # Runs beside each job, given the scratch folder.
 Service = Callable[[Path], AbstractAsyncContextManager[None]]

@@ -1,4 +1,4 @@
-"""A trial as format 1 stores it. Every later release opens these, so the types of data/trial.py are free to change.
+"""A trial as format 1 stores it. Every later release opens these, so the types of model/trial.py are free to change.
 
 A field may be added here, with a default that means what its absence meant. None may go, or change its name, its
 default or its meaning: when an inner type changes, change the conversions below.
@@ -9,10 +9,10 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
-from ortstress.data.audit import Audit, Target
-from ortstress.data.memory import Look
-from ortstress.data.sites import Site
-from ortstress.data.trial import Interruption, Load, Position, Preemption, Schedule, Step, Thread, Trial
+from ortstress.model.audit import Audit, Target
+from ortstress.model.memory import Look
+from ortstress.model.sites import Site
+from ortstress.model.trial import Interruption, Load, Position, Preemption, Schedule, Step, Thread, Trial
 
 
 class StoredStep(Struct, frozen=True):

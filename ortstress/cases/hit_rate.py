@@ -7,7 +7,7 @@ import subprocess
 import time
 from pathlib import Path
 
-from ortstress.data.scratch import scratch_folder
+from ortstress.model.scratch import scratch_folder
 from ortstress.text import plural
 
 # Enough to tell "every time" from "now and then".

@@ -8,9 +8,9 @@ from ortstress.cases.columns import columns_as_text
 from ortstress.cases.confinement import flags_needed
 from ortstress.cases.record import CaseRecord
 from ortstress.cases.templating import render
-from ortstress.data.plan import CUDA
 from ortstress.engine.outcome import Outcome
 from ortstress.engine.results import Finding
+from ortstress.model.plan import CUDA
 from ortstress.scenario.sources import to_yaml
 from ortstress.text import one_line
 

@@ -10,9 +10,9 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from ortstress.cases.machine_paths import MachinePaths, home_folder
-from ortstress.data.code import CodePlan, Inventory
 from ortstress.engine.subject import Subject
 from ortstress.errors import BadInput
+from ortstress.model.code import CodePlan, Inventory
 from ortstress.scenario.harness import Harness
 from ortstress.scenario.inputs.maker import picked_samples
 from ortstress.scenario.model import inspect_model

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from ortstress.data.files import replace_file
+from ortstress.model.files import replace_file
 from ortstress.scenario.model import load_model
 from ortstress.scenario.model_ort import is_ort_format
 

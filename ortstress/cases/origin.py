@@ -6,8 +6,8 @@ from pathlib import Path
 
 import msgspec
 
-from ortstress.data.files import replace_file
 from ortstress.engine.runtime import cache_folder
+from ortstress.model.files import replace_file
 
 
 class Origin(msgspec.Struct):

@@ -17,10 +17,6 @@ from ortstress.cases.format_1 import StoredTrial, read_trial
 from ortstress.cases.layout import session_folder
 from ortstress.cases.machine_paths import map_texts
 from ortstress.cases.origin import find_origin
-from ortstress.data.plan import Build
-from ortstress.data.steps import Idle
-from ortstress.data.tensors import read_arrays
-from ortstress.data.trial import Step, Trial
 from ortstress.engine.prepare import Preparer, StoredInputs
 from ortstress.engine.results import Finding
 from ortstress.engine.runner import Runner
@@ -28,6 +24,10 @@ from ortstress.engine.subject import Subject
 from ortstress.errors import BadInput
 from ortstress.explain.reduction.requests import takes_input_of, without_requests
 from ortstress.explain.reduction.substitutes import samples_of
+from ortstress.model.plan import Build
+from ortstress.model.steps import Idle
+from ortstress.model.tensors import read_arrays
+from ortstress.model.trial import Step, Trial
 from ortstress.scenario.sources import read_source, variants_of
 from ortstress.scenario.variant import Variant
 

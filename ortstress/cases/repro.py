@@ -9,15 +9,15 @@ import numpy as np
 
 from ortstress.cases.templating import render
 from ortstress.checks.causes import essence
-from ortstress.data.memory import NEW_SHAPES
-from ortstress.data.plan import CPU, WEBGPU, SessionPlan
-from ortstress.data.steps import Seconds, Sleep
-from ortstress.data.tensors import NUMPY_TYPES, STRING, read_arrays
-from ortstress.data.trial import Step, Trial
 from ortstress.engine.outcome import Outcome
 from ortstress.engine.results import Finding
-from ortstress.worker import comparison
-from ortstress.worker.steps import code_of
+from ortstress.model.memory import NEW_SHAPES
+from ortstress.model.plan import CPU, WEBGPU, SessionPlan
+from ortstress.model.steps import Seconds, Sleep
+from ortstress.model.tensors import NUMPY_TYPES, STRING, read_arrays
+from ortstress.model.trial import Step, Trial
+from ortstress.workers import comparison
+from ortstress.workers.steps import code_of
 
 # Plain threads need several callers to meet a window that a schedule hits with one.
 _CALLER_COPIES = 3

@@ -24,13 +24,13 @@ from ortstress.cases.origin import Origin, Origins
 from ortstress.cases.packing import Packer
 from ortstress.cases.record import CaseRecord
 from ortstress.cases.repro import render_repro, why_no_repro
-from ortstress.data.contract import USER_CODE
-from ortstress.data.files import new_folder, replace_file
-from ortstress.data.scratch import scratch_until_whole
 from ortstress.engine.outcome import Outcome
 from ortstress.engine.results import Finding, Interleaving, Sighting
 from ortstress.engine.runtime import Runtime, describe_machine
 from ortstress.explain.findings import Provenance, describe
+from ortstress.model.contract import USER_CODE
+from ortstress.model.files import new_folder, replace_file
+from ortstress.model.scratch import scratch_until_whole
 from ortstress.scenario.sources import to_yaml
 
 # These are about the user's own limits and assertions, and give ORT's maintainers nothing to mend.

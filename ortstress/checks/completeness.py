@@ -11,7 +11,7 @@ from collections.abc import Iterator
 
 from ortstress.checks.evidence import CutOff, Evidence, GaveUp, Remark, Shape, Symptom
 from ortstress.checks.shapes import Recorded, difference, expected_shape, recorded_runs
-from ortstress.data.history import Call, Transition, Window
+from ortstress.model.history import Call, Transition, Window
 from ortstress.profiling.trace import MODEL_RUN
 
 # ORT truncates to microseconds, once for a span's start and once for the trace's.

@@ -8,8 +8,8 @@ from dataclasses import replace
 
 from ortstress.checks.causes import cause_of, essence
 from ortstress.checks.evidence import Evidence, GaveUp, Symptom
-from ortstress.data.history import Death, Frame, Stack
-from ortstress.data.steps import Idle
+from ortstress.model.history import Death, Frame, Stack
+from ortstress.model.steps import Idle
 
 _LAST_WORDS = re.compile(r"^\s*what\(\):\s*(.+)$", re.MULTILINE)
 # How glibc's allocator says that it has found its heap broken. That happens far from whatever broke it.

@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from ortstress.data.history import Call, History
-from ortstress.data.plan import Plan
-from ortstress.data.trial import Trial
+from ortstress.model.history import Call, History
+from ortstress.model.plan import Plan
+from ortstress.model.trial import Trial
 from ortstress.profiling.trace import Trace
 from ortstress.scenario.schema import Thresholds
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from ortstress.checks.evidence import Evidence, Symptom
-from ortstress.data.history import Transition, Window
+from ortstress.model.history import Transition, Window
 
 
 def check_exclusion(evidence: Evidence) -> Iterator[Symptom]:

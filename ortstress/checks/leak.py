@@ -1,10 +1,10 @@
-"""Memory comes to rest after a warm-up. data/memory.py says how its samples are read."""
+"""Memory comes to rest after a warm-up. model/memory.py says how its samples are read."""
 
 from collections.abc import Iterator
 
 from ortstress.checks.evidence import Evidence, GaveUp, Symptom
-from ortstress.data.memory import NEW_SHAPES, UNITS
-from ortstress.data.trial import Mode
+from ortstress.model.memory import NEW_SHAPES, UNITS
+from ortstress.model.trial import Mode
 
 # From here on, noise no longer makes three rounds look steady.
 _CALLS_TO_SUSPECT = 256

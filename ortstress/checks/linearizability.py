@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from ortstress.checks.evidence import Evidence, GaveUp, Remark, Symptom
-from ortstress.data.history import Call
+from ortstress.model.history import Call
 
 # About a second of search. The states grow exponentially with the threads that overlap.
 _MAX_STATES = 200_000

@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from ortstress.checks.evidence import Evidence, GaveUp, Remark, Symptom
-from ortstress.data.history import Acquisition
-from ortstress.data.sites import describe_site
+from ortstress.model.history import Acquisition
+from ortstress.model.sites import describe_site
 
 # The search is exponential in this, and real cycles are of two or three.
 _LONGEST_CYCLE = 6

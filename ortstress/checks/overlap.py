@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ortstress.data.history import TEARDOWN, History
+from ortstress.model.history import TEARDOWN, History
 
 
 def count_overlapping(intervals: Iterable[tuple[int, int]]) -> int:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from ortstress.checks.evidence import Evidence, Shape, Symptom
 from ortstress.checks.shapes import expected_shape, recorded_runs
 from ortstress.checks.trace_files import check_trace
-from ortstress.data.history import Call
+from ortstress.model.history import Call
 from ortstress.profiling.trace import MODEL_RUN
 
 

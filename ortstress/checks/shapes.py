@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ortstress.checks.evidence import Evidence, Shape
-from ortstress.data.history import Call
+from ortstress.model.history import Call
 from ortstress.profiling.trace import MODEL_RUN, OUTSIDE_RUNS, Trace
 
 # ORT's optimisers number the nodes that they make, and not always alike.

@@ -16,11 +16,11 @@ from ortstress.cli.attach_windows import WindowTraces
 from ortstress.cli.stopping import go_on_after_ctrl_c
 from ortstress.cli.streams import reader_is_gone
 from ortstress.cli.values import option_value
-from ortstress.data.plan import LOG_LEVELS
 from ortstress.errors import BadInput, CannotRun
 from ortstress.live.client import Attachment, RunEnded
 from ortstress.live.conversation import MAX_RECORDED
 from ortstress.live.target import DEFAULT_MAX_EVENTS, Message
+from ortstress.model.plan import LOG_LEVELS
 from ortstress.profiling.windows import EVENT_CAP
 from ortstress.report.output import open_output
 from ortstress.scenario.schema import LogLevel, Seconds

@@ -9,13 +9,13 @@ from pathlib import Path
 
 from ortstress import __version__
 from ortstress.cli.running import tell
-from ortstress.data.plan import Build, ProcessPlan
-from ortstress.data.scratch import scratch_folder
 from ortstress.engine.prepare import Preparer
 from ortstress.engine.runner import Runner
 from ortstress.engine.runtime import cache_folder, cached_releases, choose_runtime
 from ortstress.engine.subject import Subject
 from ortstress.errors import CannotRun, OrtStressError
+from ortstress.model.plan import Build, ProcessPlan
+from ortstress.model.scratch import scratch_folder
 from ortstress.scenario.sources import tree_of, variants_of
 from ortstress.search.pairs import VICTIM, pairs_of
 from ortstress.search.rounds import drive, positions_of, surveyed_sites

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ortstress.data.files import new_folder, write_new
-from ortstress.data.plan import CPU
 from ortstress.live.target import Message
+from ortstress.model.files import new_folder, write_new
+from ortstress.model.plan import CPU
 from ortstress.scenario.sources import to_yaml
 from ortstress.text import one_line
 

@@ -20,14 +20,14 @@ from ortstress.cases.record import open_case
 from ortstress.cases.writer import CaseWriter
 from ortstress.cli.starter import write_starter
 from ortstress.cli.values import option_value
-from ortstress.data.files import write_new
-from ortstress.data.plan import CUDA, LOG_LEVELS
 from ortstress.engine.runtime import choose_gpu_runtime, choose_runtime
 from ortstress.errors import BadInput
 from ortstress.live.hub import Hub
 from ortstress.live.lttng.building import provider_library
 from ortstress.live.lttng.provider import load_provider
 from ortstress.live.sink import INFO
+from ortstress.model.files import write_new
+from ortstress.model.plan import CUDA, LOG_LEVELS
 from ortstress.report.console import ConsoleListener
 from ortstress.report.files import ReportFiles
 from ortstress.report.log import EventLog

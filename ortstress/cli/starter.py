@@ -6,14 +6,14 @@ import subprocess
 from pathlib import Path
 from typing import NoReturn
 
-from ortstress.data.files import write_new
-from ortstress.data.scratch import scratch_folder
 from ortstress.errors import BadInput
+from ortstress.model.files import write_new
+from ortstress.model.scratch import scratch_folder
 from ortstress.scenario.apps import requests_in, scenario_for
 from ortstress.scenario.sources import to_yaml
 from ortstress.text import file_name
 
-_SCRIPT = Path(__file__).parents[1] / "worker" / "openapi.py"
+_SCRIPT = Path(__file__).parents[1] / "workers" / "openapi.py"
 _HEAD = "# Made from the app's OpenAPI document, with made-up values. These requests will really be sent, many times:\n"
 _HEAD += "# remove those that must not be, and give the others real values.\n"
 _EXAMPLE = 'Give each with --request, as in --request \'POST /embed {"text": "a"}\'.'

@@ -14,7 +14,7 @@ import sys
 import time
 from typing import TYPE_CHECKING, NoReturn
 
-from ortstress.data.scratch import remove_scratch_folders
+from ortstress.model.scratch import remove_scratch_folders
 
 if TYPE_CHECKING:
     import psutil

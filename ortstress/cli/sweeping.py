@@ -13,11 +13,11 @@ from ortstress.campaign.sweep.sources import Files, Operators, Source, check_cha
 from ortstress.campaign.verdict import Policy
 from ortstress.cli.running import reporting, tell
 from ortstress.cli.values import option_value
-from ortstress.data.plan import LOG_LEVELS
 from ortstress.engine.results import ModelResult
 from ortstress.engine.runtime import choose_runtime
 from ortstress.errors import BadInput
 from ortstress.live.hub import Hub
+from ortstress.model.plan import LOG_LEVELS
 from ortstress.report.files import ReportFiles
 from ortstress.scenario.schema import LogLevel
 from ortstress.scenario.sources import Setting

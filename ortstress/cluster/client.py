@@ -17,12 +17,12 @@ import msgspec
 from ortstress.campaign.search import Search
 from ortstress.cases.packing import Packer
 from ortstress.cluster.messages import Job, News
-from ortstress.data.scratch import scratch_folder
 from ortstress.engine.outcome import Outcome
 from ortstress.engine.runtime import Runtime
 from ortstress.engine.subject import Subject
 from ortstress.engine.worker import Interrupted
 from ortstress.errors import CannotRun
+from ortstress.model.scratch import scratch_folder
 from ortstress.scenario.sources import to_yaml
 
 # A scheduler that is up answers at once.

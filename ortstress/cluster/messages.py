@@ -4,8 +4,8 @@ import msgspec
 
 from ortstress.campaign.counts import Counts
 from ortstress.checks.evidence import Symptom
-from ortstress.data.history import History
-from ortstress.data.trial import Trial
+from ortstress.model.history import History
+from ortstress.model.trial import Trial
 from ortstress.profiling.statistics import Collected
 
 

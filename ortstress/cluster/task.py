@@ -17,13 +17,13 @@ from ortstress.campaign.counts import Counts
 from ortstress.campaign.lanes import proven_replays
 from ortstress.cases.record import read_inputs
 from ortstress.cluster.messages import Failure, Job, News
-from ortstress.data.scratch import scratch_folder
 from ortstress.engine.prepare import Preparer
 from ortstress.engine.runner import Observers, Runner
 from ortstress.engine.runtime import choose_runtime
 from ortstress.engine.subject import Subject
 from ortstress.engine.worker import Interrupted
 from ortstress.errors import OrtStressError, explain_failure
+from ortstress.model.scratch import scratch_folder
 from ortstress.profiling.statistics import Statistics
 from ortstress.scenario.sources import read_variants
 from ortstress.search.portfolio import Portfolio, make_searchers

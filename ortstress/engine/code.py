@@ -4,14 +4,14 @@ import dataclasses
 import os
 from pathlib import Path
 
-from ortstress.data.code import CodePlan, Inventory
-from ortstress.data.history import History
-from ortstress.data.sites import python_site
-from ortstress.data.trial import Thread, Trial
 from ortstress.engine.runner import Runner
 from ortstress.engine.setup.faults import with_serial_death
 from ortstress.engine.subject import Subject
 from ortstress.errors import BadInput
+from ortstress.model.code import CodePlan, Inventory
+from ortstress.model.history import History
+from ortstress.model.sites import python_site
+from ortstress.model.trial import Thread, Trial
 from ortstress.scenario.variant import Variant
 
 _KEYS = {"file": "code.file", "module": "code.module", "setup": "code.setup", "check": "code.check"}

@@ -2,10 +2,10 @@
 
 import signal
 
-from ortstress.data.code import CodeRecord, Failure
-from ortstress.data.history import Call, History
-from ortstress.data.trial import Trial
 from ortstress.engine.worker import Ended, Worker
+from ortstress.model.code import CodeRecord, Failure
+from ortstress.model.history import Call, History
+from ortstress.model.trial import Trial
 from ortstress.profiling.trace import read_trace
 
 

@@ -1,8 +1,8 @@
 """The report's row for a look at memory, or for a load."""
 
-from ortstress.data.memory import Look
 from ortstress.engine.outcome import Outcome
 from ortstress.engine.results import MemoryUse
+from ortstress.model.memory import Look
 
 # Over a whole look, the blocks that threads keep for themselves come to less than this.
 _LEAST_SHOWN_BYTES = 16 << 10

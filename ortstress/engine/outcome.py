@@ -3,10 +3,10 @@
 from dataclasses import dataclass, field
 
 from ortstress.checks.evidence import GaveUp, Symptom
-from ortstress.data.history import History
-from ortstress.data.trial import Trial
 from ortstress.engine.results import LoadResult
 from ortstress.engine.subject import Subject
+from ortstress.model.history import History
+from ortstress.model.trial import Trial
 from ortstress.profiling.trace import Trace
 
 

@@ -3,14 +3,14 @@
 import re
 import signal
 
-from ortstress.data.history import Death, History
-from ortstress.data.journal import DEADLOCK_STATUS, PHASES
-from ortstress.data.sites import Site, describe_site
-from ortstress.data.trial import Trial
 from ortstress.engine.exits import history_of_exit
 from ortstress.engine.stacks import read_stacks
 from ortstress.engine.worker import Ended, Worker
 from ortstress.errors import CannotRun
+from ortstress.model.history import Death, History
+from ortstress.model.journal import DEADLOCK_STATUS, PHASES
+from ortstress.model.sites import Site, describe_site
+from ortstress.model.trial import Trial
 
 _FAULTS = (signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGTRAP)
 _DEADLOCK = re.compile(r"^ortstress-deadlock (\d+) (\w+) (\d+) (\d+)\n", re.MULTILINE)

@@ -9,9 +9,6 @@ from pathlib import Path
 
 import msgspec
 
-from ortstress.data.coverage import Setup
-from ortstress.data.plan import LOG_LEVELS, SERIAL_OPTIONS, WEBGPU, GraphPlan, Plan, ProcessPlan, SessionPlan
-from ortstress.data.tensors import NUMPY_TYPES, Value
 from ortstress.engine.code import with_code
 from ortstress.engine.runner import Runner
 from ortstress.engine.setup.asking import Asker
@@ -22,6 +19,9 @@ from ortstress.engine.setup.session import ReadySession, SessionSetup
 from ortstress.engine.setup.support import require_features, require_types
 from ortstress.engine.subject import Subject
 from ortstress.errors import BadInput, suggest
+from ortstress.model.coverage import Setup
+from ortstress.model.plan import LOG_LEVELS, SERIAL_OPTIONS, WEBGPU, GraphPlan, Plan, ProcessPlan, SessionPlan
+from ortstress.model.tensors import NUMPY_TYPES, Value
 from ortstress.scenario.builtin import MODELS, build_model
 from ortstress.scenario.inputs.maker import LARGE_MODEL_BYTES
 from ortstress.scenario.inputs.shapes import dim_ranges

@@ -13,7 +13,7 @@ import numpy as np
 from ortstress.errors import CannotRun
 from ortstress.scenario.corpus.example import Attempt, Kernel, Value
 
-_SCRIPT = Path(__file__).parent.parent / "worker" / "probe.py"
+_SCRIPT = Path(__file__).parent.parent / "workers" / "probe.py"
 
 
 class Probe:

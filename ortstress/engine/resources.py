@@ -9,9 +9,9 @@ from pathlib import Path
 import psutil
 
 from ortstress.checks.evidence import Symptom
-from ortstress.data.gpu_errors import GPU_IS_FULL, LIBRARY_HAS_NO_ROOM
-from ortstress.data.plan import CPU, Plan
 from ortstress.errors import CannotRun
+from ortstress.model.gpu_errors import GPU_IS_FULL, LIBRARY_HAS_NO_ROOM
+from ortstress.model.plan import CPU, Plan
 
 _NO_MEMORY = re.compile(
     r"bad_alloc|Failed to allocate memory|out of memory|Cannot allocate memory|pthread_create failed", re.I

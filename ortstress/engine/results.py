@@ -4,8 +4,8 @@ from typing import Any
 
 from msgspec import Struct, field
 
-from ortstress.data.coverage import SessionRecord
-from ortstress.data.plan import Build
+from ortstress.model.coverage import SessionRecord
+from ortstress.model.plan import Build
 
 FORMAT = 1
 # Marks the failing row of an interleaving.
@@ -100,7 +100,7 @@ class Lead(Struct):
 
     where: str
     step: str
-    # As data/audit.py has it: "heap", "global" and so on.
+    # As model/audit.py has it: "heap", "global" and so on.
     memory: str
     node: str = ""
     op_type: str = ""

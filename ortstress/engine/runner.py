@@ -14,10 +14,6 @@ import msgspec
 from ortstress.checks import Checked, check_all
 from ortstress.checks.evidence import Evidence
 from ortstress.checks.overlap import overlapping_calls
-from ortstress.data.history import History
-from ortstress.data.journal import SPOILT_STATUS
-from ortstress.data.plan import CPU, Build, ProcessPlan
-from ortstress.data.trial import Mode, Trial
 from ortstress.engine.load.follower import LoadFollower
 from ortstress.engine.load.watcher import LoadWatcher
 from ortstress.engine.outcome import Outcome
@@ -28,6 +24,10 @@ from ortstress.engine.surveys import unless_survey_caused
 from ortstress.engine.watchdog import FIRST_RUN, Patience
 from ortstress.engine.worker import Ended, Worker
 from ortstress.errors import CannotRun
+from ortstress.model.history import History
+from ortstress.model.journal import SPOILT_STATUS
+from ortstress.model.plan import CPU, Build, ProcessPlan
+from ortstress.model.trial import Mode, Trial
 from ortstress.profiling.statistics import Statistics
 from ortstress.profiling.trace import read_trace
 

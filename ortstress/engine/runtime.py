@@ -16,8 +16,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ortstress import __version__
-from ortstress.data.cache import cache_folder as cache_folder
 from ortstress.errors import BadInput, CannotRun, Unavailable
+from ortstress.model.cache import cache_folder as cache_folder
 
 # Earlier releases were built against numpy 1, and fail to import beside numpy 2.
 _NUMPY_2_FROM = (1, 19)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 
-from ortstress.data.history import Frame, Stack
+from ortstress.model.history import Frame, Stack
 
 _STACK = re.compile(r"^Native thread (\d+)( \(crashed\))?:\n((?:  .*\+0x[0-9a-f]+\n)+)", re.MULTILINE)
 _FRAME = re.compile(r"  (.*)\+(0x[0-9a-f]+)\n")

@@ -7,10 +7,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from ortstress.checks.evidence import Expectation
-from ortstress.data.code import Inventory
-from ortstress.data.coverage import Setup
-from ortstress.data.plan import CPU, SERIAL_OPTIONS, Build, Plan
-from ortstress.data.trial import Step, Thread, Trial
+from ortstress.model.code import Inventory
+from ortstress.model.coverage import Setup
+from ortstress.model.plan import CPU, SERIAL_OPTIONS, Build, Plan
+from ortstress.model.trial import Step, Thread, Trial
 from ortstress.scenario.model import ModelInfo
 from ortstress.scenario.variant import Variant
 

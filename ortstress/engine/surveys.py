@@ -8,8 +8,8 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from ortstress.checks.evidence import GaveUp, Symptom
-from ortstress.data.trial import Trial
 from ortstress.engine.outcome import Outcome
+from ortstress.model.trial import Trial
 
 # A fault that comes at random follows that pattern this long in under one case of a hundred.
 _ROUNDS = 4

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 
-from ortstress.data.journal import RUNNING, Journal
+from ortstress.model.journal import RUNNING, Journal
 
 LOOK_SECONDS = 0.1
 # A trial that waits this long for a socket or another process is ended, and its outcome is unknown.

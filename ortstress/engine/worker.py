@@ -15,12 +15,12 @@ from pathlib import Path
 import msgspec
 import psutil
 
-from ortstress.data.channel import Channel
-from ortstress.data.journal import Journal
-from ortstress.data.plan import Build, Plan, ProcessPlan
 from ortstress.engine.watchdog import LOOK_SECONDS, Patience, Watchdog
 from ortstress.errors import BadInput, CannotRun
-from ortstress.worker.refusals import raise_refusal
+from ortstress.model.channel import Channel
+from ortstress.model.journal import Journal
+from ortstress.model.plan import Build, Plan, ProcessPlan
+from ortstress.workers.refusals import raise_refusal
 
 _LENT = ("anyio", "idna", "sniffio", "typing_extensions")
 # The end of a worker's stderr that one trial keeps: room for the stacks of a hundred threads.
@@ -64,7 +64,7 @@ class Worker:
             "is_template": is_template,
             "scratch": str(scratch),
         }
-        boot = Path(__file__).parent.parent / "worker" / "boot.py"
+        boot = Path(__file__).parent.parent / "workers" / "boot.py"
         # Nothing is written into the folders of an interpreter that is not ours.
         no_bytecode = [] if python == sys.executable else ["-B"]
         try:

@@ -7,12 +7,12 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from ortstress.data.steps import KIND_OF, Run
-from ortstress.data.trial import Mode, Step, Trial
 from ortstress.engine.outcome import Outcome
 from ortstress.engine.results import Rate
 from ortstress.engine.subject import Subject
 from ortstress.explain.shrink import without_steps
+from ortstress.model.steps import KIND_OF, Run
+from ortstress.model.trial import Mode, Step, Trial
 from ortstress.search.hunt import Hunter, narrowed_to
 
 # A quiet ablation means something once this many failures were to be expected of it: about 95%.

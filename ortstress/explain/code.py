@@ -3,12 +3,12 @@
 import dataclasses
 
 from ortstress.checks.evidence import Symptom
-from ortstress.data import code
-from ortstress.data.sites import STEP_ENTRY
-from ortstress.data.steps import Idle, UsersCall
-from ortstress.data.trial import Position, Step, Trial
 from ortstress.engine.outcome import Outcome
 from ortstress.engine.results import FAILS
+from ortstress.model import code
+from ortstress.model.sites import STEP_ENTRY
+from ortstress.model.steps import Idle, UsersCall
+from ortstress.model.trial import Position, Step, Trial
 from ortstress.search.hunt import Hunter
 
 _MAX_ROWS = 48

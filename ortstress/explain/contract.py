@@ -1,10 +1,10 @@
 """Whose fault a failure is: whether its program kept to what ORT promises."""
 
-from ortstress.data.contract import MISUSE, PROMISED, UNSPECIFIED, USER_CODE, Breach
-from ortstress.data.plan import Plan
-from ortstress.data.steps import KIND_OF, STEPS, EndProfiling
-from ortstress.data.trial import Trial
-from ortstress.worker.steps import code_of
+from ortstress.model.contract import MISUSE, PROMISED, UNSPECIFIED, USER_CODE, Breach
+from ortstress.model.plan import Plan
+from ortstress.model.steps import KIND_OF, STEPS, EndProfiling
+from ortstress.model.trial import Trial
+from ortstress.workers.steps import code_of
 
 _WEIGHTIEST_FIRST = (MISUSE, UNSPECIFIED, USER_CODE)
 # By a finding's kind and cause.
@@ -15,7 +15,7 @@ _NOT_PROMISED = {
 
 
 def classify(plan: Plan, trial: Trial, kind: str, cause: str) -> tuple[str, str]:
-    """One of the words of data/contract.py, and the reason. A misuse outweighs all else."""
+    """One of the words of model/contract.py, and the reason. A misuse outweighs all else."""
     breaches = [*_breaches_by_finding(plan, trial, kind, cause), *_breaches_by_steps(plan, trial)]
     if not breaches:
         return PROMISED, "it uses ORT as documented"

@@ -3,15 +3,15 @@
 from dataclasses import dataclass, field
 
 from ortstress.checks.evidence import Symptom
-from ortstress.data.audit import Target
-from ortstress.data.sites import is_native
-from ortstress.data.trial import Mode, Position, Trial
 from ortstress.engine.outcome import Outcome
 from ortstress.engine.results import Finding
 from ortstress.engine.subject import Subject
 from ortstress.explain.contract import classify
 from ortstress.explain.interleaving import interleaving_of
 from ortstress.explain.shrink import size_of
+from ortstress.model.audit import Target
+from ortstress.model.sites import is_native
+from ortstress.model.trial import Mode, Position, Trial
 
 _MAX_STDERR_CHARACTERS = 20_000
 

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Sequence
 
 from ortstress.checks.evidence import Symptom
-from ortstress.data.history import Call, Death, Switch
-from ortstress.data.sites import Site, describe_site
-from ortstress.data.steps import TRAITS
-from ortstress.data.trial import Position, Step
 from ortstress.engine.outcome import Outcome
 from ortstress.engine.results import FAILS, Interleaving
 from ortstress.explain.code import call_text, source_rows
+from ortstress.model.history import Call, Death, Switch
+from ortstress.model.sites import Site, describe_site
+from ortstress.model.steps import TRAITS
+from ortstress.model.trial import Position, Step
 
 # A thread, and a line of text in its column.
 Row = tuple[int, str]

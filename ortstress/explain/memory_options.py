@@ -3,12 +3,12 @@
 import dataclasses
 from collections.abc import Iterator
 
-from ortstress.data.steps import ShrinkArena
-from ortstress.data.trial import Trial
 from ortstress.engine.outcome import Outcome
 from ortstress.engine.results import Finding
 from ortstress.engine.subject import Subject
 from ortstress.explain.ablations import Effect, Failure
+from ortstress.model.steps import ShrinkArena
+from ortstress.model.trial import Trial
 from ortstress.search.hunt import Hunter
 
 ARENA, PATTERNS, REUSE = "enable_cpu_mem_arena", "enable_mem_pattern", "enable_mem_reuse"

@@ -8,8 +8,6 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ortstress.checks.evidence import Symptom
-from ortstress.data.history import Death, Frame
-from ortstress.data.sites import Site, is_native, module_of, offset_of
 from ortstress.engine.outcome import Outcome
 from ortstress.engine.results import Finding, NamedStack
 from ortstress.engine.runner import Runner
@@ -18,6 +16,8 @@ from ortstress.explain.findings import raced_write
 from ortstress.explain.interleaving import interleaving_of
 from ortstress.explain.names import Place, locate
 from ortstress.explain.names.spelling import shortened
+from ortstress.model.history import Death, Frame
+from ortstress.model.sites import Site, is_native, module_of, offset_of
 
 # Enough to get from inside a kernel to the executor. stacks.txt has the rest.
 _MOST_FRAMES = 10

@@ -5,11 +5,11 @@ import itertools
 import math
 import time
 
-from ortstress.data.trial import Mode, Schedule, Trial
 from ortstress.engine.results import Rate
 from ortstress.engine.subject import Subject
 from ortstress.explain.findings import raced_write, stops_beneath_code
 from ortstress.explain.shrink import shrink, size_of
+from ortstress.model.trial import Mode, Schedule, Trial
 from ortstress.search.hunt import Catch, Hunter, narrowed_to
 from ortstress.search.rounds import along_walk
 

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import TypeVar
 
-from ortstress.data.trial import Interruption, Preemption, Schedule, Thread, Trial
+from ortstress.model.trial import Interruption, Preemption, Schedule, Thread, Trial
 
 T = TypeVar("T")
 Place = tuple[int, int]

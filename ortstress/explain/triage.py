@@ -5,8 +5,6 @@ import re
 from collections.abc import Callable
 
 from ortstress.checks.evidence import Symptom
-from ortstress.data.contract import PROMISED
-from ortstress.data.trial import Mode
 from ortstress.engine.outcome import Outcome
 from ortstress.engine.results import Rate, Sighting
 from ortstress.engine.runner import Runner
@@ -19,6 +17,8 @@ from ortstress.explain.reduction.disguise import KEPT
 from ortstress.explain.reduction.reducer import Reducer, Reduction, can_reduce
 from ortstress.explain.reduction.requests import Requests, has_requests
 from ortstress.explain.refining import Refiner, has_free_pool, share_of
+from ortstress.model.contract import PROMISED
+from ortstress.model.trial import Mode
 from ortstress.search.hunt import Catch, Hunter
 from ortstress.text import plural
 

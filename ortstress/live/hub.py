@@ -8,8 +8,8 @@ from typing import Any, NoReturn
 import msgspec
 import structlog
 
-from ortstress.data.plan import LOG_LEVELS
 from ortstress.live.sink import Sink
+from ortstress.model.plan import LOG_LEVELS
 
 _ORT_LINE = re.compile(r"\[([VIWEF]):[^:\]]*:(.*?), (\S+:\d+ [^\]]*)\] (.*?)(?:\x1b\[m)?$", re.MULTILINE)
 

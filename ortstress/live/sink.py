@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from ortstress.data.plan import LOG_LEVELS
+from ortstress.model.plan import LOG_LEVELS
 
 KEYWORDS = ("session", "run", "profiling", "logs")
 VERBOSE, INFO, WARNING, ERROR, FATAL = range(len(LOG_LEVELS))

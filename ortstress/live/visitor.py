@@ -7,8 +7,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from ortstress.data.plan import LOG_LEVELS
 from ortstress.live.sink import FATAL, Sink
+from ortstress.model.plan import LOG_LEVELS
 
 SCRATCH_PREFIX = "ortstress-visit-"
 # About a megabyte of lines.

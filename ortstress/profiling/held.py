@@ -12,11 +12,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from ortstress.data.outline.chance import drawing_operator
-from ortstress.data.outline.ort_format import is_ort_header
-from ortstress.data.outline.reading import read_outline
-from ortstress.data.outline.side_files import DATA_FOLDER_KEY, is_inside, side_files
 from ortstress.errors import CannotRun
+from ortstress.model.outline.chance import drawing_operator
+from ortstress.model.outline.ort_format import is_ort_header
+from ortstress.model.outline.reading import read_outline
+from ortstress.model.outline.side_files import DATA_FOLDER_KEY, is_inside, side_files
 
 # A larger model is not copied, since that would slow its program's start and could fill the disk.
 MAX_COPIED_BYTES = 1 << 30

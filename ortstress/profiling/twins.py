@@ -10,8 +10,8 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from ortstress.data.outline.side_files import FOLDER_KEYS
 from ortstress.errors import CannotRun
+from ortstress.model.outline.side_files import FOLDER_KEYS
 from ortstress.profiling.answers import DependsOnPast, are_close, are_equal
 from ortstress.profiling.feeds import Feed, copy_feed
 from ortstress.profiling.held import HeldModel, hold

@@ -6,8 +6,8 @@ import msgspec
 
 from ortstress.campaign.events import Event, FindingSeen, Finished, Started
 from ortstress.cases.machine_paths import MachinePaths, map_texts
-from ortstress.data.files import replace_file
 from ortstress.engine.results import Report
+from ortstress.model.files import replace_file
 from ortstress.report.html import render_html
 from ortstress.report.junit import render_junit
 from ortstress.report.output import place_for

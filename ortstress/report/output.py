@@ -6,8 +6,8 @@ import re
 import time
 from pathlib import Path
 
-from ortstress.data.files import new_folder
 from ortstress.errors import BadInput
+from ortstress.model.files import new_folder
 from ortstress.text import file_name
 
 # How each of our files begins. One of ours in a folder says nothing of the others: pytest writes a junit.xml too.

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from ortstress.data.history import Call
 from ortstress.engine.outcome import Outcome
 from ortstress.engine.results import Finding
 from ortstress.explain.interleaving import step_text
+from ortstress.model.history import Call
 
 # More would make the report slow to open, and show nothing new.
 _MAX_STEPS = 600

@@ -1,7 +1,7 @@
 """Says the same things about a run in the same way, on the console, in JUnit and in HTML."""
 
-from ortstress.data.memory import UNITS
 from ortstress.engine.results import Gap, Lead, LoadResult, MemoryUse, Report
+from ortstress.model.memory import UNITS
 from ortstress.text import plural
 
 # A longer list would bury the sentence. report.json has them all.

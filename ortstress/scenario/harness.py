@@ -14,7 +14,7 @@ import numpy as np
 
 from ortstress.errors import BadInput
 from ortstress.scheduler.python_sites import syntax_of
-from ortstress.worker.code.borrowed import functions_at
+from ortstress.targets.loading.borrowed import functions_at
 
 _HEAD = '''"""Written by ortstress.race: the test's functions, and the values that they capture."""
 
@@ -25,7 +25,7 @@ import types
 
 import numpy
 
-from ortstress.worker.code.borrowed import inner, named
+from ortstress.targets.loading.borrowed import inner, named
 
 HERE = pathlib.Path(__file__).parent
 '''

@@ -10,10 +10,10 @@ import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 from onnx import GraphProto, ModelProto, NodeProto, ValueInfoProto
 
-from ortstress.data.outline.parts import Outline
-from ortstress.data.outline.reading import read_outline
-from ortstress.data.outline.side_files import is_inside, side_files
 from ortstress.errors import BadInput
+from ortstress.model.outline.parts import Outline
+from ortstress.model.outline.reading import read_outline
+from ortstress.model.outline.side_files import is_inside, side_files
 from ortstress.scenario.model_graph import Usage, Uses, all_nodes, needs_unique_indices, random_outputs, subgraphs
 from ortstress.scenario.model_ort import is_ort_format, outline_of
 

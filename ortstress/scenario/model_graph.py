@@ -9,7 +9,7 @@ from typing import TypeVar
 import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, numpy_helper
 
-from ortstress.data.outline.chance import RANDOM, TRAINING_MODE
+from ortstress.model.outline.chance import RANDOM, TRAINING_MODE
 
 T = TypeVar("T")
 # Each value that these give out is one of their first input's.

@@ -1,7 +1,7 @@
 """Expands a variant's actors into threads of steps."""
 
-from ortstress.data.steps import Action
-from ortstress.data.trial import Step, Thread
+from ortstress.model.steps import Action
+from ortstress.model.trial import Step, Thread
 from ortstress.scenario.variant import Variant
 
 

@@ -10,8 +10,8 @@ from typing import Annotated, Any, Literal, NamedTuple, TypeVar, Union, cast, ge
 
 import msgspec
 
-from ortstress.data.steps import STEPS, Action, SendRequest
 from ortstress.errors import suggest
+from ortstress.model.steps import STEPS, Action, SendRequest
 from ortstress.scenario import schema
 from ortstress.scenario.apps import request_settings
 from ortstress.scenario.tree import Node

@@ -1,8 +1,8 @@
 """Mistakes that involve more than one key."""
 
-from ortstress.data.plan import CPU, CUDA, WEBGPU
-from ortstress.data.steps import KIND_OF, Idle, SendRequest, ShrinkArena
 from ortstress.errors import suggest
+from ortstress.model.plan import CPU, CUDA, WEBGPU
+from ortstress.model.steps import KIND_OF, Idle, SendRequest, ShrinkArena
 from ortstress.scenario import limits
 from ortstress.scenario.schema import Session
 from ortstress.scenario.variant import Variant

@@ -4,9 +4,9 @@ from typing import Annotated, Literal, NewType
 
 from msgspec import Meta, Struct, field
 
-from ortstress.data.steps import Action
-from ortstress.data.steps import LogLevel as LogLevel
-from ortstress.data.steps import Seconds as Seconds
+from ortstress.model.steps import Action
+from ortstress.model.steps import LogLevel as LogLevel
+from ortstress.model.steps import Seconds as Seconds
 from ortstress.scenario import limits
 
 Count = Annotated[int, Meta(ge=1)]

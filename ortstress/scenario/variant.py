@@ -6,8 +6,8 @@ from typing import NoReturn
 
 import msgspec
 
-from ortstress.data.steps import Action
 from ortstress.errors import BadInput
+from ortstress.model.steps import Action
 from ortstress.profiling.config import ProfilingConfig
 from ortstress.scenario.paths import place_of
 from ortstress.scenario.schema import Known, Scenario

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ortstress.data.audit import Access, Audit, HeldLock, LockMode, Memory
-from ortstress.data.steps import Action
-from ortstress.data.tensors import Array
+from ortstress.model.audit import Access, Audit, HeldLock, LockMode, Memory
+from ortstress.model.steps import Action
+from ortstress.model.tensors import Array
 from ortstress.scheduler.binding import CoreUnavailable, open_core
 from ortstress.scheduler.libraries import main_heap_begin
 

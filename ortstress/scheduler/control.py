@@ -3,7 +3,7 @@
 import threading
 from typing import Any, Protocol
 
-from ortstress.data.history import Call, History
+from ortstress.model.history import Call, History
 
 
 class Control(Protocol):

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from types import CodeType, FrameType
 from typing import Any
 
-from ortstress.data.sites import Site, python_site
+from ortstress.model.sites import Site, python_site
 
 
 @functools.cache

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from types import CodeType
 
-from ortstress.data.sites import Site, python_site
+from ortstress.model.sites import Site, python_site
 
 # By a part of the instruction's name, since the names differ between versions of Python. The first match counts.
 _VERBS = (

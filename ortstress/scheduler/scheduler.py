@@ -10,9 +10,9 @@ from ctypes import c_int, c_int64, c_void_p
 from dataclasses import dataclass
 from typing import Any
 
-from ortstress.data.history import Acquisition, Call, Choice, History, StartedThread, Switch
-from ortstress.data.sites import NO_SITE, Site, describe_site, python_site
-from ortstress.data.trial import Schedule
+from ortstress.model.history import Acquisition, Call, Choice, History, StartedThread, Switch
+from ortstress.model.sites import NO_SITE, Site, describe_site, python_site
+from ortstress.model.trial import Schedule
 from ortstress.scheduler import libraries
 from ortstress.scheduler.binding import api, open_core
 from ortstress.scheduler.python_points import start_tracing, stop_tracing

@@ -3,10 +3,10 @@
 import dataclasses
 from collections.abc import Iterator, Sequence
 
-from ortstress.data.code import Inventory
-from ortstress.data.steps import Idle
-from ortstress.data.trial import Schedule, Step, Thread, Trial
 from ortstress.engine.subject import Subject
+from ortstress.model.code import Inventory
+from ortstress.model.steps import Idle
+from ortstress.model.trial import Schedule, Step, Thread, Trial
 from ortstress.search.pairs import pairs_of
 from ortstress.search.rounds import shortened
 

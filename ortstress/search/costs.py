@@ -3,9 +3,9 @@
 Costs are reckoned, not timed, so that one worker takes searchers in a repeatable order.
 """
 
-from ortstress.data.history import Death
-from ortstress.data.trial import Trial
 from ortstress.engine.subject import Subject
+from ortstress.model.history import Death
+from ortstress.model.trial import Trial
 
 # Writing every thread's stack, and forking a new worker.
 _CRASH = 10

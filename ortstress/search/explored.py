@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from ortstress.data.audit import Locking, Memory
-from ortstress.data.sites import Site
+from ortstress.model.audit import Locking, Memory
+from ortstress.model.sites import Site
 
 
 @dataclass

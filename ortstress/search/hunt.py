@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from ortstress.checks.evidence import Symptom
-from ortstress.data.trial import Trial
 from ortstress.engine.outcome import Outcome
 from ortstress.engine.results import Rate
 from ortstress.engine.runner import Runner
 from ortstress.engine.subject import Subject
+from ortstress.model.trial import Trial
 from ortstress.search.portfolio import Portfolio, make_searchers
 
 

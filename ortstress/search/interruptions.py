@@ -3,8 +3,8 @@
 import dataclasses
 from collections.abc import Iterator, Sequence
 
-from ortstress.data.code import Awaits
-from ortstress.data.trial import Interruption, Trial
+from ortstress.model.code import Awaits
+from ortstress.model.trial import Interruption, Trial
 
 # Of a task's awaits, so many are tried, evenly spread.
 _MOST_AWAITS = 8

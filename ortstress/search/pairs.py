@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ortstress.data.trial import Position, Preemption, Schedule, Step, Thread, Trial
+from ortstress.model.trial import Position, Preemption, Schedule, Step, Thread, Trial
 
 VICTIM, RIVAL = 0, 1
 # Pairs grow as the square of this.

@@ -9,10 +9,10 @@ from collections.abc import Callable, Generator, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from ortstress.data.sites import Site
-from ortstress.data.trial import Position, Trial
 from ortstress.engine.outcome import Outcome
 from ortstress.engine.subject import Subject
+from ortstress.model.sites import Site
+from ortstress.model.trial import Position, Trial
 from ortstress.search.explored import Explored
 
 T = TypeVar("T")

@@ -8,9 +8,9 @@ import math
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 
-from ortstress.data.trial import Trial
 from ortstress.engine.outcome import Outcome
 from ortstress.engine.subject import Subject
+from ortstress.model.trial import Trial
 from ortstress.search.costs import cost_of, cost_of_death
 from ortstress.search.explored import Explored
 from ortstress.search.rounds import Assignment, Round, Search, dice_for

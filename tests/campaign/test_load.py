@@ -4,9 +4,9 @@ from support.lab import PROFILED, kinds, points_of, scenario
 from support.operators import build_operators
 
 from ortstress.campaign.load import run_load
-from ortstress.data.load import INPUT
 from ortstress.engine.load.watcher import LoadWatcher
 from ortstress.engine.runner import Observers
+from ortstress.model.load import INPUT
 
 RUN = ["run"]
 

@@ -12,12 +12,12 @@ from ortstress.campaign.events import Bus, FindingSeen
 from ortstress.campaign.tally import Tally
 from ortstress.campaign.verdict import Policy
 from ortstress.checks.evidence import GaveUp, Symptom
-from ortstress.data.coverage import SessionRecord, Setup, SetupGap
-from ortstress.data.history import History
-from ortstress.data.plan import Build, Plan, ProcessPlan, SessionPlan
-from ortstress.data.trial import Schedule
 from ortstress.engine.outcome import Outcome
 from ortstress.engine.subject import Subject
+from ortstress.model.coverage import SessionRecord, Setup, SetupGap
+from ortstress.model.history import History
+from ortstress.model.plan import Build, Plan, ProcessPlan, SessionPlan
+from ortstress.model.trial import Schedule
 from ortstress.scenario.program import expand_actors
 from ortstress.search.explored import Explored, SharedWrite
 

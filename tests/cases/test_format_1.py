@@ -8,10 +8,10 @@ from support.campaigns import STORED, stored_case
 from ortstress.cases.confinement import Allowed
 from ortstress.cases.format_1 import StoredTrial, read_trial
 from ortstress.cases.record import open_case
-from ortstress.data.audit import Audit, Target
-from ortstress.data.memory import Look
-from ortstress.data.trial import Load, Position, Preemption, Schedule, Step, Thread, Trial
 from ortstress.errors import BadInput
+from ortstress.model.audit import Audit, Target
+from ortstress.model.memory import Look
+from ortstress.model.trial import Load, Position, Preemption, Schedule, Step, Thread, Trial
 
 # Neither has a field at its default.
 FULL = Trial(

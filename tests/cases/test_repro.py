@@ -11,8 +11,8 @@ from support.models import one_node
 from ortstress.cases.hit_rate import ending_of, measure_repro
 from ortstress.cases.packing import Packer
 from ortstress.cases.repro import render_repro
-from ortstress.data.plan import CUDA
 from ortstress.engine.results import Finding
+from ortstress.model.plan import CUDA
 
 
 @pytest.mark.parametrize(

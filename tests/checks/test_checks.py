@@ -14,7 +14,7 @@ from ortstress.checks import check_all
 from ortstress.checks.evidence import Evidence
 from ortstress.checks.linearizability import is_linearizable
 from ortstress.checks.overlap import count_many_overlapping, count_overlapping
-from ortstress.data.history import Call
+from ortstress.model.history import Call
 
 STEPS = ["run", "start_profiling", "run", "run", "end_profiling", "run"]
 PARALLEL = {**ONE_THREAD, "execution_mode": "ORT_PARALLEL", "inter_op_num_threads": 2}

@@ -2,10 +2,10 @@ import pytest
 
 from ortstress.checks.evidence import Evidence, GaveUp, Symptom
 from ortstress.checks.leak import check_leak
-from ortstress.data.history import History
-from ortstress.data.memory import NEW_SHAPES, Look, MemoryRecord, MemorySample
-from ortstress.data.plan import Plan, ProcessPlan
-from ortstress.data.trial import Trial
+from ortstress.model.history import History
+from ortstress.model.memory import NEW_SHAPES, Look, MemoryRecord, MemorySample
+from ortstress.model.plan import Plan, ProcessPlan
+from ortstress.model.trial import Trial
 
 
 def nothing(calls):

@@ -2,8 +2,8 @@ import pytest
 
 from ortstress.checks.evidence import Evidence, GaveUp
 from ortstress.checks.locks import check_lock_order
-from ortstress.data.history import Acquisition, History
-from ortstress.data.sites import native_site
+from ortstress.model.history import Acquisition, History
+from ortstress.model.sites import native_site
 
 
 def remarks(*nestings, **history):

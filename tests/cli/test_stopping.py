@@ -17,7 +17,7 @@ PROGRAM = """
 import ctypes, os, signal, subprocess, sys, threading
 import ortstress.cli.running, ortstress.cli.main
 from ortstress.cli.stopping import go_on_after_ctrl_c
-from ortstress.data.scratch import scratch_folder
+from ortstress.model.scratch import scratch_folder
 
 def stuck(request):
     scratch = scratch_folder()

@@ -6,7 +6,7 @@ import os
 import psutil
 from support.lab import PROFILED, kinds, scenario, schedule
 
-from ortstress.data.trial import Thread
+from ortstress.model.trial import Thread
 
 
 def with_runs(subject, count):

@@ -5,9 +5,9 @@ import psutil
 import pytest
 
 from ortstress.checks.evidence import Symptom
-from ortstress.data.plan import CPU, CUDA, GraphPlan, Plan, ProcessPlan, SessionPlan
 from ortstress.engine.resources import rule_out_shortage
 from ortstress.errors import CannotRun
+from ortstress.model.plan import CPU, CUDA, GraphPlan, Plan, ProcessPlan, SessionPlan
 
 REFUSED = "Failed to allocate memory for requested buffer of size {}"
 

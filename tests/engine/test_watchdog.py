@@ -6,8 +6,8 @@ import sys
 import psutil
 import pytest
 
-from ortstress.data.journal import RUNNING, Journal
 from ortstress.engine.watchdog import LOOK_SECONDS, Patience, Watchdog
+from ortstress.model.journal import RUNNING, Journal
 
 LOOKS = 5
 PATIENCE = Patience(asleep_seconds=LOOKS * LOOK_SECONDS, cpu_seconds=0.2)

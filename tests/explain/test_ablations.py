@@ -3,11 +3,11 @@ from types import SimpleNamespace
 import pytest
 from support.lab import schedule
 
-from ortstress.data.steps import Run
-from ortstress.data.trial import Step, Thread, Trial
 from ortstress.engine.results import Rate
 from ortstress.explain import ablations
 from ortstress.explain.ablations import Effect, Failure
+from ortstress.model.steps import Run
+from ortstress.model.trial import Step, Thread, Trial
 from ortstress.search.hunt import Catch
 
 THREADS = (Thread("a", (Step.of(Run(), "main"),)),) * 2

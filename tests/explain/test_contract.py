@@ -2,11 +2,11 @@
 
 import pytest
 
-from ortstress.data.contract import MISUSE, PROMISED, UNSPECIFIED, USER_CODE
-from ortstress.data.plan import Plan, ProcessPlan, SessionPlan
-from ortstress.data.steps import CallCode, DropSession, EndProfiling, Exit, Fork, Replay, Run, RunAsync, RunIoBinding
-from ortstress.data.trial import Load, Step, Thread, Trial
 from ortstress.explain.contract import classify
+from ortstress.model.contract import MISUSE, PROMISED, UNSPECIFIED, USER_CODE
+from ortstress.model.plan import Plan, ProcessPlan, SessionPlan
+from ortstress.model.steps import CallCode, DropSession, EndProfiling, Exit, Fork, Replay, Run, RunAsync, RunIoBinding
+from ortstress.model.trial import Load, Step, Thread, Trial
 
 SHARED = RunIoBinding("shared")
 KEEPING = RunAsync(keep=["inputs", "options"])

@@ -1,8 +1,8 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ortstress.data.trial import Position, Preemption, Schedule, Step, Thread, Trial
 from ortstress.explain.shrink import shrink, without_steps
+from ortstress.model.trial import Position, Preemption, Schedule, Step, Thread, Trial
 
 
 def crowd(*preemptions):

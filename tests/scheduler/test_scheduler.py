@@ -3,11 +3,11 @@ import dataclasses
 import pytest
 from support.lab import PROFILED, kinds, points_of, replays, scenario, schedule
 
-from ortstress.data.sites import module_of
 from ortstress.engine.results import Finding
 from ortstress.explain.findings import Entry
 from ortstress.explain.shrink import shrink
 from ortstress.explain.triage import Triage
+from ortstress.model.sites import module_of
 from ortstress.search.hunt import Hunter
 from ortstress.search.portfolio import Portfolio, make_searchers
 

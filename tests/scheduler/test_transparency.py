@@ -6,7 +6,7 @@ import os
 import pytest
 from support.lab import kinds, points_of, scenario, schedule, unavailable
 
-from ortstress.data.sites import is_in_other_library
+from ortstress.model.sites import is_in_other_library
 
 # Further than any of the planted operators goes between two points.
 INSTRUCTIONS = 24

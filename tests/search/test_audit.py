@@ -6,7 +6,7 @@ import pytest
 from support.lab import ONE_THREAD, PROFILED, kinds, replays, scenario, trials
 from support.racy import RACES
 
-from ortstress.data.sites import is_in_other_library
+from ortstress.model.sites import is_in_other_library
 from ortstress.search.portfolio import Portfolio, make_searchers
 
 # Where depth is not what is tested. benchmarks/planted.py runs all of them at 300 nodes.

@@ -1,5 +1,5 @@
-from ortstress.data.sites import native_site
-from ortstress.data.trial import Position, Preemption, Step, Thread, Trial
+from ortstress.model.sites import native_site
+from ortstress.model.trial import Position, Preemption, Step, Thread, Trial
 from ortstress.search.pairs import RIVAL, VICTIM, pairs_of
 
 

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import pytest
 
-from ortstress.data.trial import Position, Preemption, Schedule
 from ortstress.engine.prepare import Preparer
 from ortstress.engine.runner import Runner
+from ortstress.model.trial import Position, Preemption, Schedule
 from ortstress.scenario.sources import parse_setting, to_yaml, tree_of, variants_of
 from ortstress.search.hunt import Hunter
 from ortstress.search.rounds import positions_of

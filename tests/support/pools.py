@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 from onnx import helper, numpy_helper
 
-from ortstress.data.trial import Preemption, Schedule
+from ortstress.model.trial import Preemption, Schedule
 from ortstress.search.rounds import unordered_positions
 from support.lab import scenario
 from support.models import save_model, tensor

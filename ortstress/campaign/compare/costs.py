@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from ortstress.data.trial import Load, Thread
 from ortstress.engine.runner import Runner
 from ortstress.engine.subject import Subject
+from ortstress.model.trial import Load, Thread
 
 ROUNDS = 8
 # Student's t for 95% on both sides, with ROUNDS - 1 degrees of freedom.

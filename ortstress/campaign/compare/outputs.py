@@ -3,10 +3,10 @@
 import numpy as np
 from msgspec import Struct
 
-from ortstress.data.plan import SessionPlan
-from ortstress.data.tensors import Array
-from ortstress.worker.comparison import as_numbers, difference
-from ortstress.worker.reference import References
+from ortstress.model.plan import SessionPlan
+from ortstress.model.tensors import Array
+from ortstress.workers.comparison import as_numbers, difference
+from ortstress.workers.reference import References
 
 
 class OutputDifference(Struct):

@@ -17,12 +17,12 @@ from ortstress.campaign.sweep.summary import Summary
 from ortstress.campaign.tally import Tally
 from ortstress.campaign.verdict import Policy, judge
 from ortstress.cases.writer import CaseWriter
-from ortstress.data.scratch import scratch_folder
 from ortstress.engine.results import ModelResult, Report
 from ortstress.engine.runner import Runner
 from ortstress.engine.runtime import Runtime, describe_machine
 from ortstress.engine.worker import Interrupted
 from ortstress.errors import explain_failure
+from ortstress.model.scratch import scratch_folder
 from ortstress.scenario.sources import Setting, variants_of
 from ortstress.text import file_name, plural
 

@@ -2,11 +2,11 @@
 
 from collections import deque
 
-from ortstress.data.history import Call
-from ortstress.data.load import BEGIN, END, INSTANCE, Rows, is_request
-from ortstress.data.plan import Plan
-from ortstress.data.steps import Replay
-from ortstress.data.trial import Trial
+from ortstress.model.history import Call
+from ortstress.model.load import BEGIN, END, INSTANCE, Rows, is_request
+from ortstress.model.plan import Plan
+from ortstress.model.steps import Replay
+from ortstress.model.trial import Trial
 from ortstress.profiling.trace import EVENT_CAP
 
 

@@ -10,9 +10,6 @@ import msgspec
 
 from ortstress.checks import Scope, check_all
 from ortstress.checks.evidence import Evidence, GaveUp, LoadFigures
-from ortstress.data.history import Call, History, Window
-from ortstress.data.load import Rows, Tick
-from ortstress.data.trial import Trial
 from ortstress.engine.load.backlog import Backlog
 from ortstress.engine.load.meter import Meter
 from ortstress.engine.load.watcher import LoadWatcher
@@ -20,6 +17,9 @@ from ortstress.engine.outcome import Outcome
 from ortstress.engine.resources import rule_out_shortage
 from ortstress.engine.subject import Subject
 from ortstress.engine.worker import Worker
+from ortstress.model.history import Call, History, Window
+from ortstress.model.load import Rows, Tick
+from ortstress.model.trial import Trial
 from ortstress.profiling.statistics import Statistics
 from ortstress.profiling.trace import MODEL_RUN, Trace, read_trace
 

@@ -5,13 +5,13 @@ import statistics
 import numpy as np
 
 from ortstress.checks.overlap import count_many_overlapping
-from ortstress.data.history import Call
-from ortstress.data.load import BEGIN, DUE, END, STEP, Rows, Tick, is_request
-from ortstress.data.steps import Replay
-from ortstress.data.trial import Trial
 from ortstress.engine.results import LoadResult, Sample
 from ortstress.engine.streams import Streams
 from ortstress.engine.subject import Subject
+from ortstress.model.history import Call
+from ortstress.model.load import BEGIN, DUE, END, STEP, Rows, Tick, is_request
+from ortstress.model.steps import Replay
+from ortstress.model.trial import Trial
 from ortstress.profiling.latency import Latencies
 
 # Enough points for a chart, however long the load.

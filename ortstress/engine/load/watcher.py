@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ortstress.data.history import Call, Window
-from ortstress.data.load import Rows
-from ortstress.data.trial import Step
 from ortstress.engine.subject import Subject
 from ortstress.engine.worker import Worker
+from ortstress.model.history import Call, Window
+from ortstress.model.load import Rows
+from ortstress.model.trial import Step
 from ortstress.profiling.trace import Trace
 
 

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ortstress.data.plan import SessionPlan
-from ortstress.data.tensors import Array
 from ortstress.engine.setup.references import Attempt
-from ortstress.worker.comparison import as_numbers
-from ortstress.worker.reference import Answer, differences
+from ortstress.model.plan import SessionPlan
+from ortstress.model.tensors import Array
+from ortstress.workers.comparison import as_numbers
+from ortstress.workers.reference import Answer, differences
 
 
 @dataclass(frozen=True)

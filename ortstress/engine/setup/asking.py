@@ -8,15 +8,15 @@ from pathlib import Path
 import msgspec
 
 from ortstress.checks.evidence import Symptom
-from ortstress.data.history import History
-from ortstress.data.plan import CPU, Plan, ProcessPlan, SessionPlan
-from ortstress.data.serial import SerialAnswer, SerialRequest, SerialRun
-from ortstress.data.trial import Thread, Trial
 from ortstress.engine.postmortem import KilledFromOutside, examine
 from ortstress.engine.resources import rule_out_shortage
 from ortstress.engine.runner import Runner
 from ortstress.engine.watchdog import Patience
 from ortstress.engine.worker import Ended, Worker
+from ortstress.model.history import History
+from ortstress.model.plan import CPU, Plan, ProcessPlan, SessionPlan
+from ortstress.model.serial import SerialAnswer, SerialRequest, SerialRun
+from ortstress.model.trial import Thread, Trial
 
 _ONE_THREAD = Trial((), (Thread("serial", ()),))
 

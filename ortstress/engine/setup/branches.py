@@ -6,8 +6,8 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from ortstress.data.serial import SerialRequest
 from ortstress.engine.setup.references import Attempt, ReferenceMaker
+from ortstress.model.serial import SerialRequest
 from ortstress.scenario.model_copies import Branch, with_marked_branches
 
 # As `with_marked_branches` names them. One pass finds all, where a search for each would take a pass each.

@@ -5,15 +5,15 @@ from collections.abc import Iterator, Sequence
 
 from ortstress.checks import check_all
 from ortstress.checks.evidence import Evidence
-from ortstress.data.code import every_call
-from ortstress.data.coverage import SerialFault
-from ortstress.data.history import Call, History
-from ortstress.data.steps import Run
-from ortstress.data.trial import Step, Thread, Trial
 from ortstress.engine.outcome import Outcome
 from ortstress.engine.runner import Runner
 from ortstress.engine.setup.asking import Observation
 from ortstress.engine.subject import Subject
+from ortstress.model.code import every_call
+from ortstress.model.coverage import SerialFault
+from ortstress.model.history import Call, History
+from ortstress.model.steps import Run
+from ortstress.model.trial import Step, Thread, Trial
 
 
 def serial_fault(observation: Observation, threads: Sequence[Thread], sessions: Sequence[str]) -> SerialFault | None:

@@ -4,10 +4,10 @@ import dataclasses
 import math
 from collections.abc import Sequence
 
-from ortstress.data.plan import SessionPlan
-from ortstress.data.serial import SerialRequest
 from ortstress.engine.setup.asking import Observation
 from ortstress.engine.setup.references import ReferenceMaker
+from ortstress.model.plan import SessionPlan
+from ortstress.model.serial import SerialRequest
 from ortstress.scenario.model_copies import with_loud_noise
 
 # A fair coin agrees with itself this often once in four billion times.

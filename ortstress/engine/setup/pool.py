@@ -6,12 +6,12 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-from ortstress.data.plan import SERIAL_OPTIONS, SessionPlan
-from ortstress.data.serial import SerialRequest
-from ortstress.data.tensors import Value, digest_of
 from ortstress.engine.setup.asking import Observation
 from ortstress.engine.setup.references import ReferenceMaker
 from ortstress.engine.setup.rounding import node_at_fault
+from ortstress.model.plan import SERIAL_OPTIONS, SessionPlan
+from ortstress.model.serial import SerialRequest
+from ortstress.model.tensors import Value, digest_of
 
 _KERNEL = re.compile(r'"name"\s*:\s*"(.*?)_kernel_time"')
 # ORT's profiler lists the size of the blocks of each loop that a kernel gave to the pool.

@@ -3,14 +3,14 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from ortstress.data.coverage import SessionRecord, SetupGap
-from ortstress.data.plan import SessionPlan
-from ortstress.data.tensors import BFLOAT16
 from ortstress.engine.setup.answers import variety_of
 from ortstress.engine.setup.references import Attempt
+from ortstress.model.coverage import SessionRecord, SetupGap
+from ortstress.model.plan import SessionPlan
+from ortstress.model.tensors import BFLOAT16
 from ortstress.scenario.model import ModelInfo
 from ortstress.scenario.model_copies import Branch
-from ortstress.worker.comparison import relative_tolerance
+from ortstress.workers.comparison import relative_tolerance
 
 # A message names this many outputs, branches or files, and counts the rest.
 _MOST_NAMED = 3

@@ -12,14 +12,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ortstress.data.plan import SessionPlan
-from ortstress.data.serial import SerialRequest
-from ortstress.data.tensors import Value, digest_of, save_arrays
 from ortstress.engine.setup.asking import Asker, Observation
 from ortstress.engine.watchdog import FIRST_RUN, Patience
+from ortstress.model.plan import SessionPlan
+from ortstress.model.serial import SerialRequest
+from ortstress.model.tensors import Value, digest_of, save_arrays
 from ortstress.scenario.inputs.conversion import type_name
 from ortstress.scenario.model import ModelInfo
-from ortstress.worker.reference import Answer, read_answer
+from ortstress.workers.reference import Answer, read_answer
 
 # Added to the patience with a first run.
 _CPU_SECONDS_PER_MIB = 2.0

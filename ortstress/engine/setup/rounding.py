@@ -9,14 +9,14 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ortstress.data.plan import SessionPlan
-from ortstress.data.serial import SerialRequest
-from ortstress.data.tensors import Array, digest_of, tensors_in
 from ortstress.engine.setup.asking import Observation
 from ortstress.engine.setup.references import ReferenceMaker
+from ortstress.model.plan import SessionPlan
+from ortstress.model.serial import SerialRequest
+from ortstress.model.tensors import Array, digest_of, tensors_in
 from ortstress.scenario.model_copies import with_all_outputs
-from ortstress.worker.comparison import usual_tolerance
-from ortstress.worker.reference import References, read_answer
+from ortstress.workers.comparison import usual_tolerance
+from ortstress.workers.reference import References, read_answer
 
 AskPool = Callable[[SessionPlan, SerialRequest], Observation]
 # A kernel may quantize each part of a split batch with a scale of its own, and steps of eight bits add up.

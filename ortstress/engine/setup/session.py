@@ -5,9 +5,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from ortstress.checks.evidence import Expectation
-from ortstress.data.coverage import SessionRecord
-from ortstress.data.plan import CPU, Plan, ProcessPlan, SessionPlan
-from ortstress.data.tensors import Value
 from ortstress.engine.setup.asking import Observation
 from ortstress.engine.setup.branches import Branches
 from ortstress.engine.setup.choosing import Chooser, InputsRefused
@@ -16,6 +13,9 @@ from ortstress.engine.setup.record import Facts, record_of, some_of
 from ortstress.engine.setup.references import Attempt, ReferenceMaker
 from ortstress.engine.setup.survey import Survey, altered_names, expectation_of, require_replay, survey
 from ortstress.errors import BadInput, CannotRun
+from ortstress.model.coverage import SessionRecord
+from ortstress.model.plan import CPU, Plan, ProcessPlan, SessionPlan
+from ortstress.model.tensors import Value
 from ortstress.scenario.inputs.maker import InputMaker
 from ortstress.scenario.variant import Variant
 

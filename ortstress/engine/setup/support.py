@@ -1,9 +1,9 @@
 """Refuses, before anything runs, what ORT's APIs cannot do. Their errors would otherwise look like findings."""
 
-from ortstress.data.plan import Build
-from ortstress.data.steps import KIND_OF, Action, RunIoBinding
-from ortstress.data.tensors import RAW_BITS, STRING
 from ortstress.errors import Unavailable
+from ortstress.model.plan import Build
+from ortstress.model.steps import KIND_OF, Action, RunIoBinding
+from ortstress.model.tensors import RAW_BITS, STRING
 from ortstress.scenario.model import ModelInfo
 from ortstress.scenario.variant import Variant
 

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 
 from ortstress.checks.evidence import Expectation, Shape
 from ortstress.checks.shapes import REPLAY, recorded_runs
-from ortstress.data.plan import SessionPlan
-from ortstress.data.serial import SerialRequest
 from ortstress.engine.setup.asking import Observation
 from ortstress.engine.setup.noise import settle_noise
 from ortstress.engine.setup.references import Attempt, ModelRefused, ReferenceMaker
 from ortstress.engine.watchdog import Patience
 from ortstress.errors import CannotRun
+from ortstress.model.plan import SessionPlan
+from ortstress.model.serial import SerialRequest
 from ortstress.profiling.trace import Trace, read_trace
 from ortstress.scenario.model import ModelInfo
 

@@ -9,7 +9,6 @@ import numpy as np
 import onnx
 import onnx.parser
 
-from ortstress.data.tensors import Array
 from ortstress.engine.outcome import Outcome
 from ortstress.engine.subject import Subject
 from ortstress.explain.reduction.cutting import Cutter, bypassed
@@ -17,8 +16,9 @@ from ortstress.explain.reduction.disguise import CannotDisguise, Disguise
 from ortstress.explain.reduction.loading import load_whole
 from ortstress.explain.reduction.minimizing import Nodes, fewest
 from ortstress.explain.reduction.substitutes import Samples, Substitutes, failure_on, samples_of
+from ortstress.model.tensors import Array
 from ortstress.search.hunt import Hunter
-from ortstress.worker.reference import References
+from ortstress.workers.reference import References
 
 # Beyond the run's budget: a case that holds a whole model is worth far less than a late one.
 _SECONDS = 25.0

@@ -6,13 +6,13 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from msgspec.structs import replace
 
-from ortstress.data.tensors import Value
-from ortstress.data.trial import Step, Trial
 from ortstress.engine.outcome import Outcome
 from ortstress.engine.prepare import Preparer
 from ortstress.engine.subject import Subject
 from ortstress.errors import BadInput, OrtStressError
 from ortstress.explain.reduction.substitutes import failure_on, samples_of
+from ortstress.model.tensors import Value
+from ortstress.model.trial import Step, Trial
 from ortstress.scenario.inputs.maker import InputMaker, Recipe
 from ortstress.scenario.program import lanes_of
 from ortstress.scenario.schema import Input, Session

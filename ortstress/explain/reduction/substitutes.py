@@ -8,15 +8,15 @@ from pathlib import Path
 import onnx
 from msgspec.structs import replace
 
-from ortstress.data.tensors import Array, read_arrays
-from ortstress.data.trial import Trial
 from ortstress.engine.outcome import Outcome
 from ortstress.engine.prepare import Preparer
 from ortstress.engine.runner import Runner
 from ortstress.engine.subject import Subject
 from ortstress.errors import OrtStressError
+from ortstress.model.tensors import Array, read_arrays
+from ortstress.model.trial import Trial
 from ortstress.search.hunt import Hunter, narrowed_to
-from ortstress.worker.reference import References
+from ortstress.workers.reference import References
 
 Samples = Sequence[Sequence[Array]]
 # For one substitute. Its places may differ from the original's, so the schedule is searched for again.

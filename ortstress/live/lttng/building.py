@@ -14,9 +14,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from ortstress.data.cache import cache_folder
 from ortstress.errors import CannotRun, Unavailable
 from ortstress.live.lttng.events import TRACEPOINTS, Tracepoint
+from ortstress.model.cache import cache_folder
 
 _SOURCE = Path(__file__).with_name("provider.c")
 # By our own levels.

@@ -4,11 +4,11 @@ import json
 from collections.abc import Callable
 from typing import Any
 
-from ortstress.data.plan import LOG_LEVELS
-from ortstress.data.steps import CLOSE, STEPS
 from ortstress.live.lttng.events import ORT_LINES, TRACEPOINTS
 from ortstress.live.target import Message
 from ortstress.live.visitor import Visitor
+from ortstress.model.plan import LOG_LEVELS
+from ortstress.model.steps import CLOSE, STEPS
 
 
 class TraceVisitor(Visitor):

@@ -6,13 +6,13 @@ import threading
 import time
 from pathlib import Path
 
-from ortstress.data.plan import WEBGPU
 from ortstress.errors import CannotRun
 from ortstress.live.target import Message
 from ortstress.live.wrap.requests import MAX_WAITING_BYTES
 from ortstress.live.wrap.room import require_room
 from ortstress.live.wrap.session_window import SessionWindow, as_reason
 from ortstress.live.wrap.watched import Run, Watched
+from ortstress.model.plan import WEBGPU
 from ortstress.profiling.twins import Twin, return_free_memory
 from ortstress.profiling.windows import unique_prefix
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto, helper
 
-from ortstress.data.tensors import RAW_BITS, STRING, Array
+from ortstress.model.tensors import RAW_BITS, STRING, Array
 from ortstress.scenario.inputs.footprint import check_texts
 from ortstress.scenario.inputs.unfit import Unfit
 

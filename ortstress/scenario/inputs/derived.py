@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ortstress.data.tensors import STRING, Array, Value
+from ortstress.model.tensors import STRING, Array, Value
 from ortstress.scenario.inputs.conversion import is_whole
 from ortstress.scenario.model import TensorInfo
 

@@ -12,9 +12,9 @@ from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 from onnx import MapProto, OptionalProto, SequenceProto, TensorProto, numpy_helper
 from onnx.checker import ValidationError
 
-from ortstress.data.memory_limit import byte_size
-from ortstress.data.tensors import Array, Value
 from ortstress.errors import suggest
+from ortstress.model.memory_limit import byte_size
+from ortstress.model.tensors import Array, Value
 from ortstress.scenario import limits
 from ortstress.scenario.inputs.conversion import convert, dtype_of
 from ortstress.scenario.inputs.finding import in_natural_order

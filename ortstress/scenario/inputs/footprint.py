@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from ortstress.data.memory_limit import byte_size, memory_limit
+from ortstress.model.memory_limit import byte_size, memory_limit
 from ortstress.scenario import limits
 from ortstress.scenario.inputs.unfit import Unfit
 

@@ -7,7 +7,7 @@ from decimal import Decimal
 
 import numpy as np
 
-from ortstress.data.tensors import RAW_BITS, STRING, Array
+from ortstress.model.tensors import RAW_BITS, STRING, Array
 from ortstress.scenario import limits
 from ortstress.scenario.inputs.conversion import convert, dtype_of, is_narrow, is_whole, type_name
 from ortstress.scenario.inputs.unfit import Unfit

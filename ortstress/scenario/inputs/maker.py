@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from ortstress.data.tensors import NUMPY_TYPES, RAW_BITS, STRING, Array, Value, digest_of, resized, tensors_in
 from ortstress.errors import suggest
+from ortstress.model.tensors import NUMPY_TYPES, RAW_BITS, STRING, Array, Value, digest_of, resized, tensors_in
 from ortstress.scenario import limits
 from ortstress.scenario.inputs.conversion import packed
 from ortstress.scenario.inputs.derived import varied

@@ -10,7 +10,7 @@ from typing import IO, Any
 import numpy as np
 from numpy.lib import format as npy
 
-from ortstress.data.tensors import Array
+from ortstress.model.tensors import Array
 
 
 class StoredArray:

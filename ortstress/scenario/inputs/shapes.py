@@ -4,7 +4,7 @@ import enum
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from ortstress.data.plan import DimRange
+from ortstress.model.plan import DimRange
 from ortstress.scenario.model import ModelInfo, TensorInfo
 from ortstress.scenario.schema import Session, SizeRange
 

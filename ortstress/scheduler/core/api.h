@@ -8,10 +8,10 @@
 
 #define EXPORT __attribute__((visibility("default")))
 
-// A place in code: see data/sites.py.
+// A place in code: see model/sites.py.
 typedef int64_t site_id;
 
-// Shared with data/sites.py, data/journal.py and data/trial.py.
+// Shared with model/sites.py, model/journal.py and model/trial.py.
 enum { MODULE_SHIFT = 40, STEP_ENTRY = 1, ORT_MODULE = 1, DEADLOCK_STATUS = 86, NATIVE_NUMBERS = 512 };
 enum { MAX_HELD = 8, MAX_ACQUISITIONS = 512, MAX_WALK = 2048, MAX_FRAMES = 24, MAX_SURVEYED = 131072 };
 // 256 for a program's threads, and the rest for those that are started in a trial.
@@ -19,7 +19,7 @@ enum { MAX_THREADS = 1024, MAX_CHOICES = 4096, MAX_ALTERNATIVES = 8 };
 
 // The host owns the array of these. Only the thread that one names touches it during a trial.
 typedef struct {
-  // As Preemption and Position in data/trial.py.
+  // As Preemption and Position in model/trial.py.
   int64_t thread, step, site, nth, address, instructions, passes, timeouts;
   // Points met at `site`, arrivals at `address`, and instructions stepped since.
   int64_t seen, arrivals, walked;

@@ -7,13 +7,13 @@ import dataclasses
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from ortstress.data.audit import Audit
-from ortstress.data.history import History
-from ortstress.data.plan import CPU
-from ortstress.data.sites import ORT_MODULE, STEP_ENTRY, Site, describe_site, module_of
-from ortstress.data.trial import Position
 from ortstress.engine.outcome import Outcome
 from ortstress.engine.subject import Subject
+from ortstress.model.audit import Audit
+from ortstress.model.history import History
+from ortstress.model.plan import CPU
+from ortstress.model.sites import ORT_MODULE, STEP_ENTRY, Site, describe_site, module_of
+from ortstress.model.trial import Position
 from ortstress.search.explored import Explored, SharedWrite
 from ortstress.search.rounds import Assignment, Round, Steps, positions_of
 from ortstress.search.writes.leads import WEAKEST_FIRST, Lead, leads_of, name_nodes

@@ -10,9 +10,9 @@ import itertools
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 
-from ortstress.data.sites import Site, is_native
-from ortstress.data.trial import Position
 from ortstress.engine.outcome import Outcome
+from ortstress.model.sites import Site, is_native
+from ortstress.model.trial import Position
 from ortstress.scheduler.binding import api
 from ortstress.search.explored import Explored
 from ortstress.search.pairs import VICTIM, Pair, pairs_of

@@ -13,8 +13,8 @@ from dataclasses import dataclass
 import hypothesis
 from hypothesis import strategies as st
 
-from ortstress.data.trial import Position, Preemption, Schedule, Step, Thread, Trial
 from ortstress.engine.subject import Subject
+from ortstress.model.trial import Position, Preemption, Schedule, Step, Thread, Trial
 from ortstress.search.pairs import VICTIM, pairs_of
 from ortstress.search.rounds import Assignment, Search, Steps, interleave, shortened, unordered_positions
 from ortstress.search.strategies.boundary import PAIRS_AT_ONCE, Boundaries, search_boundaries

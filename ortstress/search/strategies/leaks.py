@@ -7,10 +7,10 @@ import dataclasses
 import math
 from collections.abc import Iterator
 
-from ortstress.data.memory import NEW_SESSIONS, NEW_SHAPES, SAME_CALLS, Look
-from ortstress.data.steps import Action, CreateSession, Run
-from ortstress.data.trial import Step, Thread, Trial
 from ortstress.engine.subject import Subject
+from ortstress.model.memory import NEW_SESSIONS, NEW_SHAPES, SAME_CALLS, Look
+from ortstress.model.steps import Action, CreateSession, Run
+from ortstress.model.trial import Step, Thread, Trial
 from ortstress.search.rounds import Assignment, Search
 
 # Thousands of calls of a small model, or dozens of a large one.

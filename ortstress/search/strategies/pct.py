@@ -8,9 +8,9 @@ is as likely as a long one. And a change point may lie some instructions past a 
 
 import dataclasses
 
-from ortstress.data.sites import STEP_ENTRY
-from ortstress.data.trial import Position, Preemption, Schedule, Trial
 from ortstress.engine.subject import Subject
+from ortstress.model.sites import STEP_ENTRY
+from ortstress.model.trial import Position, Preemption, Schedule, Trial
 from ortstress.search.rounds import Assignment, Search, draw_position, shortened
 
 # A survey costs about two trials, and fixes the inputs of those that follow it.

@@ -9,8 +9,8 @@ import random
 from collections import defaultdict
 from collections.abc import Sequence
 
-from ortstress.data.sites import ORT_MODULE, Site, is_in_other_library, is_native, module_of
-from ortstress.data.trial import Position, Trial
+from ortstress.model.sites import ORT_MODULE, Site, is_in_other_library, is_native, module_of
+from ortstress.model.trial import Position, Trial
 from ortstress.search.pairs import RIVAL, VICTIM, Pair, pairs_of
 from ortstress.search.rounds import Assignment, Search, Steps, surveyed_sites, unordered_positions
 from ortstress.search.strategies.boundary import walk_from

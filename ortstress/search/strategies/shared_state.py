@@ -9,12 +9,12 @@ import random
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 
-from ortstress.data.code import PRIVATE, Inventory, Stop
-from ortstress.data.sites import STEP_ENTRY
-from ortstress.data.steps import Idle
-from ortstress.data.trial import Preemption, Schedule, Trial
 from ortstress.engine.outcome import Outcome
 from ortstress.engine.subject import Subject
+from ortstress.model.code import PRIVATE, Inventory, Stop
+from ortstress.model.sites import STEP_ENTRY
+from ortstress.model.steps import Idle
+from ortstress.model.trial import Preemption, Schedule, Trial
 from ortstress.search.code_programs import programs_of
 from ortstress.search.interruptions import interrupted
 from ortstress.search.rounds import Assignment, Round, Search, Steps, interleave, shortened

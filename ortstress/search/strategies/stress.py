@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 import random
 
-from ortstress.data.trial import Thread
+from ortstress.model.trial import Thread
 from ortstress.search.rounds import Assignment, Search
 
 # Some races get one chance per process, or per session.

@@ -7,10 +7,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import get_args
 
-from ortstress.data.audit import Access, Locking, Target
-from ortstress.data.history import History
-from ortstress.data.sites import STEP_ENTRY, Site
-from ortstress.data.trial import Position
+from ortstress.model.audit import Access, Locking, Target
+from ortstress.model.history import History
+from ortstress.model.sites import STEP_ENTRY, Site
+from ortstress.model.trial import Position
 
 # Each pass costs two traps, so a stop is not sought further into a loop than this.
 _MOST_PASSES = 2048

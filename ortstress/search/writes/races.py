@@ -7,9 +7,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from ortstress.data.sites import ORT_MODULE, Site, module_of
-from ortstress.data.trial import Position, Preemption, Schedule, Step, Thread, Trial
 from ortstress.engine.outcome import Outcome
+from ortstress.model.sites import ORT_MODULE, Site, module_of
+from ortstress.model.trial import Position, Preemption, Schedule, Step, Thread, Trial
 from ortstress.search.pairs import RIVAL, VICTIM
 from ortstress.search.writes.leads import WEAKEST_FIRST, Lead
 from ortstress.search.writes.scripts import Rival, Script, inputs_by_shape

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ortstress.data.audit import Audit
-from ortstress.data.plan import SERIAL_OPTIONS
-from ortstress.data.steps import CreateSession, DropSession
-from ortstress.data.trial import Schedule, Step, Thread, Trial
 from ortstress.engine.subject import Subject
+from ortstress.model.audit import Audit
+from ortstress.model.plan import SERIAL_OPTIONS
+from ortstress.model.steps import CreateSession, DropSession
+from ortstress.model.trial import Schedule, Step, Thread, Trial
 from ortstress.search.pairs import situations_of
-from ortstress.worker.reference import References
+from ortstress.workers.reference import References
 
 # Inputs may take different branches, so several are audited. A large model gets one of each shape, and a second
 # of the first: a session's first run, a later one, and a new shape.

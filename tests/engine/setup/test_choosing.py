@@ -7,8 +7,8 @@ from onnx import TensorProto, helper, numpy_helper
 from support.lab import kinds, scenario
 from support.models import one_node, save_model, tensor
 
-from ortstress.data.tensors import read_arrays
 from ortstress.errors import BadInput
+from ortstress.model.tensors import read_arrays
 
 node = helper.make_node
 RUNS, POOL = ["run"] * 4, {"intra_op_num_threads": 2}

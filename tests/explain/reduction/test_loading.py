@@ -9,7 +9,7 @@ from support.side_files import PLACES, WEIGHT, with_side_files
 from ortstress.explain.reduction.cutting import Cutter, bypassed
 from ortstress.explain.reduction.loading import load_whole
 from ortstress.explain.reduction.substitutes import Substitutes
-from ortstress.worker.reference import References
+from ortstress.workers.reference import References
 
 X = np.full(4, 10, np.float32)
 

@@ -10,8 +10,8 @@ from support.campaigns import limited
 from support.lab import scenario, trials
 from support.models import one_node, save_model, tensor
 
-from ortstress.data.memory_limit import MemoryLimit, cgroup_limits
 from ortstress.errors import BadInput, explain_failure
+from ortstress.model.memory_limit import MemoryLimit, cgroup_limits
 from ortstress.scenario.inputs import footprint
 from ortstress.scenario.inputs.maker import InputMaker, Recipe
 from ortstress.scenario.model import inspect_model

@@ -1,9 +1,9 @@
 import pytest
 
-from ortstress.data.audit import Access, HeldLock
-from ortstress.data.history import Call, History
-from ortstress.data.sites import NO_SITE, STEP_ENTRY, native_site
-from ortstress.data.trial import Position
+from ortstress.model.audit import Access, HeldLock
+from ortstress.model.history import Call, History
+from ortstress.model.sites import NO_SITE, STEP_ENTRY, native_site
+from ortstress.model.trial import Position
 from ortstress.search.writes.leads import leads_of
 
 WRITE, OTHER_WRITE, POINT, ARENA_POINT = (native_site(2, offset) for offset in (0x10, 0x20, 0x30, 0x40))

@@ -1,0 +1,165 @@
+"""The user's own Python: what a worker needs to run it, and what it reports of it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from ortstress.model.sites import Site
+from ortstress.model.trial import Position, Step, Thread
+
+
+@dataclass(frozen=True)
+class CodePlan:
+    # The name under which it is imported, and its file if the scenario gave one.
+    module: str
+    file: str | None
+    # The working directory.
+    folder: str
+    # The front of sys.path. A module that is found here is the user's own.
+    roots: tuple[str, ...]
+    # The `call` steps of the whole scenario. A trial may have fewer.
+    program: tuple[Thread, ...]
+    setup: str | None = None
+    # In place of `setup`: an ASGI or a WSGI app, or a function that returns one.
+    app: str | None = None
+    check: str | None = None
+    control: tuple[str, ...] = ()
+    rtol: float | None = None
+    atol: float | None = None
+    # The names of keys and attributes that are not compared.
+    ignore: tuple[str, ...] = ()
+    # These come from the inventory.
+    libraries: tuple[str, ...] = ()
+    # False once the code has died in one. Then the worker loads nothing for it.
+    has_dry_runs: bool = True
+    # `check` holds only before the sleeps of background work have ended.
+    checks_before_sleeps: bool = False
+    # The gaps that it has reported, which no trial need report again.
+    known_gaps: tuple[str, ...] = ()
+
+
+def every_call(program: Sequence[Thread]) -> list[tuple[int, Step]]:
+    """The whole program, with its threads taking turns, as often as it takes to use every argument."""
+    steps = [(number, index, step) for index, each in enumerate(program) for number, step in enumerate(each.steps)]
+    steps.sort(key=lambda placed: placed[:2])
+    return [
+        (index, replace(step, input=(index + number + turn) % step.action.own_inputs))
+        for turn in range(max(step.action.own_inputs for _, _, step in steps))
+        for number, index, step in steps
+    ]
+
+
+def call_text(function: str, argument: str) -> str:
+    """A request reads as a call already, and so does a lambda, which `race` names by its body."""
+    return f"{function}({argument})" if function.replace(".", "_").isidentifier() else function + argument
+
+
+@dataclass
+class Inventory:
+    """What serial runs showed of the code. A trial without steps asks for it."""
+
+    # Its own modules, the models that it loaded, and the other files that it read.
+    sources: list[str] = field(default_factory=list)
+    models: list[str] = field(default_factory=list)
+    data_files: list[str] = field(default_factory=list)
+    # Native libraries to control.
+    libraries: list[str] = field(default_factory=list)
+    # So that the supervisor can name a site after the worker has died.
+    site_names: list[str] = field(default_factory=list)
+    # Those in `control` that were never found.
+    missing_packages: list[str] = field(default_factory=list)
+    checks_before_sleeps: bool = False
+    # "crash" or "hang", if they ended so. A worker begins with such a run, so there is nothing to search.
+    died_of: str = ""
+    has_gil: bool = True
+    # Whether any session that it created has threads of its own.
+    has_pool: bool = False
+    # The started threads that are left in a timed wait after the calls.
+    pending_timeouts: int = 0
+    reads_clock: bool = False
+    draws_random: bool = False
+    # For the sessions that a worker creates once. Only an audit pays for them again.
+    session_seconds: float = 0.0
+    setup_seconds: float = 0.0
+    call_seconds: float = 0.0
+    # On the clock that the code saw. A load really waits that long.
+    waited_seconds: float = 0.0
+    # Kind and message.
+    gaps: list[tuple[str, str]] = field(default_factory=list)
+
+    @property
+    def depends_on_time(self) -> bool:
+        return self.reads_clock or self.pending_timeouts > 0
+
+
+@dataclass
+class Stop:
+    """A place at which a survey saw that a thread could be preempted."""
+
+    thread: int
+    step: int
+    site: Site
+    nth: int
+    # One of the three below. Lower is more promising.
+    rank: int
+    # What the thread is about to touch of the state that one thread writes and another uses, by name.
+    # True for what it writes.
+    ahead: dict[str, bool] = field(default_factory=dict)
+    is_on_loop: bool = False
+
+    def conflicts_with(self, other: "Stop") -> bool:
+        return any(writes or other.ahead[name] for name, writes in self.ahead.items() if name in other.ahead)
+
+    @property
+    def position(self) -> Position:
+        return Position(self.site, self.nth)
+
+
+# Beside state that one thread writes and another uses; beside a mutable object that both use; anywhere else.
+CONFLICT, SHARED, PRIVATE = range(3)
+
+
+@dataclass
+class Detour:
+    """For a preemption where the GIL is never given up: the nearest places on both sides where it is."""
+
+    preemption: int
+    instead: list[tuple[Site, int]] = field(default_factory=list)
+
+
+@dataclass
+class Awaits:
+    """How often the task of one call was suspended, and whether it would have noticed that its client has left."""
+
+    thread: int
+    step: int
+    count: int
+    listens: bool
+
+
+@dataclass
+class Failure:
+    """One that belongs to no single result: a failed `check`, a deadlock, a started thread that raised."""
+
+    kind: str
+    cause: str
+    message: str
+    thread: int | None = None
+    step: int | None = None
+
+
+@dataclass
+class CodeRecord:
+    failures: list[Failure] = field(default_factory=list)
+    # What could not be judged, and why.
+    gaps: list[str] = field(default_factory=list)
+    # A failed trial under control: when each source line ran, on which thread, and its text.
+    trail: list[tuple[int, int, str]] = field(default_factory=list)
+    # The tracebacks of what was raised in a failed trial.
+    tracebacks: str = ""
+    awaits: list[Awaits] = field(default_factory=list)
+    # The started threads that run an event loop.
+    loop_threads: list[int] = field(default_factory=list)
+    # Surveys only.
+    stops: list[Stop] = field(default_factory=list)
+    detours: list[Detour] = field(default_factory=list)
+    inventory: Inventory | None = None

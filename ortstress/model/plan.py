@@ -1,0 +1,125 @@
+"""A plan: one variant of a scenario, resolved down to what a worker needs."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from ortstress.model.code import CodePlan
+
+CPU = "CPUExecutionProvider"
+CUDA = "CUDAExecutionProvider"
+WEBGPU = "WebGpuExecutionProvider"
+LOG_LEVELS = ("verbose", "info", "warning", "error", "fatal")
+SERIAL_OPTIONS = {"intra_op_num_threads": 1, "inter_op_num_threads": 1, "execution_mode": "ORT_SEQUENTIAL"}
+
+
+@dataclass(frozen=True)
+class ProcessPlan:
+    """What ORT fixes once per process. Plans that differ here cannot share a worker."""
+
+    api: str = "python"
+    library: str | None = None
+    global_pool: tuple[int, int] | None = None
+    shared_allocator: bool = False
+    log_level: int = 2
+    log_callback: bool = False
+    custom_ops: tuple[str, ...] = ()
+    # Which of the user's code it has loaded. Not in `binaries`.
+    code: str = ""
+
+    @property
+    def binaries(self) -> "ProcessPlan":
+        """The part that decides what a process loads. Workers that agree on it share a parent."""
+        return ProcessPlan(self.api, self.library, custom_ops=self.custom_ops)
+
+
+@dataclass(frozen=True)
+class GraphPlan:
+    capture: bool = True
+    device_lock: bool = False
+    racing_captures: bool = False
+    shared_session: bool = False
+
+
+@dataclass(frozen=True)
+class DimRange:
+    """A dimension that may take any size from `low` to `high`, both included."""
+
+    name: str
+    low: int
+    high: int
+    # By input: the axes that have this size.
+    axes: dict[str, list[int]]
+
+
+@dataclass(frozen=True)
+class SessionPlan:
+    name: str
+    model: str
+    # Holds inputs-N.npz, the reference-N.npz of each, and any pooled-N-*.npz: answers that a pool rounds otherwise.
+    folder: str
+    input_count: int
+    # ONNX element types. That of a sequence or a map is its values'.
+    input_types: dict[str, int]
+    # 0 for all but plain tensors.
+    output_types: dict[str, int]
+    provider: str = CPU
+    provider_options: dict[str, str] = field(default_factory=dict)
+    options: dict[str, Any] = field(default_factory=dict)
+    config: dict[str, str] = field(default_factory=dict)
+    guard: str = "none"
+    custom_ops: tuple[str, ...] = ()
+    # Outputs whose values are not compared. Their type, rank and finiteness are, unless they are also unchecked.
+    uncompared: tuple[str, ...] = ()
+    unchecked: tuple[str, ...] = ()
+    rtol: float | None = None
+    atol: float | None = None
+    large: bool = False
+    # Creating it costs far more than a trial, so trials that leave it as they found it share one.
+    dear: bool = False
+    graph: GraphPlan | None = None
+    ranges: tuple[DimRange, ...] = ()
+
+    @property
+    def profiles_from_start(self) -> bool:
+        return bool(self.options.get("enable_profiling"))
+
+    @property
+    def parallel(self) -> bool:
+        return self.options.get("execution_mode") == "ORT_PARALLEL"
+
+
+@dataclass(frozen=True)
+class Plan:
+    process: ProcessPlan
+    sessions: dict[str, SessionPlan]
+    # The slowest serial run: it scales the patience of the scheduler and the watchdog.
+    run_seconds: float = 0.0
+    code: CodePlan | None = None
+
+    @property
+    def uses_pool(self) -> bool:
+        """Whether ORT runs work on threads of its own."""
+        if self.process.global_pool:
+            return max(self.process.global_pool) != 1 or min(self.process.global_pool) == 0
+        return any(
+            session.options.get("intra_op_num_threads", 0) != 1 or session.parallel
+            for session in self.sessions.values()
+        )
+
+
+@dataclass(frozen=True)
+class Build:
+    """The ORT under test, as a worker found it."""
+
+    version: str
+    library: str
+    # Covers everything that a schedule's positions point into.
+    identity: str
+    info: str
+    providers: tuple[str, ...]
+    python: str
+    # "instructions", or "steps" with the reason in `control_note`.
+    control: str
+    control_note: str = ""
+    modules: tuple[str, ...] = ()
+    features: tuple[str, ...] = ()

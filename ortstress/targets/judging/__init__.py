@@ -1,0 +1,1 @@
+"""Judges what a trial of the code did against serial orders of the same calls."""
