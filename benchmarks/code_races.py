@@ -56,19 +56,19 @@ def with_ortstress(name, replays):
     from ortstress.engine.runner import Runner
     from ortstress.model.plan import ProcessPlan
     from ortstress.scenario.sources import tree_of, variants_of
-    from ortstress.search.hunt import Hunter
+    from ortstress.search.hunt import Reproducer
 
     (variant,) = variants_of(tree_of(calling(Path.cwd() / "racy.py", name), name), Path(name), [])
     with Runner(sys.executable, Path(tempfile.mkdtemp(dir=Path.cwd()))) as runner:
         runner.worker_for(ProcessPlan())
-        hunter, began = Hunter(runner, lambda symptom: True), time.monotonic()
+        reproducer, began = Reproducer(runner, lambda symptom: True), time.monotonic()
         subject = Preparer(runner, print).prepare(variant)
-        found = hunter.search([subject], "auto", SEARCH_SECONDS).outcome
+        found = reproducer.search([subject], "auto", SEARCH_SECONDS).outcome
         if found is not None:
             failed_at = max(call.end for call in found.history.calls) / 1e9
             report(seconds=failed_at - began, confirmed=time.monotonic() - began)
             if replays:
-                report(hits=hunter.repeat(subject, found.trial.without_survey(), replays, 60).rate.hits)
+                report(hits=reproducer.repeat(subject, found.trial.without_survey(), replays, 60).rate.hits)
 
 
 def serial_answers(make):

@@ -21,7 +21,7 @@ from ortstress.engine.runner import Runner
 from ortstress.engine.setup.faults import serial_outcomes
 from ortstress.errors import BadInput
 from ortstress.scenario.sources import read_variants
-from ortstress.search.hunt import Hunter
+from ortstress.search.hunt import Reproducer
 
 TRIALS = 12
 # The bare run's variant with a pool of two and four callers.
@@ -77,7 +77,7 @@ def main():
             by_operator[case.model.graph.node[0].op_type].append(case)
     prefixes, counts = tuple(sys.argv[1:]) or "", Counter()
     with tempfile.TemporaryDirectory() as scratch, Runner(sys.executable, Path(scratch)) as runner:
-        preparer, hunter = Preparer(runner, lambda note: None), Hunter(runner, lambda symptom: True)
+        preparer, reproducer = Preparer(runner, lambda note: None), Reproducer(runner, lambda symptom: True)
         for operator in sorted(name for name in by_operator if name.startswith(prefixes)):
             name, subject = first_that_runs(preparer, by_operator[operator], scratch)
             if subject is None:
@@ -85,7 +85,7 @@ def main():
                 print(f"{operator}: not run: {name}", flush=True)
                 continue
             failed = next(serial_outcomes(runner, subject), None)
-            failed = failed or hunter.search([subject], "stress", float("inf"), trials=TRIALS).outcome
+            failed = failed or reproducer.search([subject], "stress", float("inf"), trials=TRIALS).outcome
             counts["with a finding" if failed else "passed"] += 1
             counts.update(f"gap {gap.kind}" for gap in subject.setup.sessions[0].gaps)
             if failed:

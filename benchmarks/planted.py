@@ -9,7 +9,7 @@ from labs import cells, new_lab, table
 from support.lab import scenario
 from support.racy import RACES, RacyLibrary
 
-from ortstress.search.hunt import Hunter
+from ortstress.search.hunt import Reproducer
 from ortstress.search.portfolio import Portfolio, make_searchers
 
 MOST_TRIALS, REPLAYS = 50, 100
@@ -19,16 +19,16 @@ def main(names):
     table("Race", "Found at trial", "The write", "Replays", "Corrected twin")
     with new_lab() as (lab, folder):
         library = RacyLibrary(folder)
-        hunter = Hunter(lab.runner, lambda symptom: True)
+        reproducer = Reproducer(lab.runner, lambda symptom: True)
         for op in names or RACES:
             racy, twin = (lab.prepare(scenario(["run"], ["run"], **library.session(op, fixed))) for fixed in (0, 1))
-            catch = hunter.search([racy], "auto", float("inf"), trials=MOST_TRIALS)
+            catch = reproducer.search([racy], "auto", float("inf"), trials=MOST_TRIALS)
             found = [f"NOT IN {MOST_TRIALS}", "", ""]
             if catch.outcome:
                 trial = catch.outcome.trial
                 write = f"{trial.target.memory}, {trial.target.locking}" if trial.target else ""
                 # Each is a new fork of the template.
-                found = [catch.rate.tries, write, hunter.repeat(racy, trial, REPLAYS, float("inf")).rate]
+                found = [catch.rate.tries, write, reproducer.repeat(racy, trial, REPLAYS, float("inf")).rate]
             portfolio = Portfolio(make_searchers([twin], "audit", 1, None))
             failures = [bool(outcome.symptoms) for _, outcome in portfolio.outcomes(lab.runner.run_some)]
             writes = portfolio.explored.writes.values()

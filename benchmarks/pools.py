@@ -22,7 +22,7 @@ def main(count):
                 second = [lab.runner.run(subject, trial) for trial in trials]
                 same = sum(switches_of(one) == switches_of(other) for one, other in zip(first, second, strict=True))
                 findings = sum(bool(outcome.symptoms) for outcome in first + second)
-                lapses = sum(outcome.history.lapses for outcome in first + second)
+                lapses = sum(outcome.history.control_losses for outcome in first + second)
                 cells(name, intra, 2 * count, findings, lapses, f"{same} of {count}")
 
 

@@ -10,7 +10,7 @@ from labs import cells, known_faults, new_lab, table
 from support.lab import scenario
 from support.racy import RACES, RacyLibrary
 
-from ortstress.search.hunt import Hunter
+from ortstress.search.hunt import Reproducer
 
 STRATEGIES = ("auto", "audit", "boundary", "random", "pct", "hypothesis", "stress")
 # No schedule finds these sooner than a single trial or a look at memory does, and each try takes many seconds.
@@ -19,10 +19,10 @@ NOT_SEARCHED = ("event-cap", "string-inputs-leak")
 
 def compare(name, lab, data, kinds, seconds):
     subject = lab.prepare(data)
-    hunter = Hunter(lab.runner, lambda symptom: not kinds or symptom.kind in kinds)
+    reproducer = Reproducer(lab.runner, lambda symptom: not kinds or symptom.kind in kinds)
     # Outside the time: a template's start.
-    hunter.search([subject], "audit", 0)
-    rates = [hunter.search([subject], strategy, seconds).rate for strategy in STRATEGIES]
+    reproducer.search([subject], "audit", 0)
+    rates = [reproducer.search([subject], strategy, seconds).rate for strategy in STRATEGIES]
     cells(name, *(f"{rate.tries:,}" if rate.hits else f"not in {rate.tries:,}" for rate in rates))
 
 

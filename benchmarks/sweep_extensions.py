@@ -25,7 +25,7 @@ def fetched(repository: str, name: str) -> bytes:
 
 def operators(turn: int) -> list:
     """The same operators for each turn, with other values."""
-    op, dice, sentence = Domain("ai.onnx.contrib", 1), Dice(str(turn)), SENTENCES[turn]
+    op, rng, sentence = Domain("ai.onnx.contrib", 1), Dice(str(turn)), SENTENCES[turn]
     text, words = strings([sentence]), strings(sentence.split())
     gpt2 = {
         "vocab": fetched("distilbert/distilgpt2", "vocab.json"),
@@ -33,7 +33,7 @@ def operators(turn: int) -> list:
     }
     bert, pieces = fetched("Xenova/all-MiniLM-L6-v2", "vocab.txt"), fetched("google-t5/t5-small", "spiece.model")
     numbered = json.dumps({word: number for number, word in enumerate(bert.decode().splitlines())})
-    ids, no, yes = 2000 + dice.ids(4 + turn), np.array([False]), np.array([True])
+    ids, no, yes = 2000 + rng.ids(4 + turn), np.array([False]), np.array([True])
     patterns = [strings([r"\s"]), strings([""])]
     return [
         op("GPT2Tokenizer", text, outputs=[IDS, IDS], **gpt2),
@@ -70,13 +70,13 @@ def operators(turn: int) -> list:
         op("StringECMARegexSplitWithOffsets", text, *patterns, outputs=[TEXT, IDS, IDS, IDS]),
         op("StringMapping", words, outputs=[TEXT], map="fox\tdog\nworld\tmoon"),
         op("StringToVector", words, outputs=[IDS], map="fox\t1 2\nworld\t3 4", unk="0 0"),
-        op("VectorToString", dice.ids(3, 1), outputs=[TEXT], map="a\t1\nb\t2\nc\t3\nd\t4", unk="?"),
+        op("VectorToString", rng.ids(3, 1), outputs=[TEXT], map="a\t1\nb\t2\nc\t3\nd\t4", unk="?"),
         op("MaskedFill", words, np.arange(len(words)) % 2 == 0, outputs=[TEXT]),
-        op("SegmentExtraction", np.sort(dice.ids(1, 9)), outputs=[IDS, IDS]),
-        op("SegmentSum", dice.floats(4, 3), int64([0, 0, 1, 2]), outputs=[REAL]),
-        op("NegPos", dice.floats(2, 4), outputs=[REAL, REAL]),
-        op("Inverse", dice.floats(3, 3) + 4 * np.eye(3, dtype=np.float32), outputs=[REAL]),
-        op("StftNorm", dice.floats(1, 256), int64(32), int64(16), dice.scales(32), int64(32), outputs=[REAL]),
+        op("SegmentExtraction", np.sort(rng.ids(1, 9)), outputs=[IDS, IDS]),
+        op("SegmentSum", rng.floats(4, 3), int64([0, 0, 1, 2]), outputs=[REAL]),
+        op("NegPos", rng.floats(2, 4), outputs=[REAL, REAL]),
+        op("Inverse", rng.floats(3, 3) + 4 * np.eye(3, dtype=np.float32), outputs=[REAL]),
+        op("StftNorm", rng.floats(1, 256), int64(32), int64(16), rng.scales(32), int64(32), outputs=[REAL]),
     ]
 
 

@@ -25,7 +25,7 @@ from ortstress.explain.interleaving import step_text
 from ortstress.model.scratch import scratch_folder
 from ortstress.model.trial import Trial
 from ortstress.scenario.sources import read_source, tree_of, variants_of
-from ortstress.search.hunt import Hunter
+from ortstress.search.hunt import Reproducer
 from ortstress.search.rounds import drive
 from ortstress.search.strategies.generated import survey_positions, trials
 from ortstress.text import printable
@@ -150,8 +150,8 @@ class TrialRunner:
         if key not in self._results:
             outcome, findings = _bench().runner.run(subject, trial), []
             for symptom in outcome.symptoms:
-                hunter = Hunter(_bench().runner, functools.partial(_has_key, symptom.key))
-                again = hunter.repeat(subject, trial, _RATE_TRIES - 1, _RATE_SECONDS).rate
+                reproducer = Reproducer(_bench().runner, functools.partial(_has_key, symptom.key))
+                again = reproducer.repeat(subject, trial, _RATE_TRIES - 1, _RATE_SECONDS).rate
                 known = subject.variant.is_known(symptom.kind, symptom.message)
                 findings.append(Finding(symptom.kind, "", known, 1, replay=Rate(again.hits + 1, again.tries + 1)))
                 describe(findings[-1], outcome, symptom)

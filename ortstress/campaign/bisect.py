@@ -18,7 +18,7 @@ from ortstress.engine.subject import Subject
 from ortstress.errors import BadInput, CannotRun, OrtStressError
 from ortstress.model.scratch import scratch_folder
 from ortstress.scenario.variant import Variant
-from ortstress.search.hunt import Catch, Hunter, narrowed_to
+from ortstress.search.hunt import Catch, Reproducer, narrowed_to
 
 # A release that has failed this often has the fault, and its rate is known well enough for the confidence.
 _ENOUGH_HITS = 5
@@ -73,31 +73,31 @@ class Bisection:
         between = [each for each in untestable if version_key(older) < version_key(each) < version_key(newer)]
         return Verdict(self._kind, older, newer, fixed, confidence(list(self._rates.values())), self._rates, between)
 
-    def _is_quarry(self, symptom: Symptom) -> bool:
+    def _is_target_fault(self, symptom: Symptom) -> bool:
         if isinstance(self._target, OpenedCase):
             return same_fault(self._target, exactly=False)(symptom)
         # A scenario's fault is the first that the bad release shows.
         self._kind = self._kind or symptom.kind
         return symptom.kind == self._kind
 
-    def _search(self, hunter: Hunter, subjects: Sequence[Subject], strategy: str | None) -> Catch:
-        catch = hunter.search(subjects, strategy, self._seconds, _ENOUGH_HITS)
+    def _search(self, reproducer: Reproducer, subjects: Sequence[Subject], strategy: str | None) -> Catch:
+        catch = reproducer.search(subjects, strategy, self._seconds, _ENOUGH_HITS)
         least = _LEAST_TRIALS * len(subjects)
         if catch.rate.hits or catch.rate.tries >= least:
             return catch
-        return hunter.search(subjects, strategy, _MOST_EXTRA_SECONDS, _ENOUGH_HITS, least)
+        return reproducer.search(subjects, strategy, _MOST_EXTRA_SECONDS, _ENOUGH_HITS, least)
 
     def _fails(self, version: str) -> bool:
         python, target = choose_runtime(version, None, self._tell).python, self._target
         with scratch_folder() as scratch, Runner(python, Path(scratch), threading.Event()) as runner:
-            preparer, hunter = Preparer(runner, self._tell), Hunter(runner, self._is_quarry)
+            preparer, reproducer = Preparer(runner, self._tell), Reproducer(runner, self._is_target_fault)
             if not isinstance(target, OpenedCase):
-                catch = self._search(hunter, [preparer.prepare(variant) for variant in target], None)
+                catch = self._search(reproducer, [preparer.prepare(variant) for variant in target], None)
             elif target.record.trial.schedule and target.record.trial.schedule.preemptions:
                 subject = narrowed_to(target.prepare(runner, self._tell), target.record.trial)
-                catch = self._search(hunter, [subject], "auto")
+                catch = self._search(reproducer, [subject], "auto")
             else:
-                catch = hunter.repeat(
+                catch = reproducer.repeat(
                     target.prepare(runner, self._tell), target.record.trial, sys.maxsize, self._seconds, _ENOUGH_HITS
                 )
         self._rates[version] = rate = catch.rate

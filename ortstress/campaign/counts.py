@@ -63,7 +63,7 @@ class Counts(Struct):
                 self.with_pool_control.add(label)
             if history.switches and outcome.trial.actions(Idle):
                 self.with_idle_spells.add(label)
-            if history.lapses:
+            if history.control_losses:
                 self.trials_with_lapses[label] = self.trials_with_lapses.get(label, 0) + 1
         for each in outcome.gave_up:
             self.gave_up.setdefault(label, {}).setdefault(each.cause or essence(each.message), each)

@@ -29,7 +29,7 @@ def gaps_of(subjects: Sequence[Subject], counts: Counts, findings: Sequence[Find
         for gap in found:
             labels.setdefault(gap, {})[label] = None
     merged = [Gap(gap.kind, gap.message, tuple(filter(None, where))) for gap, where in labels.items()]
-    return [*merged, *_from_lapses(counts), *_from_writes(counts, advice)]
+    return [*merged, *_from_lost_control(counts), *_from_writes(counts, advice)]
 
 
 def _from_setup(subject: Subject, subjects: Sequence[Subject]) -> Iterator[Gap]:
@@ -79,7 +79,7 @@ def _from_search(subject: Subject, counts: Counts, advice: Advice) -> Iterator[G
         yield Gap("audit_unfinished", f"The look for writes to shared memory did not finish. {advice.more_of('audit')}")
 
 
-def _from_lapses(counts: Counts) -> Iterator[Gap]:
+def _from_lost_control(counts: Counts) -> Iterator[Gap]:
     by_variant = counts.trials_with_lapses
     if by_variant:
         controlled = sum(counts.of(label).controlled_trials for label in by_variant)

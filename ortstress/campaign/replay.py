@@ -13,7 +13,7 @@ from ortstress.engine.runner import Runner
 from ortstress.engine.subject import Subject
 from ortstress.explain.findings import describe
 from ortstress.model.trial import Mode, Trial
-from ortstress.search.hunt import Catch, Hunter, narrowed_to
+from ortstress.search.hunt import Catch, Reproducer, narrowed_to
 
 _TRIES = {
     # These fail every time or not at all, so a few tries settle it.
@@ -72,39 +72,39 @@ class Replay:
         subject = self._case.prepare(runners[0], self.tally.note)
         self.tally.begin([subject], self._seconds)
         is_same_build = subject.build.identity == record.ort.identity
-        is_quarry = same_fault(self._case, is_same_build)
-        hunter = Hunter(runners[0], is_quarry, lambda outcome: self._count(outcome, is_quarry))
+        is_target_fault = same_fault(self._case, is_same_build)
+        reproducer = Reproducer(runners[0], is_target_fault, lambda outcome: self._count(outcome, is_target_fault))
         if not is_same_build:
             self.tally.note(
                 f"This case is from another build: ORT {record.ort.version} ({record.ort.identity}), "
                 f"and here is {subject.build.version} ({subject.build.identity})."
             )
         if is_same_build or record.trial.schedule is None:
-            self._catch = self._repeat(hunter, subject, record.trial)
+            self._catch = self._repeat(reproducer, subject, record.trial)
         else:
             self.tally.note("Its schedule points into that binary, so the same program is searched again.")
-            self._catch = self._search_again(hunter, subject)
+            self._catch = self._search_again(reproducer, subject)
         if self._catch.outcome is not None:
-            self._symptom = hunter.quarry_in(self._catch.outcome)
+            self._symptom = reproducer.target_fault_in(self._catch.outcome)
         if self._other_kinds:
             self.tally.note(f"Also seen, and not this case's fault: {', '.join(self._other_kinds)}.")
 
-    def _search_again(self, hunter: Hunter, subject: Subject) -> Catch:
-        found = hunter.search([narrowed_to(subject, self._case.record.trial)], "auto", self._seconds)
+    def _search_again(self, reproducer: Reproducer, subject: Subject) -> Catch:
+        found = reproducer.search([narrowed_to(subject, self._case.record.trial)], "auto", self._seconds)
         if found.outcome is None:
             return found
-        measured = self._repeat(hunter, subject, found.outcome.trial.without_survey())
+        measured = self._repeat(reproducer, subject, found.outcome.trial.without_survey())
         return Catch(measured.rate, measured.outcome or found.outcome)
 
-    def _repeat(self, hunter: Hunter, subject: Subject, trial: Trial) -> Catch:
+    def _repeat(self, reproducer: Reproducer, subject: Subject, trial: Trial) -> Catch:
         # A new process for each try, unless it would have to load a large model or heavy imports again.
         renew = bool(subject.plan.sessions) and not subject.is_large
         if self._times:
-            return hunter.repeat(subject, trial, self._times, float("inf"), renew=renew)
-        return hunter.repeat(subject, trial, _TRIES[trial.mode], self._seconds / 2, renew=renew)
+            return reproducer.repeat(subject, trial, self._times, float("inf"), renew=renew)
+        return reproducer.repeat(subject, trial, _TRIES[trial.mode], self._seconds / 2, renew=renew)
 
-    def _count(self, outcome: Outcome, is_quarry: Callable[[Symptom], bool]) -> None:
-        self._other_kinds |= {symptom.kind: None for symptom in outcome.symptoms if not is_quarry(symptom)}
+    def _count(self, outcome: Outcome, is_target_fault: Callable[[Symptom], bool]) -> None:
+        self._other_kinds |= {symptom.kind: None for symptom in outcome.symptoms if not is_target_fault(symptom)}
         if outcome.trial is self._case.record.trial and has_diverged(outcome):
             self._diverged += 1
         if outcome.gave_up:

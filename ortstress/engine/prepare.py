@@ -178,7 +178,7 @@ def _session_plan(variant: Variant, name: str, model: ModelInfo) -> SessionPlan:
         rtol=session.tolerance.rtol,
         atol=session.tolerance.atol,
         large=model.size > LARGE_MODEL_BYTES,
-        dear=model.size > LARGE_MODEL_BYTES or model.node_count > _MANY_NODES,
+        is_expensive=model.size > LARGE_MODEL_BYTES or model.node_count > _MANY_NODES,
         graph=_graph_plan(variant, name, model) if variant.has_lanes_on(name) else None,
         ranges=dim_ranges(session, model),
     )

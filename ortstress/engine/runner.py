@@ -21,11 +21,11 @@ from ortstress.engine.postmortem import KilledFromOutside, examine, without_colo
 from ortstress.engine.resources import rule_out_shortage
 from ortstress.engine.subject import Subject
 from ortstress.engine.surveys import unless_survey_caused
-from ortstress.engine.watchdog import FIRST_RUN, Patience
+from ortstress.engine.watchdog import FIRST_RUN, HangLimits
 from ortstress.engine.worker import Ended, Worker
 from ortstress.errors import CannotRun
 from ortstress.model.history import History
-from ortstress.model.journal import SPOILT_STATUS
+from ortstress.model.journal import UNFORKABLE_STATUS
 from ortstress.model.plan import CPU, Build, ProcessPlan
 from ortstress.model.trial import Mode, Trial
 from ortstress.profiling.statistics import Statistics
@@ -173,7 +173,7 @@ class Runner:
             last = _decode_history(worker.ask("trials", request, _patience(subject, batch), follower))
             last.stderr, earlier = without_colour(worker.take_stderr()), worker.journal.take_shelved()
         except Ended as ended:
-            if ended.status == SPOILT_STATUS:
+            if ended.status == UNFORKABLE_STATUS:
                 yield from self._follow(worker, subject, batch, observers)
                 return
             earlier = worker.journal.take_shelved()
@@ -256,7 +256,7 @@ def _may_have_damaged_process(outcome: Outcome) -> bool:
     return any(symptom.kind in ("wrong_output", "lock_order", "leak") for symptom in outcome.symptoms)
 
 
-def _patience(subject: Subject, batch: Sequence[Trial]) -> Patience:
+def _patience(subject: Subject, batch: Sequence[Trial]) -> HangLimits:
     """Steps may load models and write traces, and all threads may share one core."""
     programs = [trial.steps for trial in batch]
     if not any(programs):
@@ -270,14 +270,14 @@ def _patience(subject: Subject, batch: Sequence[Trial]) -> Patience:
     # Where time is real, the user's code really sleeps.
     if subject.inventory and batch[0].mode in (Mode.LOAD, Mode.LEAK):
         sleep += subject.inventory.waited_seconds * len(batch[0].threads)
-    return Patience(
+    return HangLimits(
         asleep_seconds=2 + sleep + 10 * slowest,
         cpu_seconds=6 + 50 * slowest * max(len(trial.threads) for trial in batch) + 20 * recorded,
         before_running=_first_patience(subject) if subject.dies_serially else None,
     )
 
 
-def _first_patience(subject: Subject) -> Patience:
+def _first_patience(subject: Subject) -> HangLimits:
     asleep = max(_LEAST_FIRST_SLEEP_SECONDS, subject.variant.scenario.search.budget / 2)
     return replace(FIRST_RUN, asleep_seconds=min(FIRST_RUN.asleep_seconds, asleep))
 

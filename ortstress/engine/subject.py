@@ -73,19 +73,19 @@ class Subject:
             return self.plan.sessions[step.session].input_count
         return step.action.own_inputs
 
-    def program(self, dice: random.Random | None = None) -> Trial:
-        """Without dice, neighbouring calls take neighbouring inputs."""
+    def program(self, rng: random.Random | None = None) -> Trial:
+        """Without `rng`, neighbouring calls take neighbouring inputs."""
         threads = []
         for offset, thread in enumerate(self.threads):
             steps = list(thread.steps)
             for number, step in enumerate(steps):
                 if step.action.takes_input:
                     count = self.input_count(step)
-                    chosen = dice.randrange(count) if dice else (offset + number) % count
+                    chosen = rng.randrange(count) if rng else (offset + number) % count
                     steps[number] = dataclasses.replace(step, input=chosen)
             threads.append(Thread(thread.name, tuple(steps)))
         sessions = self.only_sessions or tuple(self.plan.sessions)
-        is_dear = any(session.dear for session in self.plan.sessions.values())
+        is_dear = any(session.is_expensive for session in self.plan.sessions.values())
         return Trial(sessions, tuple(threads), reuse_sessions=is_dear, from_template=self.suits_template)
 
     @functools.cached_property

@@ -19,24 +19,24 @@ _OUTSIDE_SECONDS = 20
 
 
 @dataclass(frozen=True)
-class Patience:
+class HangLimits:
     asleep_seconds: float
     cpu_seconds: float
     # While the trial is set up, in place of SETTING_UP.
-    before_running: "Patience | None" = None
+    before_running: "HangLimits | None" = None
 
 
 # Loading may compile a whole engine, so these limits only keep a run from lasting for ever.
-SETTING_UP = Patience(asleep_seconds=120, cpu_seconds=3600)
+SETTING_UP = HangLimits(asleep_seconds=120, cpu_seconds=3600)
 # Nothing is known yet of how long a run should take, so only what no model needs counts as a hang.
-FIRST_RUN = Patience(asleep_seconds=20, cpu_seconds=90)
+FIRST_RUN = HangLimits(asleep_seconds=20, cpu_seconds=90)
 
 
 class Watchdog:
-    def __init__(self, pid: int, journal: Journal, patience: Patience) -> None:
+    def __init__(self, pid: int, journal: Journal, hang_limits: HangLimits) -> None:
         self._pid = pid
         self._journal = journal
-        self._patience = patience
+        self._patience = hang_limits
         self._pulse = b""
         self._asleep = self._cpu = 0.0
         self._cpu_at_stall: float | None = None
@@ -63,9 +63,9 @@ class Watchdog:
             self._asleep = max(0.0, self._asleep - LOOK_SECONDS)
         else:
             self._asleep += LOOK_SECONDS
-        patience = self._patience if self._journal.phase >= RUNNING else self._patience.before_running or SETTING_UP
-        asleep_seconds = max(patience.asleep_seconds, _OUTSIDE_SECONDS * self._journal.waits_outside[0])
-        return self._asleep > asleep_seconds or cpu - self._cpu_at_stall > patience.cpu_seconds
+        hang_limits = self._patience if self._journal.phase >= RUNNING else self._patience.before_running or SETTING_UP
+        asleep_seconds = max(hang_limits.asleep_seconds, _OUTSIDE_SECONDS * self._journal.waits_outside[0])
+        return self._asleep > asleep_seconds or cpu - self._cpu_at_stall > hang_limits.cpu_seconds
 
 
 def _is_awake(process: psutil.Process) -> bool:

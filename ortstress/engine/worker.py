@@ -15,7 +15,7 @@ from pathlib import Path
 import msgspec
 import psutil
 
-from ortstress.engine.watchdog import LOOK_SECONDS, Patience, Watchdog
+from ortstress.engine.watchdog import LOOK_SECONDS, HangLimits, Watchdog
 from ortstress.errors import BadInput, CannotRun
 from ortstress.model.channel import Channel
 from ortstress.model.journal import Journal
@@ -116,12 +116,12 @@ class Worker:
         self,
         tag: str,
         request: object,
-        patience: Patience | None = None,
+        hang_limits: HangLimits | None = None,
         on_tick: Callable[[bytes], None] | None = None,
     ) -> bytes:
         """Raises Ended if the worker dies or hangs, and EOFError if the zygote is gone too."""
         self.tell(f"{tag}:{self.pid}", request)
-        watchdog = Watchdog(self.pid, self.journal, patience) if patience else None
+        watchdog = Watchdog(self.pid, self.journal, hang_limits) if hang_limits else None
         look_at = time.monotonic() + LOOK_SECONDS
         while True:
             kind, body = self._receive()

@@ -13,7 +13,7 @@ from ortstress.engine.subject import Subject
 from ortstress.explain.shrink import without_steps
 from ortstress.model.steps import KIND_OF, Run
 from ortstress.model.trial import Mode, Step, Trial
-from ortstress.search.hunt import Hunter, narrowed_to
+from ortstress.search.hunt import Reproducer, narrowed_to
 
 # A quiet ablation means something once this many failures were to be expected of it: about 95%.
 _EXPECTED_FAILURES = 3
@@ -38,9 +38,9 @@ class Effect(enum.Enum):
 
 @dataclass
 class Failure:
-    """A trial that shows the hunter's quarry, and how often it does."""
+    """A trial that shows the reproducer's quarry, and how often it does."""
 
-    hunter: Hunter
+    reproducer: Reproducer
     outcome: Outcome
     kind: str
     rate: Rate
@@ -56,9 +56,9 @@ class Failure:
             return self._effect_on_leak(subject, trial)
         rate = self.rate
         wanted = math.ceil(_EXPECTED_FAILURES * rate.tries / rate.hits) if rate.hits else 1 << 20
-        catch = self.hunter.repeat(subject, trial, wanted, self.seconds, hits=1)
+        catch = self.reproducer.repeat(subject, trial, wanted, self.seconds, hits=1)
         if not catch.outcome and catch.rate.tries < wanted <= _EXPECTED_FAILURES and trial.mode is not Mode.LEAK:
-            catch = self.hunter.repeat(subject, trial, wanted, _PATIENCE * self.seconds, hits=1)
+            catch = self.reproducer.repeat(subject, trial, wanted, _PATIENCE * self.seconds, hits=1)
         if catch.outcome:
             return Effect.STILL_FAILS
         # Other options put the same code at other positions, so the old schedule proves little.
@@ -77,13 +77,15 @@ class Failure:
         return searched.tries if searched.hits else math.inf
 
     def _search(self, subject: Subject, trial: Trial) -> Rate:
-        return self.hunter.search([narrowed_to(subject, trial)], "explore", self.seconds, trials=_RESEARCH_TRIALS).rate
+        return self.reproducer.search(
+            [narrowed_to(subject, trial)], "explore", self.seconds, trials=_RESEARCH_TRIALS
+        ).rate
 
     def _effect_on_leak(self, subject: Subject, trial: Trial) -> Effect:
         seconds = min(trial.look.confirm_seconds, max(_LEAK_SECONDS, _LEAK_RUNS * subject.plan.run_seconds))
         look = dataclasses.replace(trial.look, confirm_seconds=seconds)
         before = self.outcome.history.memory_record
-        after = self.hunter.attempt(subject, dataclasses.replace(trial, look=look)).history.memory_record
+        after = self.reproducer.attempt(subject, dataclasses.replace(trial, look=look)).history.memory_record
         if before is None or after is None or len(after.samples) < 2:
             return Effect.UNDETERMINED
         growth = after.growth(look)
@@ -94,10 +96,12 @@ class Failure:
         return Effect.STILL_FAILS if growth.is_steady else Effect.UNDETERMINED
 
 
-def find_needs(hunter: Hunter, outcome: Outcome, kind: str, rate: Rate, seconds: float) -> tuple[list[str], list[str]]:
+def find_needs(
+    reproducer: Reproducer, outcome: Outcome, kind: str, rate: Rate, seconds: float
+) -> tuple[list[str], list[str]]:
     """What the failure needs, and what could not be decided in the time."""
     ablations = list(_ablations(outcome))
-    failure = Failure(hunter, outcome, kind, rate, seconds / max(1, len(ablations)))
+    failure = Failure(reproducer, outcome, kind, rate, seconds / max(1, len(ablations)))
     by_effect: dict[Effect, list[str]] = {effect: [] for effect in Effect}
     for ingredient, subject, trial in ablations:
         # Without the profiler there is no trace or window to be wrong.

@@ -9,7 +9,7 @@ from ortstress.model import code
 from ortstress.model.sites import STEP_ENTRY
 from ortstress.model.steps import Idle, UsersCall
 from ortstress.model.trial import Position, Step, Trial
-from ortstress.search.hunt import Hunter
+from ortstress.search.hunt import Reproducer
 
 _MAX_ROWS = 48
 # Of rows that share a time, in this order.
@@ -55,8 +55,8 @@ def source_rows(outcome: Outcome, symptom: Symptom) -> list[tuple[int, str]]:
     return rows
 
 
-def code_notes(hunter: Hunter, outcome: Outcome) -> list[str]:
-    notes = _gil_notes(hunter, outcome)
+def code_notes(reproducer: Reproducer, outcome: Outcome) -> list[str]:
+    notes = _gil_notes(reproducer, outcome)
     if outcome.trial.schedule and any(each.timeouts for each in outcome.trial.schedule.preemptions):
         notes.append("While time passes, a thread is slow: the others' sleeps end and their timeouts expire.")
     if outcome.trial.actions(Idle):
@@ -64,18 +64,18 @@ def code_notes(hunter: Hunter, outcome: Outcome) -> list[str]:
     return notes
 
 
-def _gil_notes(hunter: Hunter, outcome: Outcome) -> list[str]:
+def _gil_notes(reproducer: Reproducer, outcome: Outcome) -> list[str]:
     """Moves each preemption that the GIL would not allow to the nearest places where it would, on both sides."""
     subject, trial = outcome.subject, outcome.trial
     if subject.inventory is None or not subject.inventory.has_gil or trial.schedule is None:
         return []
-    history = hunter.attempt(subject, dataclasses.replace(trial, survey=True)).history
+    history = reproducer.attempt(subject, dataclasses.replace(trial, survey=True)).history
     if history.code is None:
         return []
     where = {switch.preemption: switch.where for switch in history.switches}
     for detour in history.code.detours:
         moved = (_moved(trial, detour.preemption, Position(site, nth)) for site, nth in detour.instead)
-        if not any(hunter.quarry_in(hunter.attempt(subject, each)) for each in moved):
+        if not any(reproducer.target_fault_in(reproducer.attempt(subject, each)) for each in moved):
             return [
                 f"This needs a switch at {where.get(detour.preemption, 'a line')}, which the GIL of Python "
                 f"{subject.build.python} never makes: it switches only at calls and loops. The race is real on "

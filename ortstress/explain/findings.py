@@ -44,7 +44,12 @@ def preference(outcome: Outcome) -> tuple[object, ...]:
     # A fault that needs no preemption is better told without one, and any other by the write that it races.
     is_blind = bool(trial.schedule and trial.schedule.preemptions) and raced_write(trial) is None
     is_left_to_chance = trial.schedule is None and (trial.mode is not Mode.SERIAL or outcome.subject.plan.uses_pool)
-    flaws = is_left_to_chance, bool(outcome.history.lapses), stops_beneath_code(outcome.subject, trial), is_blind
+    flaws = (
+        is_left_to_chance,
+        bool(outcome.history.control_losses),
+        stops_beneath_code(outcome.subject, trial),
+        is_blind,
+    )
     return *flaws, size_of(trial), repr(trial.schedule)
 
 

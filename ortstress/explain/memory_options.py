@@ -9,19 +9,19 @@ from ortstress.engine.subject import Subject
 from ortstress.explain.ablations import Effect, Failure
 from ortstress.model.steps import ShrinkArena
 from ortstress.model.trial import Trial
-from ortstress.search.hunt import Hunter
+from ortstress.search.hunt import Reproducer
 
 ARENA, PATTERNS, REUSE = "enable_cpu_mem_arena", "enable_mem_pattern", "enable_mem_reuse"
 _NAMES = {ARENA: "the arena", PATTERNS: "memory patterns", REUSE: "memory reuse"}
 _KINDS = ("leak", "wrong_output")
 
 
-def explain_memory_options(hunter: Hunter, outcome: Outcome, finding: Finding, seconds: float) -> None:
+def explain_memory_options(reproducer: Reproducer, outcome: Outcome, finding: Finding, seconds: float) -> None:
     """Sets the finding's `stopped_by`, and adds a note. `finding.replay` must be the rate of this outcome's trial."""
     options = list(_options_in_use(outcome.subject, outcome.trial))
     if finding.kind not in _KINDS or not options or not finding.replay.hits:
         return
-    failure = Failure(hunter, outcome, finding.kind, finding.replay, seconds / len(options))
+    failure = Failure(reproducer, outcome, finding.kind, finding.replay, seconds / len(options))
     by_effect: dict[Effect, list[str]] = {effect: [] for effect in Effect}
     for option in options:
         effect = failure.effect_of(_without(outcome.subject, option), outcome.trial, with_control=True)

@@ -10,7 +10,7 @@ from ortstress.engine.subject import Subject
 from ortstress.explain.findings import raced_write, stops_beneath_code
 from ortstress.explain.shrink import shrink, size_of
 from ortstress.model.trial import Mode, Schedule, Trial
-from ortstress.search.hunt import Catch, Hunter, narrowed_to
+from ortstress.search.hunt import Catch, Reproducer, narrowed_to
 from ortstress.search.rounds import along_walk
 
 # Tries that measure a rate: a few to begin with, more for the figure in the report, and many for a rare failure.
@@ -26,8 +26,8 @@ _FEW_PREEMPTIONS = 3
 
 
 class Refiner:
-    def __init__(self, hunter: Hunter, subject: Subject, seconds: float) -> None:
-        self._hunter = hunter
+    def __init__(self, reproducer: Reproducer, subject: Subject, seconds: float) -> None:
+        self._reproducer = reproducer
         self._subject = subject
         self._seconds = seconds
 
@@ -51,8 +51,8 @@ class Refiner:
     def _measure(self, trial: Trial, share: float, tries: int) -> Catch:
         # Code with no session is imported anew for each trial anyway, and a new worker may take seconds.
         if self._subject.plan.sessions or not self._subject.plan.code:
-            self._hunter.runner.renew(self._subject)
-        return self._hunter.repeat(self._subject, trial, tries, self._seconds * share)
+            self._reproducer.runner.renew(self._subject)
+        return self._reproducer.repeat(self._subject, trial, tries, self._seconds * share)
 
     def _improve(self, original: Trial, first: Catch) -> Catch:
         trial, rate = original, first.rate
@@ -86,16 +86,16 @@ class Refiner:
         """A schedule that shows the same fault every time, or failing that, more often than `to_beat`."""
         schedule = Schedule(tuple(range(len(trial.threads))))
         in_order = dataclasses.replace(trial, schedule=schedule, from_template=self._subject.suits_template)
-        unpreempted = self._hunter.repeat(self._subject, in_order, 1, 0).outcome
+        unpreempted = self._reproducer.repeat(self._subject, in_order, 1, 0).outcome
         seconds = max(_LEAST_SEARCH_SECONDS, self._seconds * 0.3)
-        searched = self._hunter.sightings([narrowed_to(self._subject, trial)], strategy, seconds)
+        searched = self._reproducer.sightings([narrowed_to(self._subject, trial)], strategy, seconds)
         best = None
         for found in itertools.chain([unpreempted] if unpreempted else [], searched):
             if found.trial.schedule and len(found.trial.schedule.preemptions) > most_preemptions:
                 continue
             threads = tuple(dataclasses.replace(thread, delay_us=0) for thread in found.trial.threads)
             candidate = self._pinned(dataclasses.replace(found.trial.without_survey(), threads=threads))
-            rate = self._hunter.repeat(self._subject, candidate, _FIRST_TRIES, self._seconds * 0.1).rate
+            rate = self._reproducer.repeat(self._subject, candidate, _FIRST_TRIES, self._seconds * 0.1).rate
             if rate.hits == rate.tries:
                 return candidate, rate
             if share_of(rate) > share_of(to_beat):
@@ -107,14 +107,14 @@ class Refiner:
         schedule = trial.schedule
         if schedule is None or not any(p.at.instructions and not p.at.address for p in schedule.preemptions):
             return trial
-        survey = self._hunter.attempt(self._subject, dataclasses.replace(trial, survey=True))
+        survey = self._reproducer.attempt(self._subject, dataclasses.replace(trial, survey=True))
         preemptions = list(schedule.preemptions)
         for switch in survey.history.switches:
             old = preemptions[switch.preemption]
             if not old.at.address and len(switch.walk) > old.at.instructions:
                 preemptions[switch.preemption] = dataclasses.replace(old, at=along_walk(old.at, switch.walk)[-1])
         pinned = dataclasses.replace(trial, schedule=dataclasses.replace(schedule, preemptions=tuple(preemptions)))
-        return pinned if self._hunter.repeat(self._subject, pinned, 1, 0).outcome else trial
+        return pinned if self._reproducer.repeat(self._subject, pinned, 1, 0).outcome else trial
 
     def _shrunk(self, trial: Trial, rate: Rate) -> Trial:
         deadline = time.monotonic() + self._seconds * 0.3
@@ -123,7 +123,10 @@ class Refiner:
         tries = 1 if is_exact else 3 if steady else min(10, math.ceil(2 / share_of(rate)))
 
         def fails(candidate: Trial) -> bool:
-            results = (self._hunter.quarry_in(self._hunter.attempt(self._subject, candidate)) for _ in range(tries))
+            results = (
+                self._reproducer.target_fault_in(self._reproducer.attempt(self._subject, candidate))
+                for _ in range(tries)
+            )
             return all(results) if steady else any(results)
 
         return shrink(trial, fails, lambda: time.monotonic() > deadline)

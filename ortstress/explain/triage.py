@@ -19,7 +19,7 @@ from ortstress.explain.reduction.requests import Requests, has_requests
 from ortstress.explain.refining import Refiner, has_free_pool, share_of
 from ortstress.model.contract import PROMISED
 from ortstress.model.trial import Mode
-from ortstress.search.hunt import Catch, Hunter
+from ortstress.search.hunt import Catch, Reproducer
 from ortstress.text import plural
 
 # Each other variant gets a case of its own, with a rough rate.
@@ -40,13 +40,13 @@ class Triage:
         self._finding = entry.finding
         self._seconds = seconds
         self._private = private
-        self._hunter = Hunter(runner, lambda symptom: symptom.key == (self._finding.kind, self.cause))
+        self._reproducer = Reproducer(runner, lambda symptom: symptom.key == (self._finding.kind, self.cause))
 
     def explain(self) -> Outcome:
         """Fills in the finding, and returns the trial that it now describes. That may be on a smaller model."""
         finding, outcome = self._finding, self._entry.best
         if outcome.trial.load is None:
-            catch = Refiner(self._hunter, outcome.subject, self._seconds).refine(outcome.trial)
+            catch = Refiner(self._reproducer, outcome.subject, self._seconds).refine(outcome.trial)
             catch = self._on_generated_inputs(catch)
             self._describe(catch.outcome or outcome)
             # A try at a leak takes seconds, and a reduction takes dozens.
@@ -54,20 +54,20 @@ class Triage:
                 catch = self._on_smaller_model(catch)
             outcome, finding.replay = catch.outcome or outcome, catch.rate
             finding.needs, finding.undetermined = find_needs(
-                self._hunter, outcome, finding.kind, catch.rate, self._seconds * 0.2
+                self._reproducer, outcome, finding.kind, catch.rate, self._seconds * 0.2
             )
-            explain_memory_options(self._hunter, outcome, finding, self._seconds * 0.2)
+            explain_memory_options(self._reproducer, outcome, finding, self._seconds * 0.2)
         finding.notes[:0] = self._describe(outcome).notes()
         if outcome.trial.schedule and has_free_pool(outcome.subject, outcome.trial):
             finding.notes.append("ORT's own pool threads ran free, so the schedule alone does not fix the outcome.")
-        if outcome.history.lapses:
+        if outcome.history.control_losses:
             finding.notes.append("A thread blocked in something that the scheduler does not model, and was let go.")
-        finding.notes += code_notes(self._hunter, outcome)
+        finding.notes += code_notes(self._reproducer, outcome)
         return outcome
 
     def elsewhere(self) -> list[tuple[Sighting, Outcome, Provenance]]:
         """The other variants' schedules, each with its own rate. They are on the original model."""
-        hunter = Hunter(self._hunter.runner, lambda symptom: symptom.key == self._entry.key)
+        reproducer = Reproducer(self._reproducer.runner, lambda symptom: symptom.key == self._entry.key)
         others: list[tuple[Sighting, Outcome, Provenance]] = []
         for sighting in self._finding.variants:
             sample = self._entry.samples[sighting.variant]
@@ -77,8 +77,8 @@ class Triage:
                 provenance = Provenance(sample.subject)
                 for name in _sessions_with_requests(sample):
                     if name not in self.provenance.needing_requests:
-                        sample = Requests(hunter, sample, name, _OTHER_VARIANT_TRIES).generated() or sample
-                catch = hunter.repeat(sample.subject, sample.trial, _OTHER_VARIANT_TRIES, self._seconds * 0.05)
+                        sample = Requests(reproducer, sample, name, _OTHER_VARIANT_TRIES).generated() or sample
+                catch = reproducer.repeat(sample.subject, sample.trial, _OTHER_VARIANT_TRIES, self._seconds * 0.05)
                 sighting.replay = catch.rate
                 others.append((sighting, sample, provenance))
         return others
@@ -87,7 +87,7 @@ class Triage:
         """Before the model is cut, since a cut is fed values that are computed from the inputs."""
         original = outcome = catch.outcome or self._entry.best
         for name in _sessions_with_requests(original):
-            requests = Requests(self._hunter, outcome, name, _tries_to_see(catch.rate))
+            requests = Requests(self._reproducer, outcome, name, _tries_to_see(catch.rate))
             found = requests.generated()
             # A failure that did not come again on the real ones either says nothing about them.
             if found is None and catch.outcome is not None:
@@ -99,16 +99,16 @@ class Triage:
             return catch
         if outcome.trial.mode is Mode.LEAK:
             return Catch(Rate(1, 1), outcome)  # it confirms itself
-        refined = Refiner(self._hunter, outcome.subject, self._seconds).refine(outcome.trial)
+        refined = Refiner(self._reproducer, outcome.subject, self._seconds).refine(outcome.trial)
         return refined if refined.outcome else Catch(Rate(1, refined.rate.tries + 1), outcome)
 
     def _symptom_in(self, outcome: Outcome) -> Symptom:
-        symptom = self._hunter.quarry_in(outcome)
+        symptom = self._reproducer.target_fault_in(outcome)
         assert symptom is not None
         return symptom
 
     def _describe(self, outcome: Outcome) -> Places:
-        symptom, places = self._symptom_in(outcome), Places(self._hunter.runner, outcome)
+        symptom, places = self._symptom_in(outcome), Places(self._reproducer.runner, outcome)
         describe(self._finding, outcome, symptom)
         places.fill_in(self._finding, symptom)
         return places
@@ -123,8 +123,8 @@ class Triage:
         is_builtin = outcome.subject.variant.scenario.sessions[session].model.lower().startswith("builtin:")
         if is_builtin and not may_be_a_node:
             return catch
-        hunter = Hunter(self._hunter.runner, _same_fault_as(self._entry.key))
-        reducer = Reducer(hunter, outcome, session, _tries_to_see(catch.rate))
+        reproducer = Reproducer(self._reproducer.runner, _same_fault_as(self._entry.key))
+        reducer = Reducer(reproducer, outcome, session, _tries_to_see(catch.rate))
         # The built-in models are small already. And a failure that did not come again cannot judge a cut.
         if is_builtin or catch.outcome is None:
             left = reducer.whole()
@@ -133,7 +133,7 @@ class Triage:
             frames = " ".join(frame for stack in finding.stacks for frame in stack.frames)
             left = reducer.reduce({finding.node, finding.op_type, *re.findall(r"\w+", frames)} - {""})
         if len(left.nodes) < left.original_count:
-            smaller = self._confirmed(hunter, left.outcome, catch.rate)
+            smaller = self._confirmed(reproducer, left.outcome, catch.rate)
             if smaller is None:
                 finding.notes.append("A smaller model failed too, but less reliably, so the case holds the whole one.")
                 return catch
@@ -142,12 +142,12 @@ class Triage:
         if may_be_a_node and (node := reducer.culprit()):
             finding.node, finding.op_type = node.name or node.output[0], node.op_type
         if self._private and not is_builtin and catch.outcome:
-            return self._disguised(hunter, reducer, catch)
+            return self._disguised(reproducer, reducer, catch)
         return catch
 
-    def _disguised(self, hunter: Hunter, reducer: Reducer, catch: Catch) -> Catch:
+    def _disguised(self, reproducer: Reproducer, reducer: Reducer, catch: Catch) -> Catch:
         found = reducer.disguised()
-        confirmed = None if isinstance(found, str) else self._confirmed(hunter, found, catch.rate)
+        confirmed = None if isinstance(found, str) else self._confirmed(reproducer, found, catch.rate)
         if confirmed is None:
             reason = found if isinstance(found, str) else "the fault was less reliable with random weights and inputs"
             self._finding.notes.append(f"The case has no stand-in for the private model: {reason}.")
@@ -158,11 +158,11 @@ class Triage:
         )
         return confirmed
 
-    def _confirmed(self, hunter: Hunter, outcome: Outcome, to_match: Rate) -> Catch | None:
+    def _confirmed(self, reproducer: Reproducer, outcome: Outcome, to_match: Rate) -> Catch | None:
         """The failure on another model, if it is about as reliable there. From then on, that is the finding's cause."""
-        symptom = hunter.quarry_in(outcome)
+        symptom = reproducer.target_fault_in(outcome)
         assert symptom is not None
-        exact = Hunter(hunter.runner, lambda other: other.key == symptom.key)
+        exact = Reproducer(reproducer.runner, lambda other: other.key == symptom.key)
         catch = Refiner(exact, outcome.subject, self._seconds).refine(outcome.trial)
         was_certain = to_match.hits == to_match.tries and not has_free_pool(outcome.subject, outcome.trial)
         least = 1.0 if was_certain else share_of(to_match) / 2

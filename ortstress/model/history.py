@@ -177,7 +177,7 @@ class History:
     has_all_acquisitions: bool = True
     started: list[StartedThread] = field(default_factory=list)
     # Times that a thread blocked or spun in something unmodelled and was let go.
-    lapses: int = 0
+    control_losses: int = 0
     # Times that a preempted thread, or the end of the trial, stopped waiting for something outside.
     outside_cut_short: int = 0
     # The scheduler's choices: their digest, whether real time had a say in any, and in a survey, the first of them.

@@ -9,7 +9,7 @@ SETTING_UP, RUNNING, CLOSING = range(3)
 # The exit status of a worker whose scheduler proved a deadlock; see scheduler/core/api.h.
 DEADLOCK_STATUS = 86
 # That of a template which a session's creation has made unfit to fork. Its trials are sent to a new one.
-SPOILT_STATUS = 87
+UNFORKABLE_STATUS = 87
 
 _CELLS = 4 + 3 * MAX_THREADS
 _SHELF_BYTES = 1 << 15

@@ -75,7 +75,7 @@ class SessionPlan:
     atol: float | None = None
     large: bool = False
     # Creating it costs far more than a trial, so trials that leave it as they found it share one.
-    dear: bool = False
+    is_expensive: bool = False
     graph: GraphPlan | None = None
     ranges: tuple[DimRange, ...] = ()
 

@@ -123,7 +123,7 @@ class Trial:
     schedule: Schedule | None = None
     serial: bool = False
     fresh_process: bool = False
-    # Sessions that are dear to create, and that the program leaves as it found them, are kept between trials.
+    # Sessions that are expensive to create, and that the program leaves as it found them, are kept between trials.
     reuse_sessions: bool = False
     leak_seconds: float = 0.0
     look: Look = field(default_factory=Look)
@@ -131,7 +131,7 @@ class Trial:
     # Also report every point and single-stepped address that was passed.
     survey: bool = False
     # A quicker survey, of the user's lines alone.
-    skims: bool = False
+    lines_only: bool = False
     # Under control, it runs in a new process with sessions that have never run, and ORT's own threads are controlled.
     from_template: bool = False
     # Calls with the same input are given the very same arrays.
@@ -168,7 +168,7 @@ class Trial:
         return self.from_template and self.mode is Mode.CONTROLLED
 
     def without_survey(self) -> "Trial":
-        return replace(self, survey=False, skims=False)
+        return replace(self, survey=False, lines_only=False)
 
     def actions(self, kind: type[A]) -> list[A]:
         return [step.action for step in self.steps if isinstance(step.action, kind)]

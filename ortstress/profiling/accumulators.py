@@ -41,20 +41,20 @@ class Reservoir:
     seen: int = 0
     values: list[float] = field(default_factory=list)
 
-    def add(self, value: float, dice: random.Random) -> None:
+    def add(self, value: float, rng: random.Random) -> None:
         self.seen += 1
         if len(self.values) < self.size:
             self.values.append(value)
-        elif (slot := int(dice.random() * self.seen)) < self.size:
+        elif (slot := int(rng.random() * self.seen)) < self.size:
             self.values[slot] = value
 
-    def merge(self, other: "Reservoir", dice: random.Random) -> None:
+    def merge(self, other: "Reservoir", rng: random.Random) -> None:
         """Each side gives as many values as a draw from both whole streams would have taken from it."""
         mine, theirs, from_mine = self.seen, other.seen, 0
         size = min(self.size, mine + theirs)
         for drawn in range(size):
-            from_mine += dice.randrange(mine + theirs - drawn) < mine - from_mine
-        self.values = dice.sample(self.values, from_mine) + dice.sample(other.values, size - from_mine)
+            from_mine += rng.randrange(mine + theirs - drawn) < mine - from_mine
+        self.values = rng.sample(self.values, from_mine) + rng.sample(other.values, size - from_mine)
         self.seen += theirs
 
     def percentiles(self, *percents: float) -> list[float]:

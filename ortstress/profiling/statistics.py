@@ -86,7 +86,7 @@ class Statistics:
     def __init__(self, config: ProfilingConfig, seed: int = 0) -> None:
         self.config = config
         self.collected = Collected()
-        self._dice = random.Random(seed)
+        self._rng = random.Random(seed)
         self._lock = threading.Lock()
 
     def add_file(self, path: str | Path) -> None:
@@ -122,7 +122,7 @@ class Statistics:
     def _add_unclaimed(self, device: DeviceTimes) -> None:
         for (name, op_type), durations in device.unclaimed.items():
             for duration in durations:
-                if self._dice.random() < self.config.sampling_rate:
+                if self._rng.random() < self.config.sampling_rate:
                     self._add_operation(name, _Detailed(args=_Arguments(op_type), device_us=duration), ())
 
     def _sample_each(self, spans: list[_Span]) -> None:
@@ -132,7 +132,7 @@ class Statistics:
     def _sample(self, root: _Span) -> None:
         is_run = root[0].name == MODEL_RUN
         self.collected.runs += is_run
-        if self._dice.random() >= self.config.sampling_rate:
+        if self._rng.random() >= self.config.sampling_rate:
             return
         self.collected.sampled_runs += is_run
         pending = [(root, "", 0)]
@@ -161,7 +161,7 @@ class Statistics:
             return
         duration = event.dur + event.device_us
         operation.times.add(duration)
-        operation.sample.add(duration, self._dice)
+        operation.sample.add(duration, self._rng)
         operation.device_us += event.device_us
         for child, _ in children:
             operation.subgraph_us += child.dur
@@ -195,7 +195,7 @@ class Statistics:
                 mine.times.merge(theirs.times)
                 mine.device_us += theirs.device_us
                 mine.subgraph_us += theirs.subgraph_us
-                mine.sample.merge(theirs.sample, self._dice)
+                mine.sample.merge(theirs.sample, self._rng)
                 mine.output_bytes.merge(theirs.output_bytes)
                 mine.arena_peak_bytes = max(mine.arena_peak_bytes, theirs.arena_peak_bytes)
                 for shape, moments in theirs.by_shape.items():

@@ -179,7 +179,7 @@ class Scheduler:
 
     def read_record(self, history: History) -> None:
         record = self.core.sched_trial_record().contents
-        history.lapses, history.outside_cut_short = record.losses, record.outside_cut_short
+        history.control_losses, history.outside_cut_short = record.losses, record.outside_cut_short
         history.digest, history.used_real_time = record.digest, bool(record.used_real_time)
         history.wake_choices = record.wake_choices
         history.switches = [_switch(index, done) for index, done in enumerate(self._preemptions) if done.parked_at]

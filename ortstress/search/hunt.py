@@ -22,13 +22,13 @@ class Catch:
 
 
 @dataclass
-class Hunter:
+class Reproducer:
     runner: Runner
-    is_quarry: Callable[[Symptom], bool]
+    is_target_fault: Callable[[Symptom], bool]
     on_outcome: Callable[[Outcome], None] = lambda outcome: None
 
-    def quarry_in(self, outcome: Outcome) -> Symptom | None:
-        return next(filter(self.is_quarry, outcome.symptoms), None)
+    def target_fault_in(self, outcome: Outcome) -> Symptom | None:
+        return next(filter(self.is_target_fault, outcome.symptoms), None)
 
     def attempt(self, subject: Subject, trial: Trial, catch: Catch | None = None) -> Outcome:
         return self._count(self.runner.run(subject, trial), catch)
@@ -37,7 +37,7 @@ class Hunter:
         self.on_outcome(outcome)
         if catch is not None:
             catch.rate.tries += 1
-            if self.quarry_in(outcome):
+            if self.target_fault_in(outcome):
                 catch.rate.hits += 1
                 catch.outcome = catch.outcome or outcome
         return outcome
@@ -79,7 +79,7 @@ class Hunter:
         deadline = time.monotonic() + seconds
         for _, outcome in Portfolio(make_searchers(subjects, strategy, 1, trials)).outcomes(self.runner.run_some):
             self._count(outcome, catch)
-            if self.quarry_in(outcome):
+            if self.target_fault_in(outcome):
                 yield outcome
             if time.monotonic() >= deadline:
                 return

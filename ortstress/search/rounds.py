@@ -31,7 +31,7 @@ class Assignment:
     """What a strategy is given."""
 
     subject: Subject
-    dice: random.Random
+    rng: random.Random
     # Where it notes its progress.
     explored: Explored = field(default_factory=Explored)
     # Its share of work that several searchers split: every `parts`-th piece, from `part`.
@@ -60,9 +60,9 @@ def unordered_positions(sites: Sequence[Site]) -> list[Position]:
     return positions_of(sorted(sites))
 
 
-def draw_position(sorted_sites: Sequence[Site], dice: random.Random) -> Position:
+def draw_position(sorted_sites: Sequence[Site], rng: random.Random) -> Position:
     """One of `unordered_positions`, without making the thousands of others."""
-    place = dice.randrange(len(sorted_sites))
+    place = rng.randrange(len(sorted_sites))
     return Position(sorted_sites[place], place - bisect.bisect_left(sorted_sites, sorted_sites[place]))
 
 

@@ -43,8 +43,8 @@ class Searcher:
         self._first = strategy
         self._hands_over = hands_over
         self._is_copy = copy > 0
-        dice = dice_for(subject.variant.scenario.seed, subject.variant.label, strategy, part, copy)
-        self._assignment = Assignment(subject, dice, self.explored, part, STRATEGIES[strategy].parts, earlier)
+        rng = dice_for(subject.variant.scenario.seed, subject.variant.label, strategy, part, copy)
+        self._assignment = Assignment(subject, rng, self.explored, part, STRATEGIES[strategy].parts, earlier)
         self._waiting: deque[Trial] = deque()
         self._begin(strategy)
 

@@ -21,7 +21,7 @@ from ortstress.adapters.world import world
 from ortstress.errors import BadInput, OrtStressError
 from ortstress.model.code import CodePlan, CodeRecord, Inventory
 from ortstress.model.history import History
-from ortstress.model.journal import CLOSING, SPOILT_STATUS, Journal
+from ortstress.model.journal import CLOSING, UNFORKABLE_STATUS, Journal
 from ortstress.model.trial import Mode, Thread, Trial
 from ortstress.scheduler.binding import CoreUnavailable, open_core
 from ortstress.scheduler.libraries import attach_library, attached
@@ -162,9 +162,9 @@ class CodeHost:
         except (BadInput, ForkDied):
             if not has_loaded:
                 raise
-            self._spoil("imports")
+            self._leave_to_forks("imports")
         if has_loaded and not _troubles(second.seen) <= _troubles(first):
-            self._spoil("imports")
+            self._leave_to_forks("imports")
         return second
 
     def _do_here(self, what: str, work: Callable[[], None], measure: Callable[[], object] = lambda: None) -> bool:
@@ -174,7 +174,7 @@ class CodeHost:
         before = measure()
         work()
         if measure() != before:
-            self._spoil(what)
+            self._leave_to_forks(what)
         return True
 
     def _mark_of(self, what: str) -> str:
@@ -182,9 +182,9 @@ class CodeHost:
             self._context.folder, f"unfit-{what}-{hashlib.sha256(key_of(self.plan).encode()).hexdigest()}"
         )
 
-    def _spoil(self, what: str) -> NoReturn:
+    def _leave_to_forks(self, what: str) -> NoReturn:
         os.close(os.open(self._mark_of(what), os.O_CREAT | os.O_WRONLY))
-        os._exit(SPOILT_STATUS)
+        os._exit(UNFORKABLE_STATUS)
 
     def _attach_libraries(self) -> None:
         for library in self.plan.libraries:
@@ -295,7 +295,8 @@ def _troubles(seen: Seen) -> set[str]:
 def _differ(first: Report, second: Report) -> bool:
     """Whether two runs of one schedule made different choices, for no reason that their records give."""
     has_reason = any(
-        each.history.used_real_time or each.history.lapses or each.seen.draws_unrepeatably for each in (first, second)
+        each.history.used_real_time or each.history.control_losses or each.seen.draws_unrepeatably
+        for each in (first, second)
     )
     return first.history.digest != second.history.digest and not has_reason
 

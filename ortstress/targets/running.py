@@ -66,7 +66,7 @@ class ScheduledCode:
         assert isinstance(control, Scheduler)
         trial = self.trial
         self._requests = _requests_of(trial)
-        self._survey = Survey(trial.survey) if trial.schedule and (trial.survey or trial.skims) else None
+        self._survey = Survey(trial.survey) if trial.schedule and (trial.survey or trial.lines_only) else None
         self._jumps = Jumps(control)
         tracer = Tracer(self.loader.label_of, trial.schedule, self._survey)
         names = [each.name for each in trial.threads]

@@ -65,7 +65,7 @@ async def run_audit(context: PlanContext, trial: Trial, code: RunningCode | None
 
     await running.start_together(take_watched_step)
     history = running.finish()
-    history.lapses = 0  # the steps keep their order through any
+    history.control_losses = 0  # the steps keep their order through any
     if has_overflowed():
         history.audit_problem = "a step writes shared memory from more instructions than can be listed"
     if audit.names_nodes:

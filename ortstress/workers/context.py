@@ -16,7 +16,7 @@ from ortstress.workers.threads import ActorThreads, PlainThreads
 
 # Enough for a matrix over a few options, without holding a model for each variant.
 _MAX_KEPT = 4
-# Sessions that are dear to create, most recently used last.
+# Sessions that are expensive to create, most recently used last.
 _kept: dict[str, Session] = {}
 
 

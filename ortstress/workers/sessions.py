@@ -80,7 +80,7 @@ class Sessions:
                 session = graph.open(prefix)
             elif prefix is None and (name, is_twin) in context.ready_sessions:
                 session = context.ready_sessions.pop((name, is_twin))
-            elif reuse and plan.dear and prefix is None:
+            elif reuse and plan.is_expensive and prefix is None:
                 session = context.kept_session(plan)
             else:
                 session = context.driver.open(plan, prefix)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from ortstress.model.channel import encode
 from ortstress.model.history import History
-from ortstress.model.journal import SPOILT_STATUS
+from ortstress.model.journal import UNFORKABLE_STATUS
 from ortstress.model.plan import CPU, SessionPlan
 from ortstress.model.trial import Mode, Trial
 from ortstress.profiling.windows import Session
@@ -96,7 +96,7 @@ class Template:
         if threads_and_files() != before:
             # A fork would lose that thread, or share that file. The next template lets each trial create its own.
             self._unfit_mark(plan).touch()
-            os._exit(SPOILT_STATUS)
+            os._exit(UNFORKABLE_STATUS)
         return session, group
 
     def _unfit_mark(self, plan: SessionPlan) -> Path:

@@ -190,8 +190,8 @@ def _warm_up(context: PlanContext) -> None:
     """Gets ORT's once-per-process work done, so that a position means the same in every worker."""
     context.warm = True
     for plan in context.plan.sessions.values():
-        # A dear model's trials warm its kept session instead.
-        if plan.graph is None and not (plan.dear and not plan.profiles_from_start):
+        # An expensive model's trials warm its kept session instead.
+        if plan.graph is None and not (plan.is_expensive and not plan.profiles_from_start):
             session = context.driver.open(plan, context.trace_prefix())
             context.warm_up(session, context.references(plan).feeds[0], context.driver.run_options())
             session.end_profiling()

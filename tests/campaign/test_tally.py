@@ -160,7 +160,7 @@ def test_trials_that_lost_control_are_one_gap_that_counts_them():
     outcomes = [outcome_of(subject) for subject in subjects for _ in range(3)]
     assert gap_kinds(*outcomes) == []
     for lost in (0, 1, 3):
-        outcomes[lost].history.lapses = 2
+        outcomes[lost].history.control_losses = 2
     report = tally_of(*outcomes, policy=Policy(fail_on_gaps=True)).report()
     (gap,) = report.gaps
     assert (gap.kind, gap.variants, report.exit_status) == ("control_lost", ("a", "b"), 3)

@@ -64,8 +64,8 @@ def elsewhere(cli):
 
 
 def service_with_secrets(cli):
-    written(cli.folder, "KEY=hunter2", "app/.env").chmod(0o600)
-    written(cli.folder, "Ada,hunter2", "data/customers.csv")
+    written(cli.folder, "KEY=reproducer2", "app/.env").chmod(0o600)
+    written(cli.folder, "Ada,reproducer2", "data/customers.csv")
     written(cli.folder, "def double(x):\n    return 2 * x", "app/helpers.py").chmod(0o400)
     (cli.folder / "models").mkdir()
     one_node(cli.folder / "models/m.onnx", "Neg")
@@ -77,7 +77,7 @@ def test_a_case_holds_modules_and_models_and_refers_to_the_rest(cli):
     case = shutil.move(result.case("wrong_output"), cli.folder / "moved")
     held = ["code/app/helpers.py", "code/app/service.py", "code/models/m.onnx"]
     assert sorted(name for name in files_in(case) if name.startswith("code")) == held
-    assert holding(case, "hunter2", USER) == holding(result.out, "hunter2", USER) == []
+    assert holding(case, "reproducer2", USER) == holding(result.out, "reproducer2", USER) == []
     assert modes_in(case) == {0o700, 0o600, 0o400}
     assert all(name in result.text for name in held)
     assert "does not hold: code/app/.env, code/data/customers.csv" in result.text

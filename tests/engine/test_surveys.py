@@ -39,7 +39,7 @@ def test_an_object_that_a_survey_keeps_alive_is_a_gap_that_shows_what_failed(lab
     assert "only while it was surveyed" in message and "hang: deadlock" in message and "service.py:8" in message
 
 
-@pytest.mark.parametrize("kind", ["survey", "skims"])
+@pytest.mark.parametrize("kind", ["survey", "lines_only"])
 def test_a_failure_that_does_not_come_again_is_still_a_finding(lab, tmp_path, kind):
     subject = lab.prepare(calling(written(tmp_path, FAILS_ON_DEMAND), None))
     surveyed = {"schedule": schedule([0, 1]), kind: True}

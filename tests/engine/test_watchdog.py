@@ -6,11 +6,11 @@ import sys
 import psutil
 import pytest
 
-from ortstress.engine.watchdog import LOOK_SECONDS, Patience, Watchdog
+from ortstress.engine.watchdog import LOOK_SECONDS, HangLimits, Watchdog
 from ortstress.model.journal import RUNNING, Journal
 
 LOOKS = 5
-PATIENCE = Patience(asleep_seconds=LOOKS * LOOK_SECONDS, cpu_seconds=0.2)
+PATIENCE = HangLimits(asleep_seconds=LOOKS * LOOK_SECONDS, cpu_seconds=0.2)
 
 
 @pytest.fixture

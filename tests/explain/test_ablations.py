@@ -28,8 +28,8 @@ class ScriptedHunter:
         return Catch(self._searched[subjects[0]])
 
 
-def effect(trial, rate, hunter, **more):
-    failure = Failure(hunter, SimpleNamespace(subject="original", trial=trial), "wrong_output", rate, 1.0)
+def effect(trial, rate, reproducer, **more):
+    failure = Failure(reproducer, SimpleNamespace(subject="original", trial=trial), "wrong_output", rate, 1.0)
     return failure.effect_of("ablated", trial, **more)
 
 
@@ -53,5 +53,5 @@ def test_a_quiet_ablation_counts_once_three_failures_were_to_be_expected(repeate
 )
 def test_a_race_is_gone_only_if_a_search_that_would_find_it_does_not(monkeypatch, ablated, original, expected):
     monkeypatch.setattr(ablations, "narrowed_to", lambda subject, trial: subject)
-    hunter = ScriptedHunter(Rate(0, 3), ablated=ablated, original=original)
-    assert effect(RACE, Rate(20, 20), hunter, with_control=True) is expected
+    reproducer = ScriptedHunter(Rate(0, 3), ablated=ablated, original=original)
+    assert effect(RACE, Rate(20, 20), reproducer, with_control=True) is expected

@@ -6,7 +6,7 @@ from support.operators import build_operators
 
 from ortstress.engine.results import Finding, Rate
 from ortstress.explain.memory_options import explain_memory_options
-from ortstress.search.hunt import Hunter
+from ortstress.search.hunt import Reproducer
 from ortstress.search.strategies.leaks import looks_at
 
 
@@ -19,7 +19,7 @@ def explained(lab, subject, trial, kind):
     outcome = lab.runner.run(subject, trial)
     assert [symptom.kind for symptom in outcome.symptoms] == [kind]
     finding = Finding(kind, "", replay=Rate(1, 1))
-    explain_memory_options(Hunter(lab.runner, lambda symptom: symptom.kind == kind), outcome, finding, 60)
+    explain_memory_options(Reproducer(lab.runner, lambda symptom: symptom.kind == kind), outcome, finding, 60)
     return finding
 
 

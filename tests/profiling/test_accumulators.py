@@ -18,10 +18,10 @@ def moments_of(values):
     return moments
 
 
-def reservoir_of(values, size, dice):
+def reservoir_of(values, size, rng):
     reservoir = Reservoir(size)
     for value in values:
-        reservoir.add(value, dice)
+        reservoir.add(value, rng)
     return reservoir
 
 
@@ -41,17 +41,17 @@ def test_a_large_offset_does_not_swamp_the_variance():
 
 @given(numbers.filter(bool), numbers)
 def test_a_reservoir_with_room_gives_numpys_percentiles(first, second):
-    dice = random.Random(0)
-    reservoir = reservoir_of(first, 400, dice)
-    reservoir.merge(reservoir_of(second, 400, dice), dice)
+    rng = random.Random(0)
+    reservoir = reservoir_of(first, 400, rng)
+    reservoir.merge(reservoir_of(second, 400, rng), rng)
     assert reservoir.percentiles(50, 95, 99) == pytest.approx(np.percentile(first + second, [50, 95, 99]), abs=1e-6)
 
 
 @given(st.integers(0, 5000))
 def test_a_full_reservoir_stays_a_fair_sample_when_unequal_parts_merge(split):
-    dice, values = random.Random(split), list(range(5000))
-    reservoir = reservoir_of(values[:split], 500, dice)
-    reservoir.merge(reservoir_of(values[split:], 500, dice), dice)
+    rng, values = random.Random(split), list(range(5000))
+    reservoir = reservoir_of(values[:split], 500, rng)
+    reservoir.merge(reservoir_of(values[split:], 500, rng), rng)
     assert (reservoir.seen, len(set(reservoir.values))) == (5000, 500)
     assert reservoir.percentiles(25, 50, 95) == pytest.approx(np.percentile(values, [25, 50, 95]), abs=500)
 

@@ -61,7 +61,7 @@ def test_a_pool_that_a_step_creates_and_destroys_is_controlled(lab):
     history = lab.run(subject, schedule=schedule([0])).history
     # The first session's two threads and the second's, each of which had to run for its pool to end.
     assert [bool(thread.end) for thread in history.started] == [True] * 4
-    assert not history.lapses
+    assert not history.control_losses
 
 
 def test_a_traces_times_stay_true_under_a_controlled_pool(lab):

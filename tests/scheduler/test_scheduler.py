@@ -8,7 +8,7 @@ from ortstress.explain.findings import Entry
 from ortstress.explain.shrink import shrink
 from ortstress.explain.triage import Triage
 from ortstress.model.sites import module_of
-from ortstress.search.hunt import Hunter
+from ortstress.search.hunt import Reproducer
 from ortstress.search.portfolio import Portfolio, make_searchers
 
 NARROW = "enabled_ was false"
@@ -29,7 +29,7 @@ def test_a_preemption_puts_one_run_wholly_inside_another(lab):
     subject = lab.prepare(scenario(["run"], ["run"]))
     clock = [point for point in points_of(lab, subject) if module_of(point.site) == 1]
     outcomes = [lab.run(subject, schedule=schedule([0, 1], (0, 0, at))) for at in clock]
-    assert not any(outcome.symptoms or outcome.history.lapses for outcome in outcomes)
+    assert not any(outcome.symptoms or outcome.history.control_losses for outcome in outcomes)
     nested = [a.begin < b.begin < b.end < a.end for a, b, _ in (outcome.history.calls for outcome in outcomes)]
     # Not all: at some points the first holds the GIL or the arena's mutex, and the second must wait.
     assert 0 < sum(nested) < len(nested)
@@ -62,8 +62,10 @@ WINDOWS = scenario(["run", "run"], ["start_profiling", "end_profiling"], ["start
 
 def causes_found(lab, guard, trials):
     causes = set()
-    hunter = Hunter(lab.runner, lambda symptom: False, lambda outcome: causes.update(s.cause for s in outcome.symptoms))
-    hunter.search([lab.prepare(WINDOWS, f"sessions.main.guard={guard}")], "explore", float("inf"), trials=trials)
+    reproducer = Reproducer(
+        lab.runner, lambda symptom: False, lambda outcome: causes.update(s.cause for s in outcome.symptoms)
+    )
+    reproducer.search([lab.prepare(WINDOWS, f"sessions.main.guard={guard}")], "explore", float("inf"), trials=trials)
     return {NARROW if NARROW in cause else cause for cause in causes}
 
 
@@ -121,7 +123,7 @@ def test_a_parked_holder_causes_no_hang_and_no_loss_of_control(lab, planted, op)
     subject = lab.prepare(scenario(["run"], ["run"], **planted(op)))
     inside = [point for point in points_of(lab, subject) if module_of(point.site) == 2][1]
     outcome = lab.run(subject, schedule=schedule([0, 1], (0, 0, inside)))
-    assert (kinds(outcome), outcome.history.lapses) == ([], 0)
+    assert (kinds(outcome), outcome.history.control_losses) == ([], 0)
 
 
 @pytest.mark.releases

@@ -14,7 +14,7 @@ from ortstress.engine.prepare import Preparer
 from ortstress.engine.runner import Runner
 from ortstress.model.trial import Position, Preemption, Schedule
 from ortstress.scenario.sources import parse_setting, to_yaml, tree_of, variants_of
-from ortstress.search.hunt import Hunter
+from ortstress.search.hunt import Reproducer
 from ortstress.search.rounds import positions_of
 
 ROOT = Path(__file__).parents[2]
@@ -46,8 +46,8 @@ def points_of(lab, subject, thread=0):
 
 def replays(lab, outcome, times=10):
     """How often the outcome's first symptom comes back, each time in a new process."""
-    hunter = Hunter(lab.runner, lambda symptom: symptom.key == outcome.symptoms[0].key)
-    return hunter.repeat(outcome.subject, outcome.trial, times, float("inf"), renew=True).rate.hits
+    reproducer = Reproducer(lab.runner, lambda symptom: symptom.key == outcome.symptoms[0].key)
+    return reproducer.repeat(outcome.subject, outcome.trial, times, float("inf"), renew=True).rate.hits
 
 
 def kinds(outcome):
@@ -69,10 +69,10 @@ class Lab:
 
     def hunt(self, subject, kind=None, trials=300, strategy="explore", match="", on_outcome=lambda outcome: None):
         """The first outcome with that kind of finding, or with any, within a number of trials."""
-        hunter = Hunter(
+        reproducer = Reproducer(
             self.runner, lambda symptom: kind in (None, symptom.kind) and match in symptom.message, on_outcome
         )
-        return hunter.search([subject], strategy, float("inf"), trials=trials).outcome
+        return reproducer.search([subject], strategy, float("inf"), trials=trials).outcome
 
 
 @dataclass

@@ -39,13 +39,13 @@ POOLED = {
 }
 
 
-def random_schedules(runner, subject, dice, count):
+def random_schedules(runner, subject, rng, count):
     """Trials with up to six preemptions, at points of either caller."""
     program = subject.program()
     order = tuple(range(len(program.threads)))
     calls = runner.run(subject, dataclasses.replace(program, schedule=Schedule(order), survey=True)).history.calls
     places = [Preemption(call.thread, call.step, at) for call in calls for at in unordered_positions(call.sites)]
-    schedules = [Schedule(order, tuple(dice.sample(places, dice.randint(1, 6)))) for _ in range(count)]
+    schedules = [Schedule(order, tuple(rng.sample(places, rng.randint(1, 6)))) for _ in range(count)]
     return [dataclasses.replace(program, schedule=schedule) for schedule in schedules]
 
 

@@ -4,7 +4,7 @@ import pytest
 from support.code import WRAPPERS, calling
 from support.lab import kinds, schedule
 
-from ortstress.search.hunt import Hunter
+from ortstress.search.hunt import Reproducer
 
 EVERYDAY = WRAPPERS / "everyday.py"
 FAULTS = [
@@ -48,7 +48,7 @@ CORRECT = {
 
 def outcomes_of(lab, subject, strategy, trials):
     seen = []
-    Hunter(lab.runner, lambda symptom: True, seen.append).search([subject], strategy, float("inf"), trials=trials)
+    Reproducer(lab.runner, lambda symptom: True, seen.append).search([subject], strategy, float("inf"), trials=trials)
     return seen
 
 

@@ -433,7 +433,7 @@ def test_a_notification_from_a_library_that_is_not_controlled_ends_a_controlled_
     # A started thread comes last in the order, so the caller is waiting by the time that it runs.
     subject = lab.prepare(calling(written(tmp_path, source), None, [{"call": "hand_over"}]))
     outcome = lab.run(subject, schedule=schedule([0]))
-    assert (kinds(outcome), outcome.history.lapses) == ([], 0)
+    assert (kinds(outcome), outcome.history.control_losses) == ([], 0)
 
 
 def test_files_are_noted_however_the_code_keeps_or_calls_open(lab, tmp_path):
@@ -494,7 +494,7 @@ def test_a_library_that_polls_for_a_parked_thread_lets_it_run(lab, tmp_path):
     """
     subject = lab.prepare(calling(written(tmp_path, source), None))
     outcome = lab.run(subject, schedule=schedule([0, 1], (0, 0, Position(python_site("service.py:11")))))
-    assert (kinds(outcome), len(outcome.history.switches), outcome.history.lapses) == ([], 1, 0)
+    assert (kinds(outcome), len(outcome.history.switches), outcome.history.control_losses) == ([], 1, 0)
 
 
 def test_the_harness_of_a_case_that_race_stored_in_format_1_still_imports(lab, tmp_path):

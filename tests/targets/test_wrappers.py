@@ -4,7 +4,7 @@ import pytest
 from support.code import calling, with_wrappers
 from support.lab import kinds
 
-from ortstress.search.hunt import Hunter
+from ortstress.search.hunt import Reproducer
 
 RACES = [
     ("Buffer", "wrong_output", "gave the same"),
@@ -28,7 +28,7 @@ def folder(tmp_path_factory):
 
 def outcomes_of(lab, subject, strategy, trials):
     seen = []
-    Hunter(lab.runner, lambda symptom: True, seen.append).search([subject], strategy, float("inf"), trials=trials)
+    Reproducer(lab.runner, lambda symptom: True, seen.append).search([subject], strategy, float("inf"), trials=trials)
     return seen
 
 

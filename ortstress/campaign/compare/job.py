@@ -25,7 +25,7 @@ from ortstress.errors import BadInput, CannotRun
 from ortstress.explain.findings import Entry
 from ortstress.explain.reduction.substitutes import samples_of
 from ortstress.scenario.variant import Variant
-from ortstress.search.hunt import Hunter, narrowed_to
+from ortstress.search.hunt import Reproducer, narrowed_to
 
 # A finding that one search made and the other did not may be luck, so the other release is asked for it by name.
 _SECOND_LOOK_TRIES = 20
@@ -68,11 +68,11 @@ class _Release:
         subject, trial = self.subjects[sample.subject.variant.label], sample.trial
         if trial.load is not None:
             return False  # both ran the same load to its end
-        hunter = Hunter(self.runners[0], lambda symptom: symptom.key == entry.key)
+        reproducer = Reproducer(self.runners[0], lambda symptom: symptom.key == entry.key)
         if trial.schedule and trial.schedule.preemptions:
             # Its places belong to the other binary.
-            return bool(hunter.search([narrowed_to(subject, trial)], "explore", _SECOND_LOOK_SECONDS).outcome)
-        return bool(hunter.repeat(subject, trial, _SECOND_LOOK_TRIES, _SECOND_LOOK_SECONDS, hits=1).outcome)
+            return bool(reproducer.search([narrowed_to(subject, trial)], "explore", _SECOND_LOOK_SECONDS).outcome)
+        return bool(reproducer.repeat(subject, trial, _SECOND_LOOK_TRIES, _SECOND_LOOK_SECONDS, hits=1).outcome)
 
 
 class Compare:

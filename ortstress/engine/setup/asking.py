@@ -11,7 +11,7 @@ from ortstress.checks.evidence import Symptom
 from ortstress.engine.postmortem import KilledFromOutside, examine
 from ortstress.engine.resources import rule_out_shortage
 from ortstress.engine.runner import Runner
-from ortstress.engine.watchdog import Patience
+from ortstress.engine.watchdog import HangLimits
 from ortstress.engine.worker import Ended, Worker
 from ortstress.model.history import History
 from ortstress.model.plan import CPU, Plan, ProcessPlan, SessionPlan
@@ -68,14 +68,16 @@ class Asker:
             return self
         return Asker(self._runner, dataclasses.replace(self._process, global_pool=pool), self.folder)
 
-    def ask(self, plan: SessionPlan, request: SerialRequest, patience: Patience, fresh: bool = False) -> Observation:
+    def ask(
+        self, plan: SessionPlan, request: SerialRequest, hang_limits: HangLimits, fresh: bool = False
+    ) -> Observation:
         """With `fresh`, in a process in which nothing has run."""
         worker = self._runner.worker_for(self._process)
         try:
             if fresh and not worker.is_fresh and worker.pid != self._unspent_pid:
                 worker.restart()
-            request = dataclasses.replace(request, forked=fresh and plan.dear and plan.provider == CPU)
-            observation = self._observe(worker, plan, request, patience)
+            request = dataclasses.replace(request, forked=fresh and plan.is_expensive and plan.provider == CPU)
+            observation = self._observe(worker, plan, request, hang_limits)
             self._unspent_pid = worker.pid if observation.answer.was_forked else 0
             if observation.error:
                 symptoms = [Symptom("run_error", "", observation.error)]
@@ -94,11 +96,13 @@ class Asker:
         if pid and (worker := self._runner.worker_for(self._process)).pid == pid:
             worker.restart()
 
-    def _observe(self, worker: Worker, plan: SessionPlan, request: SerialRequest, patience: Patience) -> Observation:
+    def _observe(
+        self, worker: Worker, plan: SessionPlan, request: SerialRequest, hang_limits: HangLimits
+    ) -> Observation:
         try:
             message = {"id": worker.register(Plan(self._process, {plan.name: plan})), "session": plan.name}
             worker.journal.reset(1)
-            reply = worker.ask("baseline", message | {"request": request}, patience)
+            reply = worker.ask("baseline", message | {"request": request}, hang_limits)
             worker.take_stderr()
             answer = msgspec.json.decode(reply, type=SerialAnswer)
             if answer.trace and os.path.exists(answer.trace):

@@ -47,7 +47,7 @@ class Branches:
             outputs = tuple(plan.output_types)
             marked = dataclasses.replace(plan, model=str(path), options=options, uncompared=outputs, unchecked=outputs)
             observation = self._references.asker.ask(
-                marked, SerialRequest((0,), profiled=True), self._references.patience
+                marked, SerialRequest((0,), profiled=True), self._references.hang_limits
             )
             trace = observation.trace_text()
             markers = set(_MARKER.findall(trace))

@@ -32,7 +32,7 @@ def settle_noise(references: ReferenceMaker, plan: SessionPlan, run_seconds: flo
 
 
 def _ask(references: ReferenceMaker, plan: SessionPlan, request: SerialRequest) -> Observation:
-    return references.asker.ask(plan, request, references.patience)
+    return references.asker.ask(plan, request, references.hang_limits)
 
 
 def _loud(references: ReferenceMaker, plan: SessionPlan, seed: int = 0) -> SessionPlan:

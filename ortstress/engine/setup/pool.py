@@ -64,7 +64,9 @@ class Pool:
         self._verdicts: dict[str, PoolVerdict] = {}
 
     def _ask(self, serial: SessionPlan, request: SerialRequest) -> Observation:
-        return self._asker.ask(dataclasses.replace(serial, options=self._options), request, self._references.patience)
+        return self._asker.ask(
+            dataclasses.replace(serial, options=self._options), request, self._references.hang_limits
+        )
 
     def work_on(self, values: list[Value]) -> Work | None:
         """None if the model does not take these."""

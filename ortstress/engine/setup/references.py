@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ortstress.engine.setup.asking import Asker, Observation
-from ortstress.engine.watchdog import FIRST_RUN, Patience
+from ortstress.engine.watchdog import FIRST_RUN, HangLimits
 from ortstress.model.plan import SessionPlan
 from ortstress.model.serial import SerialRequest
 from ortstress.model.tensors import Value, digest_of, save_arrays
@@ -67,9 +67,9 @@ class ReferenceMaker:
         self._attempts: dict[str, Attempt] = {}
 
     @property
-    def patience(self) -> Patience:
+    def hang_limits(self) -> HangLimits:
         cpu_seconds = FIRST_RUN.cpu_seconds + _CPU_SECONDS_PER_MIB * self.model.size / (1 << 20)
-        return Patience(FIRST_RUN.asleep_seconds, cpu_seconds)
+        return HangLimits(FIRST_RUN.asleep_seconds, cpu_seconds)
 
     def plan_for(self, values: list[Value]) -> SessionPlan:
         """Stores the values, as the only input of a serial plan."""
@@ -88,7 +88,7 @@ class ReferenceMaker:
         digest = digest_of(values)
         if digest not in self._attempts:
             plan = self.plan_for(values)
-            observation = self.asker.ask(plan, SerialRequest((0,), "reference-0.npz"), self.patience, fresh=True)
+            observation = self.asker.ask(plan, SerialRequest((0,), "reference-0.npz"), self.hang_limits, fresh=True)
             if observation.answer.refusal:
                 raise ModelRefused(observation.answer.refusal)
             named = zip(plan.input_types.items(), values, strict=True)

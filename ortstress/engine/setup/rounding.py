@@ -31,7 +31,7 @@ def node_at_fault(references: ReferenceMaker, serial: SessionPlan, number: int, 
     path, names, nodes = with_all_outputs(references.model, folder)
     opened = dataclasses.replace(serial, model=str(path), output_types=dict.fromkeys(names, 0) | serial.output_types)
     files = folder / "alone.npz", folder / "pooled.npz"
-    if references.asker.ask(opened, SerialRequest((number,), str(files[0])), references.patience).has_failed:
+    if references.asker.ask(opened, SerialRequest((number,), str(files[0])), references.hang_limits).has_failed:
         return None
     if ask_pool(opened, SerialRequest((number,), str(files[1]))).has_failed:
         return None

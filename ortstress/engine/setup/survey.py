@@ -10,7 +10,7 @@ from ortstress.checks.shapes import REPLAY, recorded_runs
 from ortstress.engine.setup.asking import Observation
 from ortstress.engine.setup.noise import settle_noise
 from ortstress.engine.setup.references import Attempt, ModelRefused, ReferenceMaker
-from ortstress.engine.watchdog import Patience
+from ortstress.engine.watchdog import HangLimits
 from ortstress.errors import CannotRun
 from ortstress.model.plan import SessionPlan
 from ortstress.model.serial import SerialRequest
@@ -43,16 +43,18 @@ def survey(references: ReferenceMaker, plan: SessionPlan, attempts: Sequence[Att
     numbers = range(plan.input_count)
     request = SerialRequest((0, *numbers, *reversed(numbers)))
     # As for a trial: first runs have shown what a run takes.
-    patience = Patience(asleep_seconds=2 + 10 * first_seconds, cpu_seconds=6 + 50 * first_seconds)
-    observation = references.asker.ask(plan, request, patience, fresh=plan.dear)
+    hang_limits = HangLimits(asleep_seconds=2 + 10 * first_seconds, cpu_seconds=6 + 50 * first_seconds)
+    observation = references.asker.ask(plan, request, hang_limits, fresh=plan.is_expensive)
     if not observation.is_clean:
         return Survey(plan, first_seconds, creation_seconds, observation)
     run_seconds = max(run.seconds for run in observation.runs[-plan.input_count :])
-    fault = _creep(references, plan, observation, patience)
+    fault = _creep(references, plan, observation, hang_limits)
     return Survey(plan, run_seconds, observation.answer.creation_seconds, fault)
 
 
-def _creep(references: ReferenceMaker, plan: SessionPlan, seen: Observation, patience: Patience) -> Observation | None:
+def _creep(
+    references: ReferenceMaker, plan: SessionPlan, seen: Observation, hang_limits: HangLimits
+) -> Observation | None:
     """An answer whose last digits change may be rounding, or may be drifting slowly. Many more runs tell which."""
     compared = [index for index, name in enumerate(plan.output_types) if name not in plan.uncompared]
     answers = {(run.input, *(run.digests[index] for index in compared)) for run in seen.runs}
@@ -60,7 +62,7 @@ def _creep(references: ReferenceMaker, plan: SessionPlan, seen: Observation, pat
         return None
     runs = min(_CREEP_RUNS, int(_CREEP_SECONDS / max(1e-6, *(run.cpu_seconds for run in seen.runs[1:]))))
     request = SerialRequest(tuple(turn % plan.input_count for turn in range(runs)))
-    longer = references.asker.ask(plan, request, patience)
+    longer = references.asker.ask(plan, request, hang_limits)
     if longer.is_clean:
         return None
     # The trial needs only the runs up to the first that failed.
@@ -72,7 +74,7 @@ def _creep(references: ReferenceMaker, plan: SessionPlan, seen: Observation, pat
 def expectation_of(references: ReferenceMaker, plan: SessionPlan) -> Expectation:
     """Two traces, to tell which events are steady."""
     model, request = references.model, SerialRequest(tuple(range(plan.input_count)), profiled=True)
-    paths = [references.asker.ask(plan, request, references.patience).answer.trace for _ in range(2)]
+    paths = [references.asker.ask(plan, request, references.hang_limits).answer.trace for _ in range(2)]
     views = [[run.shape for run in recorded_runs(read_trace(path))] if path else [] for path in paths]
     shapes: list[Shape | None] = []
     # A random branch may agree with itself twice, so the model's structure has the last word.
@@ -95,7 +97,7 @@ def altered_names(model: ModelInfo) -> dict[str, str]:
 
 def require_replay(references: ReferenceMaker, plan: SessionPlan) -> None:
     """A replay records a model_run and no node. A trace that cannot be read proves nothing."""
-    observation = references.asker.ask(plan, SerialRequest((), replays=True), references.patience)
+    observation = references.asker.ask(plan, SerialRequest((), replays=True), references.hang_limits)
     if observation.answer.refusal:
         raise ModelRefused(observation.answer.refusal)
     if observation.ending is not None:

@@ -28,7 +28,7 @@ class Disguise:
     """Builds everything anew from the parts that it knows, so that no other field can slip through."""
 
     def __init__(self) -> None:
-        self._dice = np.random.default_rng(0)
+        self._rng = np.random.default_rng(0)
         # By kind of thing, then by real name.
         self._aliases: dict[str, dict[str, str]] = defaultdict(dict)
 
@@ -97,13 +97,13 @@ class Disguise:
         if not array.size:
             return array
         if array.dtype.kind in "OSU":
-            numbers = self._dice.integers(0, 100, array.size)
+            numbers = self._rng.integers(0, 100, array.size)
             return np.array([f"text {number}" for number in numbers], object).reshape(array.shape)
         if array.dtype.kind == "b":
-            return np.asarray(self._dice.random(array.shape) < 0.5)
+            return np.asarray(self._rng.random(array.shape) < 0.5)
         if array.dtype.kind in "iu":
             # An index has to stay inside its table.
-            return np.asarray(self._dice.integers(array.min(), array.max(), array.shape, array.dtype, endpoint=True))
+            return np.asarray(self._rng.integers(array.min(), array.max(), array.shape, array.dtype, endpoint=True))
         # A variance or a scale has to stay positive.
         low = 0.1 if array.min() >= 0 else -1
-        return np.asarray(self._dice.uniform(low, 1, array.shape)).astype(array.dtype)
+        return np.asarray(self._rng.uniform(low, 1, array.shape)).astype(array.dtype)

@@ -17,7 +17,7 @@ from ortstress.explain.reduction.loading import load_whole
 from ortstress.explain.reduction.minimizing import Nodes, fewest
 from ortstress.explain.reduction.substitutes import Samples, Substitutes, failure_on, samples_of
 from ortstress.model.tensors import Array
-from ortstress.search.hunt import Hunter
+from ortstress.search.hunt import Reproducer
 from ortstress.workers.reference import References
 
 # Beyond the run's budget: a case that holds a whole model is worth far less than a late one.
@@ -48,12 +48,12 @@ def can_reduce(subject: Subject, session: str) -> bool:
 
 
 class Reducer:
-    def __init__(self, hunter: Hunter, outcome: Outcome, session: str, tries: int) -> None:
+    def __init__(self, reproducer: Reproducer, outcome: Outcome, session: str, tries: int) -> None:
         """`tries` of the outcome's own trial are enough to see it fail."""
-        self._hunter = hunter
+        self._reproducer = reproducer
         self._original = outcome
         self._tries = tries
-        self._substitutes = Substitutes(hunter.runner, outcome.subject, session)
+        self._substitutes = Substitutes(reproducer.runner, outcome.subject, session)
         self._cutter = Cutter(load_whole(outcome.subject.models[session].path))
         self._all = tuple(self._cutter.working_nodes())
         self._samples = samples_of(outcome.subject, session)
@@ -153,4 +153,4 @@ class Reducer:
             return None
         if trial.target is not None:
             trial = dataclasses.replace(trial, target=dataclasses.replace(trial.target, node=""))
-        return failure_on(self._hunter, subject, trial, self._tries)
+        return failure_on(self._reproducer, subject, trial, self._tries)

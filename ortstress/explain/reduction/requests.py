@@ -17,7 +17,7 @@ from ortstress.scenario.inputs.maker import InputMaker, Recipe
 from ortstress.scenario.program import lanes_of
 from ortstress.scenario.schema import Input, Session
 from ortstress.scenario.variant import Variant
-from ortstress.search.hunt import Hunter
+from ortstress.search.hunt import Reproducer
 
 
 def has_requests(session: Session) -> bool:
@@ -43,9 +43,9 @@ def takes_input_of(step: Step, variant: Variant, name: str) -> bool:
 class Requests:
     """Those of one session, in one failing trial."""
 
-    def __init__(self, hunter: Hunter, outcome: Outcome, session: str, tries: int) -> None:
+    def __init__(self, reproducer: Reproducer, outcome: Outcome, session: str, tries: int) -> None:
         """`tries` of the outcome's own trial are enough to see it fail."""
-        self._hunter = hunter
+        self._reproducer = reproducer
         self._subject, self._trial = outcome.subject, outcome.trial.without_survey()
         self._session = session
         self._tries = tries
@@ -54,12 +54,16 @@ class Requests:
 
     def generated(self) -> Outcome | None:
         """A trial that fails in the same way on generated inputs."""
-        return next(filter(None, (failure_on(self._hunter, *each, self._tries) for each in self._candidates())), None)
+        return next(
+            filter(None, (failure_on(self._reproducer, *each, self._tries) for each in self._candidates())), None
+        )
 
     def fewest(self) -> Outcome | None:
         """The same failure, in a subject that has only the requests which the trial uses."""
         subject = self._prepare(self._subject.variant, [self._real[number] for number in self._used])
-        return failure_on(self._hunter, subject, self._renumbered(len(self._used)), self._tries) if subject else None
+        return (
+            failure_on(self._reproducer, subject, self._renumbered(len(self._used)), self._tries) if subject else None
+        )
 
     def _candidates(self) -> Iterator[tuple[Subject, Trial]]:
         variant = without_requests(self._subject.variant, self._session)
@@ -89,7 +93,7 @@ class Requests:
         """Without inputs, set-up chooses them. None if the model will not take them."""
         stored = {name: samples_of(self._subject, name) for name in self._subject.models if name != self._session}
         try:
-            preparer = Preparer(self._hunter.runner, lambda note: None)
+            preparer = Preparer(self._reproducer.runner, lambda note: None)
             return preparer.prepare(variant, {**stored, self._session: list(inputs or [])})
         except OrtStressError:
             return None

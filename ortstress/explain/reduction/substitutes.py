@@ -15,7 +15,7 @@ from ortstress.engine.subject import Subject
 from ortstress.errors import OrtStressError
 from ortstress.model.tensors import Array, read_arrays
 from ortstress.model.trial import Trial
-from ortstress.search.hunt import Hunter, narrowed_to
+from ortstress.search.hunt import Reproducer, narrowed_to
 from ortstress.workers.reference import References
 
 Samples = Sequence[Sequence[Array]]
@@ -29,11 +29,13 @@ def samples_of(subject: Subject, session: str) -> list[list[Array]]:
     return [read_arrays(folder / f"inputs-{n}.npz") for n in range(len(list(folder.glob("inputs-*.npz"))))]
 
 
-def failure_on(hunter: Hunter, subject: Subject, trial: Trial, tries: int) -> Outcome | None:
+def failure_on(reproducer: Reproducer, subject: Subject, trial: Trial, tries: int) -> Outcome | None:
     """The failure of a trial that was found on another subject."""
-    found = hunter.repeat(subject, trial, tries, _SEARCH_SECONDS, hits=1).outcome
+    found = reproducer.repeat(subject, trial, tries, _SEARCH_SECONDS, hits=1).outcome
     if found is None and trial.schedule and trial.schedule.preemptions:
-        found = hunter.search([narrowed_to(subject, trial)], "explore", _SEARCH_SECONDS, trials=_SEARCH_TRIALS).outcome
+        found = reproducer.search(
+            [narrowed_to(subject, trial)], "explore", _SEARCH_SECONDS, trials=_SEARCH_TRIALS
+        ).outcome
     return found
 
 

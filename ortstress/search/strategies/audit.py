@@ -22,7 +22,7 @@ from ortstress.search.writes.scripts import Script, inputs_by_shape, scripts_of
 
 # Races up to this rank follow their script's audit at once. The rest wait until every write has been raced once.
 _LIKELY_RANK = 7
-# Where trials are dear, ORT's own unlocked writes get only the stops that make them count as raced.
+# Where trials are expensive, ORT's own unlocked writes get only the stops that make them count as raced.
 _LIKELY_RANK_IF_LARGE = 4
 # So that one script with many leads does not keep the others from being audited.
 _MOST_LIKELY_RACES = 60
@@ -50,7 +50,7 @@ def _no_trials() -> Round:
 
 
 def _new_scripts(subject: Subject, earlier: Sequence[Subject]) -> list[Script]:
-    """A large model's audits are too dear to repeat for each variant."""
+    """A large model's audits are too expensive to repeat for each variant."""
     taken = [script.essence for other in earlier if subject.is_large for script in scripts_of(other)]
     return [script for script in scripts_of(subject) if script.essence not in taken]
 

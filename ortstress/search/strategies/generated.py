@@ -107,10 +107,10 @@ _STEP_CHOICES = (
 
 
 def search_generated(given: Assignment) -> Search:
-    subject, dice = given.subject, given.dice
+    subject, rng = given.subject, given.rng
     positions = yield from survey_positions(subject, boundary_trials=0)
     while True:
-        yield _examples(trials(subject, positions), dice.getrandbits(64))
+        yield _examples(trials(subject, positions), rng.getrandbits(64))
 
 
 def _examples(strategy: st.SearchStrategy[Trial], seed: int) -> list[Trial]:

@@ -33,7 +33,7 @@ _LEAST_BYTES_OF_UNASKED_SESSION = 1024
 
 def search_leaks(given: Assignment) -> Search:
     subject = given.subject
-    # A large model's looks are too dear to repeat for each variant.
+    # A large model's looks are too expensive to repeat for each variant.
     taken = [essence_of(other, trial) for other in given.earlier if subject.is_large for trial in looks_at(other)]
     for trial in looks_at(subject):
         if essence_of(subject, trial) in taken:

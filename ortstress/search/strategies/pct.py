@@ -24,23 +24,23 @@ _MAX_WAKES = 8
 
 
 def search_pct(given: Assignment) -> Search:
-    subject, dice = given.subject, given.dice
+    subject, rng = given.subject, given.rng
     while True:
-        program = shortened(subject.program(dice))
+        program = shortened(subject.program(rng))
         count = len(program.threads)
-        first = Schedule(tuple(dice.sample(range(count), count)))
+        first = Schedule(tuple(rng.sample(range(count), count)))
         survey = yield dataclasses.replace(program, schedule=first, survey=True)
         sites = {(call.thread, call.step): sorted(call.sites) for call in survey.history.calls}
         steps = [(index, step) for index, thread in enumerate(program.threads) for step in range(len(thread.steps))]
         batch = []
         for _ in range(_TRIALS_PER_SURVEY):
             preemptions = []
-            for place in sorted(dice.choices(steps, k=dice.randint(1, _MAX_CHANGE_POINTS))):
-                at = draw_position(sites.get(place) or [STEP_ENTRY], dice)
-                instructions = dice.randint(1, _MAX_INSTRUCTIONS) if dice.random() < 0.3 else 0
+            for place in sorted(rng.choices(steps, k=rng.randint(1, _MAX_CHANGE_POINTS))):
+                at = draw_position(sites.get(place) or [STEP_ENTRY], rng)
+                instructions = rng.randint(1, _MAX_INSTRUCTIONS) if rng.random() < 0.3 else 0
                 preemptions.append(Preemption(*place, Position(at.site, at.nth, instructions=instructions)))
-            order = tuple(dice.sample(range(count), count))
-            wakes = tuple(dice.randrange(count) for _ in range(min(survey.history.wake_choices, _MAX_WAKES)))
+            order = tuple(rng.sample(range(count), count))
+            wakes = tuple(rng.randrange(count) for _ in range(min(survey.history.wake_choices, _MAX_WAKES)))
             schedule = Schedule(order, tuple(preemptions), wakes)
             batch.append(dataclasses.replace(program, schedule=schedule))
         yield [*batch[:-1], _as_first_runs(subject, batch[-1])]

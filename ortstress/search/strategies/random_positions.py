@@ -26,14 +26,14 @@ _BATCH = 24
 class _Chart:
     """The places known so far in one situation's last step."""
 
-    def __init__(self, sites: Sequence[Site], has_libraries: bool, dice: random.Random) -> None:
+    def __init__(self, sites: Sequence[Site], has_libraries: bool, rng: random.Random) -> None:
         points = unordered_positions(sites)
         self.by_module: dict[int, list[Position]] = defaultdict(list)
         for point in filter(lambda point: module_of(point.site), points):
             self.by_module[module_of(point.site)].append(point)
         self._addresses: set[Site] = set()
         self.unwalked = [point for point in points if has_libraries and is_native(point.site)]
-        dice.shuffle(self.unwalked)
+        rng.shuffle(self.unwalked)
         # Last in the list, so walked first: a library's own points, then each site's first visit.
         self.unwalked.sort(key=lambda point: (module_of(point.site), -point.nth))
 
@@ -47,16 +47,16 @@ class _Chart:
                 new.append(position)
         return new
 
-    def draw(self, module: int, dice: random.Random) -> Position:
-        position = dice.choice(self.by_module.get(module) or [Position()])
+    def draw(self, module: int, rng: random.Random) -> Position:
+        position = rng.choice(self.by_module.get(module) or [Position()])
         if module != ORT_MODULE:
             return position
         # Even on a logarithmic scale: most stretches between two points are short.
-        return Position(position.site, position.nth, instructions=int(_MOST_INSTRUCTIONS ** dice.random()) - 1)
+        return Position(position.site, position.nth, instructions=int(_MOST_INSTRUCTIONS ** rng.random()) - 1)
 
 
 def search_random_positions(given: Assignment) -> Search:
-    pairs, dice = pairs_of(given.subject.program()), given.dice
+    pairs, rng = pairs_of(given.subject.program()), given.rng
     charts: dict[tuple[str, ...], _Chart] = {}
 
     def chart_of(pair: Pair) -> Steps[_Chart]:
@@ -64,7 +64,7 @@ def search_random_positions(given: Assignment) -> Search:
         if situation not in charts:
             survey = yield pair.trial(None, survey=True)
             charts[situation] = _Chart(
-                surveyed_sites(survey, VICTIM, pair.last_step(VICTIM)), len(survey.subject.build.modules) > 1, dice
+                surveyed_sites(survey, VICTIM, pair.last_step(VICTIM)), len(survey.subject.build.modules) > 1, rng
             )
         return charts[situation]
 
@@ -74,17 +74,17 @@ def search_random_positions(given: Assignment) -> Search:
             yield batch
             batch = []
         # Pairs are sorted by promise, and the lesser of two draws leans to the front.
-        pair = pairs[min(dice.randrange(len(pairs)), dice.randrange(len(pairs)))]
+        pair = pairs[min(rng.randrange(len(pairs)), rng.randrange(len(pairs)))]
         charted = {VICTIM: (yield from chart_of(pair)), RIVAL: (yield from chart_of(pair.swapped()))}
         victim = charted[VICTIM]
         if victim.unwalked:
             victim.add((yield from walk_from(pair, victim.unwalked.pop())))
         for _ in range(_TRIALS_PER_WALK):
-            module = dice.choice(sorted(victim.by_module) or [0])
-            victim_at, rival_at = victim.draw(module, dice), charted[RIVAL].draw(module, dice)
-            if rival_at.address and dice.random() < 0.5:
+            module = rng.choice(sorted(victim.by_module) or [0])
+            victim_at, rival_at = victim.draw(module, rng), charted[RIVAL].draw(module, rng)
+            if rival_at.address and rng.random() < 0.5:
                 # Code that the rival reaches only now is where a second preemption is most likely to matter.
                 walk = yield from walk_from(pair, rival_at, victim_at)
                 batch += [pair.trial(victim_at, position) for position in charted[RIVAL].add(walk)]
             else:
-                batch.append(pair.trial(victim_at, rival_at if dice.random() < 0.5 else None))
+                batch.append(pair.trial(victim_at, rival_at if rng.random() < 0.5 else None))

@@ -41,7 +41,7 @@ def search_shared_state(given: Assignment) -> Search:
         return
     yield from interleave(map(_search_program, programs_of(subject)), _PROGRAMS_AT_ONCE)
     while True:
-        yield from _search_at_random(subject, given.dice)
+        yield from _search_at_random(subject, given.rng)
 
 
 def _preempted(program: Trial, *stops: Stop) -> Trial:
@@ -70,8 +70,10 @@ def _letting_time_pass(trial: Trial, preemptions: Collection[int], timeouts: int
     return dataclasses.replace(trial, schedule=dataclasses.replace(trial.schedule, preemptions=tuple(changed)))
 
 
-def _look(program: Trial, *stops: Stop, skims: bool = False) -> Steps[Outcome]:
-    outcome: Outcome = yield dataclasses.replace(_preempted(program, *stops), survey=not skims, skims=skims)
+def _look(program: Trial, *stops: Stop, lines_only: bool = False) -> Steps[Outcome]:
+    outcome: Outcome = yield dataclasses.replace(
+        _preempted(program, *stops), survey=not lines_only, lines_only=lines_only
+    )
     return outcome
 
 
@@ -102,7 +104,7 @@ def _shared(stops: Sequence[Stop]) -> list[Stop]:
 def _search_program(program: Trial) -> Round:
     assert program.schedule is not None
     victim = program.schedule.order[0]
-    skim = yield from _look(program, skims=True)
+    skim = yield from _look(program, lines_only=True)
     lines = _stops_in(skim)
     cancelled = list(interrupted(program, skim.history.code.awaits if skim.history.code else ()))
     if in_step := _lockstep(program, lines):
@@ -222,25 +224,25 @@ def _spread(stops: Sequence[Stop], most: int) -> Sequence[Stop]:
     return [best[number * len(best) // most] for number in range(most)]
 
 
-def _search_at_random(subject: Subject, dice: random.Random) -> Search:
-    program, inventory = shortened(subject.program(dice)), subject.inventory or Inventory()
+def _search_at_random(subject: Subject, rng: random.Random) -> Search:
+    program, inventory = shortened(subject.program(rng)), subject.inventory or Inventory()
     count = len(program.threads)
-    order = tuple(dice.sample(range(count), count))
+    order = tuple(rng.sample(range(count), count))
     program = dataclasses.replace(
-        program, schedule=Schedule(order, seed=dice.getrandbits(16) if inventory.draws_random else 0)
+        program, schedule=Schedule(order, seed=rng.getrandbits(16) if inventory.draws_random else 0)
     )
     stops = yield from _survey(program)
     if not stops:
         return
-    stops += yield from _survey(program, *_draw(stops, dice))
-    trials = [_preempted(program, *_draw(stops, dice)) for _ in range(_TRIALS_PER_SURVEY)]
+    stops += yield from _survey(program, *_draw(stops, rng))
+    trials = [_preempted(program, *_draw(stops, rng)) for _ in range(_TRIALS_PER_SURVEY)]
     if inventory.waited_seconds or inventory.pending_timeouts:
         held = range(_MAX_PREEMPTIONS)
-        trials = [_letting_time_pass(each, dice.sample(held, 2), dice.randint(0, 3)) for each in trials]
+        trials = [_letting_time_pass(each, rng.sample(held, 2), rng.randint(0, 3)) for each in trials]
     yield trials
 
 
-def _draw(stops: Sequence[Stop], dice: random.Random) -> list[Stop]:
-    drawn = dice.choices(stops, [_WEIGHTS[stop.rank] for stop in stops], k=dice.randint(1, _MAX_PREEMPTIONS))
+def _draw(stops: Sequence[Stop], rng: random.Random) -> list[Stop]:
+    drawn = rng.choices(stops, [_WEIGHTS[stop.rank] for stop in stops], k=rng.randint(1, _MAX_PREEMPTIONS))
     # A survey keeps a loop's first rounds and its last. The others are drawn here.
-    return [dataclasses.replace(stop, nth=dice.choice([stop.nth, dice.randint(0, stop.nth)])) for stop in drawn]
+    return [dataclasses.replace(stop, nth=rng.choice([stop.nth, rng.randint(0, stop.nth)])) for stop in drawn]

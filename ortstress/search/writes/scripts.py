@@ -52,7 +52,7 @@ class Script:
         program = self.subject.program()
         used = {step.session for steps in (self.steps, *self.rivals) for step in steps}
         sessions = () if self.creates_first else tuple(name for name in program.sessions if name in used)
-        # The user's code keeps its worker, whose imports are dear.
+        # The user's code keeps its worker, whose imports are expensive.
         from_template = self.subject.plan.code is None or self.needs_threads
         return Trial(sessions, (), from_template=from_template, fresh_process=self.creates_first)
 

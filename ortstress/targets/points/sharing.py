@@ -11,7 +11,7 @@ from ortstress.model.code import CONFLICT, PRIVATE, SHARED, Detour, Stop
 from ortstress.model.sites import Site
 from ortstress.model.trial import Schedule
 from ortstress.scheduler.python_sites import MINOR
-from ortstress.targets.points.touches import READ, WRITE, Key, Onlooker, Touches
+from ortstress.targets.points.touches import READ, WRITE, AccessTracker, Key, Touches
 
 _MAX_STOPS = 300_000
 
@@ -59,7 +59,7 @@ class Walk:
 class Survey:
     def __init__(self, within_lines: bool) -> None:
         self.within_lines = within_lines
-        self.onlooker = Onlooker()
+        self.tracker = AccessTracker()
         self._walks: dict[UserThread, Walk] = {}
         self._passed_by_then: dict[UserThread, int] = {}
 

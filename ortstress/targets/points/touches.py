@@ -46,7 +46,7 @@ class Path(NamedTuple):
     is_changed: bool
 
 
-class Onlooker:
+class AccessTracker:
     """Its keys hold for as long as it keeps the objects that it has seen."""
 
     def __init__(self) -> None:

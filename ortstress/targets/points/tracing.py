@@ -139,14 +139,14 @@ def _column_of(thread: UserThread) -> int:
 def _surveying(
     survey: Survey, thread: UserThread, code: CodeType, sites: Sites, make_points: TraceFunction
 ) -> TraceFunction:
-    walk, onlooker, paths = survey.walk_of(thread), survey.onlooker, paths_by_line(code.co_filename, code)
+    walk, tracker, paths = survey.walk_of(thread), survey.tracker, paths_by_line(code.co_filename, code)
     visit = 0
 
     def on_event(frame: FrameType, event: str, argument: object) -> Any:
         nonlocal visit
         if event == "line" and (site := sites.by_line.get(line := frame.f_lineno)) is not None:
             make_points(frame, event, argument)
-            visit = walk.begin_line(site, onlooker.touches(frame, paths[line]))
+            visit = walk.begin_line(site, tracker.touches(frame, paths[line]))
         elif event == "opcode":
             if (site := sites.by_offset.get(frame.f_lasti)) is not None:
                 make_points(frame, event, argument)

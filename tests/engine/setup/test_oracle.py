@@ -9,7 +9,7 @@ from support.operators import build_operators
 
 from ortstress.engine.setup import references
 from ortstress.engine.setup.faults import serial_outcomes
-from ortstress.engine.watchdog import Patience
+from ortstress.engine.watchdog import HangLimits
 
 node = helper.make_node
 RUNS = ["run"] * 4
@@ -91,7 +91,7 @@ def test_a_crash_while_references_are_made_is_a_finding_whose_case_replays(cli, 
 
 
 def test_a_hang_while_references_are_made_is_a_finding(lab, faulty, monkeypatch):
-    monkeypatch.setattr(references, "FIRST_RUN", Patience(asleep_seconds=0.3, cpu_seconds=90))
+    monkeypatch.setattr(references, "FIRST_RUN", HangLimits(asleep_seconds=0.3, cpu_seconds=90))
     assert [kind for kind, _ in found(lab, lab.prepare(scenario(["run"], **faulty("Hangs"))))] == ["hang"]
 
 
@@ -135,8 +135,8 @@ def test_a_label_that_the_pool_rounds_the_other_way_is_a_note(lab, tmp_path):
 
 
 def test_a_batch_that_the_pool_quantizes_in_parts_is_rounding_too(lab, tmp_path):
-    dice = np.random.default_rng(0)
-    weights = [constant(name, dice.integers(-127, 127, (1, 16, 64)), np.int8) for name in "wr"]
+    rng = np.random.default_rng(0)
+    weights = [constant(name, rng.integers(-127, 127, (1, 16, 64)), np.int8) for name in "wr"]
     weights += [constant("scale", [0.004]), constant("zero", [0], np.int8)]
     operands = ["x", "w", "r", *[""] * 5, *["scale", "zero"] * 2]
     lstm = node("DynamicQuantizeLSTM", operands, ["y"], domain="com.microsoft", hidden_size=16)

@@ -9,16 +9,16 @@ from ortstress.scenario.corpus.own.notation import Dice, Domain, float32, int32,
 
 
 def examples() -> Iterator[Example]:
-    dice = Dice(__name__)
-    yield from _standard(dice)
-    yield from _retired(dice)
-    yield from _contributed(dice)
-    yield from _recurrent(dice)
-    yield from _blocked(dice)
+    rng = Dice(__name__)
+    yield from _standard(rng)
+    yield from _retired(rng)
+    yield from _contributed(rng)
+    yield from _recurrent(rng)
+    yield from _blocked(rng)
 
 
-def _standard(dice: Dice) -> Iterator[Example]:
-    op, floats = Domain("", 18), dice.floats
+def _standard(rng: Dice) -> Iterator[Example]:
+    op, floats = Domain("", 18), rng.floats
     sequence = [floats(2, 3), floats(2, 3), floats(2, 3)]
     yield op("ConcatFromSequence", sequence, axis=0)
     yield op("MaxRoiPool", floats(1, 2, 8, 8), float32([[0, 0, 0, 5, 5], [0, 2, 2, 7, 7]]), pooled_shape=[2, 2])
@@ -38,8 +38,8 @@ def _standard(dice: Dice) -> Iterator[Example]:
     yield op("SimplifiedLayerNormalization", floats(2, 4, 16), floats(16))
 
 
-def _retired(dice: Dice) -> Iterator[Example]:
-    op, floats = Domain("", 9), dice.floats
+def _retired(rng: Dice) -> Iterator[Example]:
+    op, floats = Domain("", 9), rng.floats
     yield op("Affine", floats(2, 8), alpha=2.0, beta=1.0)
     yield op("Crop", floats(2, 3, 6, 6), border=[1, 1, 1, 1])
     yield op("DynamicSlice", floats(4, 6), int64([1]), int64([4]), int64([1]))
@@ -49,8 +49,8 @@ def _retired(dice: Dice) -> Iterator[Example]:
     yield op("ScaledTanh", floats(2, 8), alpha=2.0, beta=0.5)
 
 
-def _contributed(dice: Dice) -> Iterator[Example]:
-    op, floats = Domain("com.microsoft", 1), dice.floats
+def _contributed(rng: Dice) -> Iterator[Example]:
+    op, floats = Domain("com.microsoft", 1), rng.floats
     text = strings(["one small step", "for a thread"])
     yield op("BiasGelu", floats(2, 4, 16), floats(16))
     yield op("CDist", floats(4, 8), floats(6, 8), metric="euclidean")
@@ -67,9 +67,9 @@ def _contributed(dice: Dice) -> Iterator[Example]:
     yield op("Gelu", floats(2, 16))
     yield op("GridSample", floats(2, 3, 6, 6), floats(2, 4, 4, 2))
     yield op("Inverse", floats(2, 3, 3) + float32([[4, 0, 0], [0, 4, 0], [0, 0, 4]]))
-    yield op("MaxpoolWithMask", floats(2, 3, 6, 6), int32(dice.ids(2, 3, 6, 6)), kernel_shape=[2, 2])
+    yield op("MaxpoolWithMask", floats(2, 3, 6, 6), int32(rng.ids(2, 3, 6, 6)), kernel_shape=[2, 2])
     yield op("MurmurHash3", text)
-    yield op("MurmurHash3", int32(dice.ids(8)), positive=0)
+    yield op("MurmurHash3", int32(rng.ids(8)), positive=0)
     yield op("Pad", floats(2, 4), int64([0, 1, 0, 1]), float32([0.5]))
     yield op("QuickGelu", floats(2, 16))
     yield op("Range", float32(1), float32(9), float32(0.5))
@@ -79,10 +79,10 @@ def _contributed(dice: Dice) -> Iterator[Example]:
     yield op("TransposeMatMul", floats(2, 4, 8), floats(6, 8), transB=1)
     yield op("Trilu", floats(2, 4, 4), int64(1))
     yield op("UnfoldTensor", floats(2, 12), size=4, step=2)
-    yield op("Unique", float32(dice.ids(12)), outputs=3)
+    yield op("Unique", float32(rng.ids(12)), outputs=3)
     yield op(
         "WordConvEmbedding",
-        int32(dice.ids(3, 6)),
+        int32(rng.ids(3, 6)),
         floats(4, 1, 2, 5),
         floats(4),
         floats(8, 5),
@@ -90,19 +90,19 @@ def _contributed(dice: Dice) -> Iterator[Example]:
     )
 
 
-def _recurrent(dice: Dice) -> Iterator[Example]:
-    op, floats = Domain("com.microsoft", 1), dice.floats
+def _recurrent(rng: Dice) -> Iterator[Example]:
+    op, floats = Domain("com.microsoft", 1), rng.floats
     # Three steps, a batch of two, five features, four hidden units, and a memory of three steps by six.
     attention = [floats(1, 4, 2), floats(1, 6, 2), floats(1, 2), floats(2, 3, 6)]
     weights = [floats(1, 16, 5 + 6), floats(1, 16, 4), floats(1, 32), None, None, None, None]
     yield op("AttnLSTM", floats(3, 2, 5), *weights, *attention, outputs=[TensorProto.FLOAT] * 3, hidden_size=4)
 
 
-def _blocked(dice: Dice) -> Iterator[Example]:
+def _blocked(rng: Dice) -> Iterator[Example]:
     """Sixteen channels fill whole blocks with any width of vector."""
-    op, image = Domain("com.microsoft.nchwc", 1), dice.floats(2, 16, 6, 6)
+    op, image = Domain("com.microsoft.nchwc", 1), rng.floats(2, 16, 6, 6)
     yield op("AveragePool", image, kernel_shape=[2, 2])
-    yield op("Conv", image, dice.floats(16, 16, 3, 3), dice.floats(16), kernel_shape=[3, 3])
+    yield op("Conv", image, rng.floats(16, 16, 3, 3), rng.floats(16), kernel_shape=[3, 3])
     yield op("GlobalAveragePool", image)
     yield op("GlobalMaxPool", image)
     yield op("MaxPool", image, kernel_shape=[2, 2])

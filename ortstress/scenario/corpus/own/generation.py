@@ -12,22 +12,22 @@ _VOCABULARY, _HEADS, _HEAD_SIZE = 16, 2, 4
 
 
 def examples() -> Iterator[Example]:
-    dice, op = Dice(__name__), Domain("com.microsoft", 1)
-    prompts, longest, shortest = int32(dice.ids(2, 3)), int32([8]), int32([1])
-    settings: dict[str, Any] = {"decoder": _decoder(dice), "eos_token_id": _VOCABULARY - 1, "pad_token_id": 0}
+    rng, op = Dice(__name__), Domain("com.microsoft", 1)
+    prompts, longest, shortest = int32(rng.ids(2, 3)), int32([8]), int32([1])
+    settings: dict[str, Any] = {"decoder": _decoder(rng), "eos_token_id": _VOCABULARY - 1, "pad_token_id": 0}
     yield op("GreedySearch", prompts, longest, shortest, float32([1.1]), **settings)
     beams, returned = int32([2]), int32([1])
     yield op("BeamSearch", prompts, longest, shortest, beams, returned, float32([1]), float32([1.1]), **settings)
     yield op("Sampling", prompts, longest, shortest, float32([1.1]), top_p=0.9, **settings)
 
 
-def _decoder(dice: Dice) -> GraphProto:
+def _decoder(rng: Dice) -> GraphProto:
     """With GPT-2's signature and one layer. Its logits depend on the last token alone."""
     make, declare = helper.make_node, helper.make_tensor_value_info
     width = 2 * _HEADS * _HEAD_SIZE
     constants = {
-        "embeddings": dice.floats(_VOCABULARY, width),
-        "unembedding": dice.floats(width, _VOCABULARY),
+        "embeddings": rng.floats(_VOCABULARY, width),
+        "unembedding": rng.floats(width, _VOCABULARY),
         "heads": int64([0, 0, 2, _HEADS, _HEAD_SIZE]),
     }
     nodes = [

@@ -13,16 +13,16 @@ _SIGNED = (float32(0.02), np.array(0, np.int8))
 
 
 def examples() -> Iterator[Example]:
-    dice, op = Dice(__name__), Domain("com.microsoft", 1)
-    yield from _elementwise(dice, op)
-    yield from _products(dice, op)
-    yield from _layers(dice, op)
+    rng, op = Dice(__name__), Domain("com.microsoft", 1)
+    yield from _elementwise(rng, op)
+    yield from _products(rng, op)
+    yield from _layers(rng, op)
 
 
-def _elementwise(dice: Dice, op: Domain) -> Iterator[Example]:
-    left, right, image = dice.unsigned(4, 16), dice.unsigned(4, 16), dice.unsigned(2, 4, 6, 6)
+def _elementwise(rng: Dice, op: Domain) -> Iterator[Example]:
+    left, right, image = rng.unsigned(4, 16), rng.unsigned(4, 16), rng.unsigned(2, 4, 6, 6)
     yield op("DequantizeLinear", left, *_UNSIGNED)
-    yield op("QuantizeLinear", dice.floats(4, 16), *_UNSIGNED)
+    yield op("QuantizeLinear", rng.floats(4, 16), *_UNSIGNED)
     yield op("NhwcMaxPool", image, kernel_shape=[2, 2])
     yield op("QLinearAdd", left, *_UNSIGNED, right, *_UNSIGNED, *_UNSIGNED)
     yield op("QLinearMul", left, *_UNSIGNED, right, *_UNSIGNED, *_UNSIGNED)
@@ -36,17 +36,17 @@ def _elementwise(dice: Dice, op: Domain) -> Iterator[Example]:
         yield op("QLinearGlobalAveragePool", image, *_UNSIGNED, *_UNSIGNED, channels_last=channels_last)
 
 
-def _products(dice: Dice, op: Domain) -> Iterator[Example]:
-    rows, quantized_rows, weights, bias = dice.floats(4, 64), dice.unsigned(4, 64), dice.signed(64, 16), dice.floats(16)
+def _products(rng: Dice, op: Domain) -> Iterator[Example]:
+    rows, quantized_rows, weights, bias = rng.floats(4, 64), rng.unsigned(4, 64), rng.signed(64, 16), rng.floats(16)
     yield op("DynamicQuantizeMatMul", rows, weights, *_SIGNED, bias)
     yield op("MatMulInteger16", quantized_rows.astype(np.int16), weights.astype(np.int16))
     yield op("MatMulIntegerToFloat", quantized_rows, weights, _UNSIGNED[0], _SIGNED[0], _UNSIGNED[1], _SIGNED[1], bias)
-    yield op("QGemm", quantized_rows, *_UNSIGNED, weights, *_SIGNED, int32(dice.ids(16)), *_UNSIGNED)
+    yield op("QGemm", quantized_rows, *_UNSIGNED, weights, *_SIGNED, int32(rng.ids(16)), *_UNSIGNED)
     # 16 columns of two blocks, each of 32 four-bit numbers.
-    packed, scales = dice.unsigned(16, 2, 16), dice.scales(32)
+    packed, scales = rng.unsigned(16, 2, 16), rng.scales(32)
     yield op("MatMulBnb4", rows, packed.ravel(), scales, K=64, N=16, block_size=32, quant_type=1)
     yield op("MatMulNBits", rows, packed, scales, K=64, N=16, bits=4, block_size=32)
-    zero_points = dice.unsigned(16)
+    zero_points = rng.unsigned(16)
     yield op(
         "MatMulNBits",
         rows,
@@ -64,12 +64,12 @@ def _products(dice: Dice, op: Domain) -> Iterator[Example]:
     # Each block is a float scale, then its numbers.
     blocks = np.concatenate([scales.view(np.uint8).reshape(32, 4), packed.reshape(32, 16)], axis=1)
     yield op("MatMulFpQ4", rows, blocks.ravel(), int64([64, 16]), blk_quant_type=0)
-    yield op("GatherBlockQuantized", dice.unsigned(8, 16), dice.ids(5), dice.scales(8, 2), block_size=16)
+    yield op("GatherBlockQuantized", rng.unsigned(8, 16), rng.ids(5), rng.scales(8, 2), block_size=16)
 
 
-def _layers(dice: Dice, op: Domain) -> Iterator[Example]:
-    unsigned, signed, floats = dice.unsigned, dice.signed, dice.floats
-    convolved = [unsigned(2, 6, 6, 4), *_UNSIGNED, signed(8, 4, 3, 3), *_SIGNED, *_UNSIGNED, int32(dice.ids(8))]
+def _layers(rng: Dice, op: Domain) -> Iterator[Example]:
+    unsigned, signed, floats = rng.unsigned, rng.signed, rng.floats
+    convolved = [unsigned(2, 6, 6, 4), *_UNSIGNED, signed(8, 4, 3, 3), *_SIGNED, *_UNSIGNED, int32(rng.ids(8))]
     yield op("QLinearConv", *convolved, channels_last=1)
     per_direction = [float32([0.02]), np.zeros(1, np.int8)]
     recurrent = [signed(1, 5, 16), signed(1, 4, 16), floats(1, 32), None, None, None, None]
@@ -77,9 +77,9 @@ def _layers(dice: Dice, op: Domain) -> Iterator[Example]:
     scaling = [_UNSIGNED[0], _SIGNED[0], None, _UNSIGNED[1], _SIGNED[1]]
     yield op("QAttention", unsigned(2, 4, 16), signed(16, 48), floats(48), *scaling, num_heads=2)
     tables = [unsigned(8, 16), unsigned(8, 16), unsigned(8, 16), unsigned(16), unsigned(16)]
-    ids = [int32(dice.ids(2, 4)), int32(dice.ids(2, 4))]
+    ids = [int32(rng.ids(2, 4)), int32(rng.ids(2, 4))]
     yield op("QEmbedLayerNormalization", *ids, *tables, None, *[_UNSIGNED[0]] * 5, *[_UNSIGNED[1]] * 5, outputs=2)
     # Four experts, with 32 features outside and 32 inside.
-    experts = [unsigned(4, 64, 32), dice.scales(4, 64), None, unsigned(4, 32, 32), dice.scales(4, 32)]
+    experts = [unsigned(4, 64, 32), rng.scales(4, 64), None, unsigned(4, 32, 32), rng.scales(4, 32)]
     gated = {"activation_type": "swiglu", "swiglu_fusion": 1}
     yield op("QMoE", floats(6, 32), floats(6, 4), *experts, outputs=1, k=2, expert_weight_bits=8, **gated)
