@@ -170,7 +170,7 @@ class Runner:
         worker.journal.take_shelved()  # left by a batch that was refused or interrupted
         try:
             request = {"id": worker.register(plan), "trials": batch}
-            last = _decode_history(worker.ask("trials", request, _patience(subject, batch), follower))
+            last = _decode_history(worker.ask("trials", request, _hang_limits(subject, batch), follower))
             last.stderr, earlier = without_colour(worker.take_stderr()), worker.journal.take_shelved()
         except Ended as ended:
             if ended.status == UNFORKABLE_STATUS:
@@ -256,14 +256,14 @@ def _may_have_damaged_process(outcome: Outcome) -> bool:
     return any(symptom.kind in ("wrong_output", "lock_order", "leak") for symptom in outcome.symptoms)
 
 
-def _patience(subject: Subject, batch: Sequence[Trial]) -> HangLimits:
+def _hang_limits(subject: Subject, batch: Sequence[Trial]) -> HangLimits:
     """Steps may load models and write traces, and all threads may share one core."""
     programs = [trial.steps for trial in batch]
     if not any(programs):
-        return _first_patience(subject)  # the inventory of the user's code, which learns how long its calls take
+        return _first_hang_limits(subject)  # the inventory of the user's code, which learns how long its calls take
     # It learnt nothing if the code crashed, and a slow call on the way to that crash is no hang.
     if subject.inventory and subject.inventory.died_of == "crash":
-        return _first_patience(subject)
+        return _first_hang_limits(subject)
     sleep = max((step.action.seconds_asleep for steps in programs for step in steps), default=0)
     slowest = subject.plan.run_seconds + subject.creation_seconds
     recorded = max(map(len, programs)) * subject.plan.run_seconds if batch[0].load is None else 2.0
@@ -273,11 +273,11 @@ def _patience(subject: Subject, batch: Sequence[Trial]) -> HangLimits:
     return HangLimits(
         asleep_seconds=2 + sleep + 10 * slowest,
         cpu_seconds=6 + 50 * slowest * max(len(trial.threads) for trial in batch) + 20 * recorded,
-        before_running=_first_patience(subject) if subject.dies_serially else None,
+        before_running=_first_hang_limits(subject) if subject.dies_serially else None,
     )
 
 
-def _first_patience(subject: Subject) -> HangLimits:
+def _first_hang_limits(subject: Subject) -> HangLimits:
     asleep = max(_LEAST_FIRST_SLEEP_SECONDS, subject.variant.scenario.search.budget / 2)
     return replace(FIRST_RUN, asleep_seconds=min(FIRST_RUN.asleep_seconds, asleep))
 

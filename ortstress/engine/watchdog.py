@@ -36,7 +36,7 @@ class Watchdog:
     def __init__(self, pid: int, journal: Journal, hang_limits: HangLimits) -> None:
         self._pid = pid
         self._journal = journal
-        self._patience = hang_limits
+        self._hang_limits = hang_limits
         self._pulse = b""
         self._asleep = self._cpu = 0.0
         self._cpu_at_stall: float | None = None
@@ -63,7 +63,9 @@ class Watchdog:
             self._asleep = max(0.0, self._asleep - LOOK_SECONDS)
         else:
             self._asleep += LOOK_SECONDS
-        hang_limits = self._patience if self._journal.phase >= RUNNING else self._patience.before_running or SETTING_UP
+        hang_limits = (
+            self._hang_limits if self._journal.phase >= RUNNING else self._hang_limits.before_running or SETTING_UP
+        )
         asleep_seconds = max(hang_limits.asleep_seconds, _OUTSIDE_SECONDS * self._journal.waits_outside[0])
         return self._asleep > asleep_seconds or cpu - self._cpu_at_stall > hang_limits.cpu_seconds
 

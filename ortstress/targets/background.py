@@ -36,7 +36,7 @@ def blockages_of(threads: Sequence[UserThread]) -> list[Blockage]:
 def _blockage(thread: UserThread, frame: FrameType | None) -> Blockage:
     inside, where, holder = "", "", thread.waits_on.holder if thread.waits_on else None
     if thread.awaits is not None:
-        frame, (where, inside) = None, _place_of_await(thread.awaits)
+        frame, holder, (where, inside) = None, None, _place_of_await(thread.awaits)
     while frame is not None and not where:
         code = frame.f_code
         if label := world.label_of(code.co_filename):

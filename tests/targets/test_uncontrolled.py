@@ -51,7 +51,7 @@ SERVICES = """
 DEVICE = """
     import ctypes
 
-    library = ctypes.CDLL("./site-packages/device.so")
+    library = ctypes.CDLL("./site-packages/libdevice.so")
 
     def later(function):
         callback = ctypes.CFUNCTYPE(None)(function)
@@ -69,7 +69,7 @@ LIBRARY = """
 @pytest.fixture(scope="module")
 def services(tmp_path_factory):
     folder = tmp_path_factory.mktemp("uncontrolled")
-    library = written(folder, DEVICE, "site-packages/device.py").with_suffix(".so")
+    library = written(folder, DEVICE, "site-packages/device.py").with_name("libdevice.so")
     subprocess.run(["cc", "-shared", "-fPIC", written(folder, LIBRARY, "device.c"), "-o", library], check=True)
     return written(folder, SERVICES)
 

@@ -151,7 +151,7 @@ static void on_fault(int number, siginfo_t* info, void* given) {
   uintptr_t address = (uintptr_t)info->si_addr, at = context->uc_mcontext.gregs[REG_RIP];
   if (info->si_code != SEGV_ACCERR) return pass_signal_on(number, info, context);
   if (!is_protected(address)) {
-    // After a lapse another thread may have lifted the protection since the fault. A real fault comes again.
+    // After a loss of control another thread may have lifted the protection since the fault. A real fault comes again.
     if (retried_address == address) return pass_signal_on(number, info, context);
     retried_address = address;
     return;
