@@ -72,7 +72,7 @@ def race(
     if not threads:
         raise BadInput("race needs a function for each thread, after the set-up.")
     from ortstress.scenario.harness import Harness
-    from ortstress.scenario.schema import Kind
+    from ortstress.scenario.schema import LEAST_TRIALS_OF_CODE, Kind
     from ortstress.scenario.sources import to_yaml
 
     with tempfile.TemporaryDirectory(prefix="ortstress-") as folder:
@@ -93,7 +93,9 @@ def race(
         harness.save()
         code["path"] = _own_folders([*harness.roots, *map(Path, sys.path)])
         usual = _BUDGET_WITH_TRIALS if trials else _DEFAULT_BUDGET
-        search = {"budget": budget or usual, "trials": trials, "stop_at": list(get_args(Kind))}
+        search: dict[str, Any] = {"budget": budget or usual, "trials": trials, "stop_at": list(get_args(Kind))}
+        if not (budget or trials or options.budget):
+            search["least_trials"] = LEAST_TRIALS_OF_CODE
         scenario = Path(folder, "race.yaml")
         scenario.write_text(to_yaml({"code": code, "actors": actors, "search": search}), encoding="utf-8")
         passed = _run(scenario, f"race-{code['setup']}")

@@ -142,6 +142,8 @@ class Run:
         for done, entry in enumerate(entries):
             self._activity = f"shrinking {entry.finding.kind}"
             share = (self._scenario.search.budget - self.tally.seconds) / (len(entries) - done)
+            if self._scenario.search.least_trials:
+                share = max(share, _MOST_TRIAGE_SECONDS / 2 / len(entries))  # nobody has set a budget to keep
             self._explain(runner, entry, min(_MOST_TRIAGE_SECONDS, max(_LEAST_TRIAGE_SECONDS, share)))
             self.tally.bus.emit(FindingExplained(entry.finding))
 

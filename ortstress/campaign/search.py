@@ -24,6 +24,7 @@ from ortstress.search.portfolio import Portfolio, make_searchers
 _SECONDS_PER_FINDING = 3.0
 # but no more than this share of it, since other faults may still be there to find.
 _MOST_OF_BUDGET = 0.4
+_MOST_SECONDS_FOR_LEAST_TRIALS = 120.0
 
 
 class Remote(Protocol):
@@ -49,12 +50,21 @@ class Search:
 
     def _is_out_of_time(self) -> bool:
         budget = self.settings.budget
+        if self._lacks_trials():
+            budget = max(budget, _MOST_SECONDS_FOR_LEAST_TRIALS)
         reserve = min(_MOST_OF_BUDGET * budget, _SECONDS_PER_FINDING * len(self._tally.entries))
         return self._tally.seconds >= budget - reserve
+
+    def _lacks_trials(self) -> bool:
+        """So that a slow machine takes longer, and gives the same verdict."""
+        return not self._tally.entries and self._tally.progress("").trials < (self.settings.least_trials or 0)
 
     def conclude(self) -> None:
         """Once it has come to an end of its own, here or elsewhere."""
         self._tally.ending = self._ending()
+        if self._tally.ending is Ending.BUDGET and self._lacks_trials():
+            problem = f"The trials are slow, and fewer than {self.settings.least_trials:,} were made."
+            self._tally.add_gap(Gap("few_trials", f"{problem} {self._tally.advice().more_trials}"))
         if self._was_undecided:
             advice = self._tally.advice()
             remedy = advice.more_trials if self._is_found() else advice.more_time

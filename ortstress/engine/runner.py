@@ -98,8 +98,8 @@ class Runner:
         return self._attempt(subject, batch, observers)
 
     def renew(self, subject: Subject) -> None:
-        """The next trial gets a new process, and its template too."""
-        for is_template in (False, True):
+        """The next trial gets a new process. So does its template, unless that has loaded the user's libraries."""
+        for is_template in (False,) if subject.plan.code else (False, True):
             if worker := self._workers.get((subject.plan.process.binaries, is_template)):
                 _renew(worker)
 

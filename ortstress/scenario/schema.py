@@ -139,10 +139,15 @@ class Known(Section, frozen=True):
     when: dict[str, list[str]] = {}
 
 
+# For the user's code, where no budget is given. The trials that are aimed at shared state come within these.
+LEAST_TRIALS_OF_CODE = 200
+
+
 class Search(Section, frozen=True):
     strategy: Strategy = "auto"
     budget: Seconds = Seconds(20.0)
     trials: Count | None = None
+    least_trials: Count | None = None
     stop_at: list[Kind] = []
     focus: Literal["all", "nodes"] = "all"
 

@@ -20,7 +20,7 @@ from ortstress.scenario.catalog import bundled_scenarios
 from ortstress.scenario.paths import assign, find, place_of
 from ortstress.scenario.reader import fold, read
 from ortstress.scenario.rules import check_rules
-from ortstress.scenario.schema import Known, Scenario
+from ortstress.scenario.schema import LEAST_TRIALS_OF_CODE, Known, Scenario
 from ortstress.scenario.suite import MODEL_SUFFIXES, suite_for
 from ortstress.scenario.tree import NEEDS_MAPPING, Node, parse_tree, read_tree
 from ortstress.scenario.variant import Variant
@@ -80,6 +80,9 @@ def variants_of(tree: Node, path: Path, settings: Sequence[Setting] = ()) -> lis
                 varied = assign(varied, key, value)
         scenario = read(varied, Scenario)
         scenario = msgspec.structs.replace(scenario, name=scenario.name or path.stem)
+        if scenario.code and not scenario.search.least_trials and not any(find(varied, "search.budget")):
+            search = msgspec.structs.replace(scenario.search, least_trials=LEAST_TRIALS_OF_CODE)
+            scenario = msgspec.structs.replace(scenario, search=search)
         variant = Variant(scenario, _label(list(axes), cell), path.parent, varied)
         check_rules(variant)
         known = _known_in(variant)
@@ -123,7 +126,7 @@ def _known_in(variant: Variant) -> tuple[Known, ...]:
     place = place_of(variant.tree, "known")
     # Each value costs a reading of the scenario, which must not take in all the entries again.
     tree = assign(variant.tree, "known", Node(None, place))
-    current = _with_default_guards(msgspec.structs.replace(variant.scenario, known=[]))
+    current = _with_default_guards(msgspec.structs.replace(read(tree, Scenario), name=variant.scenario.name))
 
     @functools.cache
     def holds(key: str, text: str) -> bool:

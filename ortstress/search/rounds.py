@@ -41,7 +41,7 @@ class Assignment:
     earlier: Sequence[Subject] = ()
 
 
-def dice_for(*seed: object) -> random.Random:
+def rng_for(*seed: object) -> random.Random:
     """Text seeds are hashed the same way in every process."""
     return random.Random(repr(seed))
 

@@ -13,7 +13,7 @@ from ortstress.engine.subject import Subject
 from ortstress.model.trial import Trial
 from ortstress.search.costs import cost_of, cost_of_death
 from ortstress.search.explored import Explored
-from ortstress.search.rounds import Assignment, Round, Search, dice_for
+from ortstress.search.rounds import Assignment, Round, Search, rng_for
 from ortstress.search.strategies import STRATEGIES
 
 # A turn is a few ordinary trials in a row, since a change of variant may cost a new process.
@@ -43,7 +43,7 @@ class Searcher:
         self._first = strategy
         self._hands_over = hands_over
         self._is_copy = copy > 0
-        rng = dice_for(subject.variant.scenario.seed, subject.variant.label, strategy, part, copy)
+        rng = rng_for(subject.variant.scenario.seed, subject.variant.label, strategy, part, copy)
         self._assignment = Assignment(subject, rng, self.explored, part, STRATEGIES[strategy].parts, earlier)
         self._waiting: deque[Trial] = deque()
         self._begin(strategy)

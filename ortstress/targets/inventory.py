@@ -22,7 +22,7 @@ from ortstress.targets.loading.uses import Uses, is_users_file
 # Raised by every call of a function, these are slips, where another may be what the function is there for.
 _SLIPS = ("NameError", "AttributeError", "TypeError", "ImportError", "ModuleNotFoundError", "UnboundLocalError")
 # For the second run, so that times and thread ids show as gaps at once. Rarer variation is learnt when it matters.
-OTHERWISE = Conditions(stride=2e-3, spare_threads=1, seed=1)
+OTHERWISE = Conditions(stride=2e-3, spare_blocks=1, seed=1)
 # Every library calls these, and the core calls them itself.
 _RUNTIMES = ("libc.", "libc-", "libm.", "libdl.", "libpthread", "libstdc++", "libgcc", "libpython", "libonnxruntime")
 _UVLOOP = ("uvloop_replaced", "Your code asks for uvloop, which cannot be scheduled. It ran on asyncio's own loop.")

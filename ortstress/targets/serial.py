@@ -1,6 +1,7 @@
 """A serial run: the schedule in which each call begins when the one before it has ended."""
 
 import functools
+import mmap
 import random
 from collections.abc import Callable, Sequence
 
@@ -64,10 +65,11 @@ def run_serially(
         thread.is_done = True
         core.sched_leave()
 
-    spares = [lambda: None] * conditions.spare_threads
-    finished(
-        PlainThreads(linger=True).perform([*spares, *(functools.partial(take_steps, s) for s in range(len(threads)))])
-    )
+    # A thread's identifier is an address on its stack.
+    with mmap.mmap(-1, (16 * conditions.spare_blocks << 20) + 1):
+        finished(
+            PlainThreads(linger=True).perform([functools.partial(take_steps, slot) for slot in range(len(threads))])
+        )
     fixture.end(order[len(program) :])
     conclude(fixture.seen)
 

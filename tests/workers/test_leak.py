@@ -11,7 +11,7 @@ from ortstress.cases.format_1 import read_trial
 from ortstress.engine.memory import memory_use
 from ortstress.errors import CannotRun
 from ortstress.model.memory import NEW_SESSIONS, NEW_SHAPES, SAME_CALLS
-from ortstress.search.rounds import Assignment, dice_for
+from ortstress.search.rounds import Assignment, rng_for
 from ortstress.search.strategies.leaks import search_leaks
 
 RUN = ["run"]
@@ -39,7 +39,7 @@ def many_tensors(folder, count):
 def looks(lab, data):
     """The outcome of each look that the search takes, by what it varies."""
     subject = lab.prepare(data, UNHURRIED)
-    search, outcome, outcomes = search_leaks(Assignment(subject, dice_for())), None, {}
+    search, outcome, outcomes = search_leaks(Assignment(subject, rng_for())), None, {}
     while True:
         try:
             trial = search.send(outcome)
@@ -102,7 +102,7 @@ def test_the_peak_is_what_runs_take_and_idle_is_what_stays(lab, tmp_path):
 
     def use(arena):
         subject = lab.prepare(scenario(RUN, model=model), f"sessions.main.options.enable_cpu_mem_arena={arena}")
-        return memory_use(lab.runner.run(subject, next(search_leaks(Assignment(subject, dice_for())))))
+        return memory_use(lab.runner.run(subject, next(search_leaks(Assignment(subject, rng_for())))))
 
     kept, freed = use("true"), use("false")
     assert freed.peak_mb - freed.idle_mb > 40 and kept.idle_mb - freed.idle_mb > 40
@@ -110,7 +110,7 @@ def test_the_peak_is_what_runs_take_and_idle_is_what_stays(lab, tmp_path):
 
 def test_a_large_model_gets_no_look_that_the_budget_cannot_afford(lab):
     subject = dataclasses.replace(lab.prepare(scenario(RUN)), creation_seconds=30.0)
-    search = search_leaks(Assignment(subject, dice_for()))
+    search = search_leaks(Assignment(subject, rng_for()))
     first = next(search)
     assert not first.fresh_process
     with pytest.raises(StopIteration):
@@ -122,7 +122,7 @@ def test_only_a_large_model_skips_the_looks_of_an_earlier_variant(lab, is_large)
     earlier = lab.prepare(scenario(RUN))
     later = dataclasses.replace(earlier)
     vars(later)["is_large"] = is_large
-    looks = search_leaks(Assignment(later, dice_for(), earlier=[earlier]))
+    looks = search_leaks(Assignment(later, rng_for(), earlier=[earlier]))
     assert (next(looks, None) is None) == is_large
 
 

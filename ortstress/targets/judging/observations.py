@@ -79,8 +79,8 @@ class Conditions:
     # Seeds how far the started threads get between calls. Without it, they run only while a call waits.
     lag: int | None = None
     lag_seconds: float = 0.0
-    # Threads that are made only so that the callers get other identifiers.
-    spare_threads: int = 0
+    # Blocks of memory that are mapped only so that the callers get other identifiers.
+    spare_blocks: int = 0
     # For the random numbers that the started threads draw.
     seed: int = 0
 

@@ -232,7 +232,7 @@ class Oracle:
         for number in range(_REPEATS):
             if number < 2 or more():
                 self.run(
-                    order, Conditions(stride=2 * seconds / (1 + number), spare_threads=1 + number % 3, seed=1 + number)
+                    order, Conditions(stride=2 * seconds / (1 + number), spare_blocks=1 + number % 3, seed=1 + number)
                 )
         has_jump = any(request.thread == TIME for request in order)
         for number in range(_LAGGING_RUNS if self._has_started_threads else 0):

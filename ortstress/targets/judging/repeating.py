@@ -36,7 +36,7 @@ class Expectations:
             if first.draws_random or first.draws_unrepeatably:
                 calls = min(_RANDOM_CALLS, _RANDOM_SECONDS / max(first.slowest_call_seconds, 1e-6))
                 passes = max(passes, int(calls / len(order)))
-            self._run(order * passes, Conditions(stride=_STRIDE_SECONDS, spare_threads=1, seed=1))
+            self._run(order * passes, Conditions(stride=_STRIDE_SECONDS, spare_blocks=1, seed=1))
 
     def _run(self, order: list[Request], conditions: Conditions) -> Seen:
         order = [dataclasses.replace(request, stream=place) for place, request in enumerate(order)]
