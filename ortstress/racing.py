@@ -56,21 +56,23 @@ def race(
     trials: int | None = None,
     rtol: float | None = None,
     atol: float | None = None,
+    ignore: str | Sequence[str] = (),
     fail_on_gaps: bool = False,
 ) -> Passed:
     """Runs each of `threads`, a function or a list of them, on a thread of its own, on one state from `setup()`.
 
     Raises AssertionError, with the interleaving, if a schedule gives results that no serial order gives, deadlocks,
     crashes, or fails `check(state)`. `control` names installed packages that may be preempted, as your own code is.
+    `ignore` names keys and attributes of the results that are not compared. Coroutines run on one event loop.
     What a pass did not cover is a warning, or with `fail_on_gaps` an AssertionError.
     """
     __tracebackhide__ = True
-    if "ortstress.worker.server" in sys.modules:
+    if "ortstress.workers.server" in sys.modules:
         raise BadInput('race was called on import. Call it in a test, or under `if __name__ == "__main__":`.')
     if not threads:
         raise BadInput("race needs a function for each thread, after the set-up.")
     from ortstress.scenario.harness import Harness
-    from ortstress.scenario.schema import Kind
+    from ortstress.scenario.schema import LEAST_TRIALS_OF_CODE, Kind
     from ortstress.scenario.sources import to_yaml
 
     with tempfile.TemporaryDirectory(prefix="ortstress-") as folder:
@@ -80,6 +82,7 @@ def race(
             "setup": harness.add(setup),
             "check": check and harness.add(check),
             "control": [control] if isinstance(control, str) else list(control),
+            "ignore": [ignore] if isinstance(ignore, str) else list(ignore),
             "folder": str(Path.cwd()),
             "tolerance": {"rtol": rtol, "atol": atol},
         }
@@ -90,7 +93,9 @@ def race(
         harness.save()
         code["path"] = _own_folders([*harness.roots, *map(Path, sys.path)])
         usual = _BUDGET_WITH_TRIALS if trials else _DEFAULT_BUDGET
-        search = {"budget": budget or usual, "trials": trials, "stop_at": list(get_args(Kind))}
+        search: dict[str, Any] = {"budget": budget or usual, "trials": trials, "stop_at": list(get_args(Kind))}
+        if not (budget or trials or options.budget):
+            search["least_trials"] = LEAST_TRIALS_OF_CODE
         scenario = Path(folder, "race.yaml")
         scenario.write_text(to_yaml({"code": code, "actors": actors, "search": search}), encoding="utf-8")
         passed = _run(scenario, f"race-{code['setup']}")
@@ -124,7 +129,7 @@ def run_command(
 
 def _run(scenario: Path, name: str) -> Passed:
     __tracebackhide__ = True
-    from ortstress.data.files import new_folder
+    from ortstress.model.files import new_folder
     from ortstress.text import file_name
 
     had_folder = options.out.exists()

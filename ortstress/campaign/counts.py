@@ -5,10 +5,10 @@ from msgspec import Struct, field
 
 from ortstress.checks.causes import essence
 from ortstress.checks.evidence import GaveUp
-from ortstress.data.steps import Idle
 from ortstress.engine.memory import memory_use
 from ortstress.engine.outcome import Outcome
 from ortstress.engine.results import MemoryUse, VariantResult
+from ortstress.model.steps import Idle
 from ortstress.search.explored import Explored
 
 _SUMMED = ("trials", "controlled_trials", "runs", "overlapped_calls", "cut_off_runs", "traces", "proven_replays")
@@ -63,7 +63,7 @@ class Counts(Struct):
                 self.with_pool_control.add(label)
             if history.switches and outcome.trial.actions(Idle):
                 self.with_idle_spells.add(label)
-            if history.lapses:
+            if history.control_losses:
                 self.trials_with_lapses[label] = self.trials_with_lapses.get(label, 0) + 1
         for each in outcome.gave_up:
             self.gave_up.setdefault(label, {}).setdefault(each.cause or essence(each.message), each)

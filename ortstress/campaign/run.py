@@ -8,7 +8,6 @@ from ortstress.campaign.load import run_load
 from ortstress.campaign.search import Remote, Search
 from ortstress.campaign.supervisor import on_threads
 from ortstress.campaign.tally import Tally
-from ortstress.data.sites import describe_site, is_native
 from ortstress.engine.load.watcher import LoadWatcher
 from ortstress.engine.outcome import Outcome
 from ortstress.engine.prepare import Preparer, StoredInputs
@@ -19,6 +18,7 @@ from ortstress.engine.subject import Subject
 from ortstress.explain.findings import Entry
 from ortstress.explain.places import place_of
 from ortstress.explain.triage import Triage
+from ortstress.model.sites import describe_site, is_native
 from ortstress.profiling.statistics import Statistics
 from ortstress.scenario.variant import Variant
 
@@ -142,6 +142,8 @@ class Run:
         for done, entry in enumerate(entries):
             self._activity = f"shrinking {entry.finding.kind}"
             share = (self._scenario.search.budget - self.tally.seconds) / (len(entries) - done)
+            if self._scenario.search.least_trials:
+                share = max(share, _MOST_TRIAGE_SECONDS / 2 / len(entries))  # nobody has set a budget to keep
             self._explain(runner, entry, min(_MOST_TRIAGE_SECONDS, max(_LEAST_TRIAGE_SECONDS, share)))
             self.tally.bus.emit(FindingExplained(entry.finding))
 

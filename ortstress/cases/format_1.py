@@ -1,4 +1,4 @@
-"""A trial as format 1 stores it. Every later release opens these, so the types of data/trial.py are free to change.
+"""A trial as format 1 stores it. Every later release opens these, so the types of model/trial.py are free to change.
 
 A field may be added here, with a default that means what its absence meant. None may go, or change its name, its
 default or its meaning: when an inner type changes, change the conversions below.
@@ -9,10 +9,10 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
-from ortstress.data.audit import Audit, Target
-from ortstress.data.memory import Look
-from ortstress.data.sites import Site
-from ortstress.data.trial import Load, Position, Preemption, Schedule, Step, Thread, Trial
+from ortstress.model.audit import Audit, Target
+from ortstress.model.memory import Look
+from ortstress.model.sites import Site
+from ortstress.model.trial import Interruption, Load, Position, Preemption, Schedule, Step, Thread, Trial
 
 
 class StoredStep(Struct, frozen=True):
@@ -92,14 +92,21 @@ class StoredSchedule(Struct, frozen=True):
     preemptions: tuple[StoredPreemption, ...] = ()
     wakes: tuple[int, ...] = ()
     seed: int = 0
+    # The thread, the step, the await, and whether the client disconnects.
+    interruptions: tuple[tuple[int, int, int, bool], ...] = ()
 
     @classmethod
     def of(cls, schedule: Schedule) -> "StoredSchedule":
-        return cls(schedule.order, tuple(map(StoredPreemption.of, schedule.preemptions)), schedule.wakes, schedule.seed)
+        preemptions = tuple(map(StoredPreemption.of, schedule.preemptions))
+        interruptions = tuple((each.thread, each.step, each.nth, each.disconnects) for each in schedule.interruptions)
+        return cls(schedule.order, preemptions, schedule.wakes, schedule.seed, interruptions)
 
     def opened(self) -> Schedule:
         preemptions = tuple(each.opened() for each in self.preemptions)
-        return Schedule(order=self.order, preemptions=preemptions, wakes=self.wakes, seed=self.seed)
+        interruptions = tuple(Interruption(*each) for each in self.interruptions)
+        return Schedule(
+            order=self.order, preemptions=preemptions, wakes=self.wakes, seed=self.seed, interruptions=interruptions
+        )
 
 
 class StoredLook(Struct, frozen=True):
@@ -201,7 +208,7 @@ class StoredTrial(Struct, frozen=True):
             look=StoredLook.of(trial.look),
             load=StoredLoad.of(trial.load) if trial.load else None,
             survey=trial.survey,
-            skims=trial.skims,
+            skims=trial.lines_only,
             from_template=trial.from_template,
             shares_inputs=trial.shares_inputs,
             audit=StoredAudit.of(trial.audit) if trial.audit else None,
@@ -221,7 +228,7 @@ class StoredTrial(Struct, frozen=True):
             look=self.look.opened(),
             load=self.load.opened() if self.load else None,
             survey=self.survey,
-            skims=self.skims,
+            lines_only=self.skims,
             from_template=self.from_template,
             shares_inputs=self.shares_inputs,
             audit=self.audit.opened() if self.audit else None,

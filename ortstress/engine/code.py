@@ -4,18 +4,18 @@ import dataclasses
 import os
 from pathlib import Path
 
-from ortstress.data.code import CodePlan, Inventory
-from ortstress.data.history import History
-from ortstress.data.sites import python_site
-from ortstress.data.trial import Thread, Trial
 from ortstress.engine.runner import Runner
 from ortstress.engine.setup.faults import with_serial_death
 from ortstress.engine.subject import Subject
 from ortstress.errors import BadInput
+from ortstress.model.code import CodePlan, Inventory
+from ortstress.model.history import History
+from ortstress.model.sites import python_site
+from ortstress.model.trial import Thread, Trial
 from ortstress.scenario.variant import Variant
 
 _KEYS = {"file": "code.file", "module": "code.module", "setup": "code.setup", "check": "code.check"}
-_KEYS |= {"control": "code.control", "call": "actors"}
+_KEYS |= {"app": "code.app", "control": "code.control", "call": "actors"}
 _DIED_SERIALLY = (
     "fails_serially",
     "Your code crashed or hung while its calls were made one at a time, so nothing was raced. Mend that first.",
@@ -85,6 +85,8 @@ def _plan_of(variant: Variant, threads: tuple[Thread, ...]) -> CodePlan:
         roots=tuple(dict.fromkeys(map(str, roots))),
         program=tuple(Thread(t.name, tuple(step for step in t.steps if step.action.calls_code)) for t in threads),
         setup=code.setup,
+        app=code.app,
+        ignore=tuple(code.ignore),
         check=code.check,
         control=tuple(code.control),
         rtol=code.tolerance.rtol,

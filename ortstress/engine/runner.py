@@ -14,10 +14,6 @@ import msgspec
 from ortstress.checks import Checked, check_all
 from ortstress.checks.evidence import Evidence
 from ortstress.checks.overlap import overlapping_calls
-from ortstress.data.history import History
-from ortstress.data.journal import SPOILT_STATUS
-from ortstress.data.plan import CPU, Build, ProcessPlan
-from ortstress.data.trial import Mode, Trial
 from ortstress.engine.load.follower import LoadFollower
 from ortstress.engine.load.watcher import LoadWatcher
 from ortstress.engine.outcome import Outcome
@@ -25,9 +21,13 @@ from ortstress.engine.postmortem import KilledFromOutside, examine, without_colo
 from ortstress.engine.resources import rule_out_shortage
 from ortstress.engine.subject import Subject
 from ortstress.engine.surveys import unless_survey_caused
-from ortstress.engine.watchdog import FIRST_RUN, Patience
+from ortstress.engine.watchdog import FIRST_RUN, HangLimits
 from ortstress.engine.worker import Ended, Worker
 from ortstress.errors import CannotRun
+from ortstress.model.history import History
+from ortstress.model.journal import UNFORKABLE_STATUS
+from ortstress.model.plan import CPU, Build, ProcessPlan
+from ortstress.model.trial import Mode, Trial
 from ortstress.profiling.statistics import Statistics
 from ortstress.profiling.trace import read_trace
 
@@ -98,8 +98,8 @@ class Runner:
         return self._attempt(subject, batch, observers)
 
     def renew(self, subject: Subject) -> None:
-        """The next trial gets a new process, and its template too."""
-        for is_template in (False, True):
+        """The next trial gets a new process. So does its template, unless that has loaded the user's libraries."""
+        for is_template in (False,) if subject.plan.code else (False, True):
             if worker := self._workers.get((subject.plan.process.binaries, is_template)):
                 _renew(worker)
 
@@ -170,10 +170,10 @@ class Runner:
         worker.journal.take_shelved()  # left by a batch that was refused or interrupted
         try:
             request = {"id": worker.register(plan), "trials": batch}
-            last = _decode_history(worker.ask("trials", request, _patience(subject, batch), follower))
+            last = _decode_history(worker.ask("trials", request, _hang_limits(subject, batch), follower))
             last.stderr, earlier = without_colour(worker.take_stderr()), worker.journal.take_shelved()
         except Ended as ended:
-            if ended.status == SPOILT_STATUS:
+            if ended.status == UNFORKABLE_STATUS:
                 yield from self._follow(worker, subject, batch, observers)
                 return
             earlier = worker.journal.take_shelved()
@@ -256,28 +256,28 @@ def _may_have_damaged_process(outcome: Outcome) -> bool:
     return any(symptom.kind in ("wrong_output", "lock_order", "leak") for symptom in outcome.symptoms)
 
 
-def _patience(subject: Subject, batch: Sequence[Trial]) -> Patience:
+def _hang_limits(subject: Subject, batch: Sequence[Trial]) -> HangLimits:
     """Steps may load models and write traces, and all threads may share one core."""
     programs = [trial.steps for trial in batch]
     if not any(programs):
-        return _first_patience(subject)  # the inventory of the user's code, which learns how long its calls take
+        return _first_hang_limits(subject)  # the inventory of the user's code, which learns how long its calls take
     # It learnt nothing if the code crashed, and a slow call on the way to that crash is no hang.
     if subject.inventory and subject.inventory.died_of == "crash":
-        return _first_patience(subject)
+        return _first_hang_limits(subject)
     sleep = max((step.action.seconds_asleep for steps in programs for step in steps), default=0)
     slowest = subject.plan.run_seconds + subject.creation_seconds
     recorded = max(map(len, programs)) * subject.plan.run_seconds if batch[0].load is None else 2.0
     # Where time is real, the user's code really sleeps.
     if subject.inventory and batch[0].mode in (Mode.LOAD, Mode.LEAK):
         sleep += subject.inventory.waited_seconds * len(batch[0].threads)
-    return Patience(
+    return HangLimits(
         asleep_seconds=2 + sleep + 10 * slowest,
         cpu_seconds=6 + 50 * slowest * max(len(trial.threads) for trial in batch) + 20 * recorded,
-        before_running=_first_patience(subject) if subject.dies_serially else None,
+        before_running=_first_hang_limits(subject) if subject.dies_serially else None,
     )
 
 
-def _first_patience(subject: Subject) -> Patience:
+def _first_hang_limits(subject: Subject) -> HangLimits:
     asleep = max(_LEAST_FIRST_SLEEP_SECONDS, subject.variant.scenario.search.budget / 2)
     return replace(FIRST_RUN, asleep_seconds=min(FIRST_RUN.asleep_seconds, asleep))
 

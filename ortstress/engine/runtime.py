@@ -17,6 +17,7 @@ from pathlib import Path
 
 from ortstress import __version__
 from ortstress.errors import BadInput, CannotRun, Unavailable
+from ortstress.model.cache import cache_folder as cache_folder
 
 # Earlier releases were built against numpy 1, and fail to import beside numpy 2.
 _NUMPY_2_FROM = (1, 19)
@@ -113,11 +114,6 @@ def releases_between(one: str, other: str) -> list[str]:
     while older := _resolve(f"onnxruntime>{oldest},<{releases[0]}", python="3.11"):
         releases.insert(0, older)
     return [oldest, *releases]
-
-
-def cache_folder() -> Path:
-    base = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-    return Path(os.environ.get("ORTSTRESS_CACHE") or Path(base) / "ortstress").absolute()
 
 
 def cached_releases() -> list[str]:

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from ortstress.checks.evidence import GaveUp, Symptom
-from ortstress.data.trial import Trial
 from ortstress.engine.outcome import Outcome
+from ortstress.model.trial import Trial
 
 # A fault that comes at random follows that pattern this long in under one case of a hundred.
 _ROUNDS = 4
@@ -18,7 +18,7 @@ _ROUNDS = 4
 def unless_survey_caused(outcome: Outcome, run_again: Callable[[Trial], Outcome]) -> Outcome:
     """A symptom that the survey caused becomes a gap, which still says what failed."""
     trial = outcome.trial
-    if outcome.history.code is None or not (trial.survey or trial.skims):
+    if outcome.history.code is None or not (trial.survey or trial.lines_only):
         return outcome
     suspects = outcome.symptoms
     for _ in range(_ROUNDS):

@@ -15,12 +15,12 @@ from pathlib import Path
 import msgspec
 import psutil
 
-from ortstress.data.channel import Channel
-from ortstress.data.journal import Journal
-from ortstress.data.plan import Build, Plan, ProcessPlan
-from ortstress.engine.watchdog import LOOK_SECONDS, Patience, Watchdog
+from ortstress.engine.watchdog import LOOK_SECONDS, HangLimits, Watchdog
 from ortstress.errors import BadInput, CannotRun
-from ortstress.worker.refusals import raise_refusal
+from ortstress.model.channel import Channel
+from ortstress.model.journal import Journal
+from ortstress.model.plan import Build, Plan, ProcessPlan
+from ortstress.workers.refusals import raise_refusal
 
 _LENT = ("anyio", "idna", "sniffio", "typing_extensions")
 # The end of a worker's stderr that one trial keeps: room for the stacks of a hundred threads.
@@ -64,7 +64,7 @@ class Worker:
             "is_template": is_template,
             "scratch": str(scratch),
         }
-        boot = Path(__file__).parent.parent / "worker" / "boot.py"
+        boot = Path(__file__).parent.parent / "workers" / "boot.py"
         # Nothing is written into the folders of an interpreter that is not ours.
         no_bytecode = [] if python == sys.executable else ["-B"]
         try:
@@ -116,12 +116,12 @@ class Worker:
         self,
         tag: str,
         request: object,
-        patience: Patience | None = None,
+        hang_limits: HangLimits | None = None,
         on_tick: Callable[[bytes], None] | None = None,
     ) -> bytes:
         """Raises Ended if the worker dies or hangs, and EOFError if the zygote is gone too."""
         self.tell(f"{tag}:{self.pid}", request)
-        watchdog = Watchdog(self.pid, self.journal, patience) if patience else None
+        watchdog = Watchdog(self.pid, self.journal, hang_limits) if hang_limits else None
         look_at = time.monotonic() + LOOK_SECONDS
         while True:
             kind, body = self._receive()

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Sequence
 
 from ortstress.checks.evidence import Symptom
-from ortstress.data.history import Call, Death, Switch
-from ortstress.data.sites import Site, describe_site
-from ortstress.data.steps import TRAITS
-from ortstress.data.trial import Position, Step
 from ortstress.engine.outcome import Outcome
 from ortstress.engine.results import FAILS, Interleaving
 from ortstress.explain.code import call_text, source_rows
+from ortstress.model.history import Call, Death, Switch
+from ortstress.model.sites import Site, describe_site
+from ortstress.model.steps import TRAITS
+from ortstress.model.trial import Position, Step
 
 # A thread, and a line of text in its column.
 Row = tuple[int, str]
@@ -39,7 +39,8 @@ def interleaving_of(outcome: Outcome, symptom: Symptom, words: Words = lambda si
     elif not rows:
         rows = _around_failure(_rows_of_history(outcome, symptom, words))
     shown = sorted({thread for thread, _ in rows})
-    names = [outcome.trial.thread_name(thread) for thread in shown]
+    loops = outcome.history.code.loop_threads if outcome.history.code else ()
+    names = ["event loop" if thread in loops else outcome.trial.thread_name(thread) for thread in shown]
     return Interleaving(names, [(shown.index(thread), text) for thread, text in rows])
 
 

@@ -4,9 +4,9 @@ from typing import Annotated, Literal, NewType
 
 from msgspec import Meta, Struct, field
 
-from ortstress.data.steps import Action
-from ortstress.data.steps import LogLevel as LogLevel
-from ortstress.data.steps import Seconds as Seconds
+from ortstress.model.steps import Action
+from ortstress.model.steps import LogLevel as LogLevel
+from ortstress.model.steps import Seconds as Seconds
 from ortstress.scenario import limits
 
 Count = Annotated[int, Meta(ge=1)]
@@ -108,12 +108,14 @@ class Code(Section, frozen=True):
     file: str | None = None
     module: str | None = None
     setup: str | None = None
+    app: str | None = None
     check: str | None = None
     control: list[str] = []
     # The working directory, and more folders to import from.
     folder: str = "."
     path: list[str] = []
     tolerance: Tolerance = Tolerance()
+    ignore: list[str] = []
 
 
 # One key, the kind of step, with its settings.
@@ -137,10 +139,15 @@ class Known(Section, frozen=True):
     when: dict[str, list[str]] = {}
 
 
+# For the user's code, where no budget is given. The trials that are aimed at shared state come within these.
+LEAST_TRIALS_OF_CODE = 200
+
+
 class Search(Section, frozen=True):
     strategy: Strategy = "auto"
     budget: Seconds = Seconds(20.0)
     trials: Count | None = None
+    least_trials: Count | None = None
     stop_at: list[Kind] = []
     focus: Literal["all", "nodes"] = "all"
 

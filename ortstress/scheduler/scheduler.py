@@ -10,9 +10,9 @@ from ctypes import c_int, c_int64, c_void_p
 from dataclasses import dataclass
 from typing import Any
 
-from ortstress.data.history import Acquisition, Call, Choice, History, StartedThread, Switch
-from ortstress.data.sites import NO_SITE, Site, describe_site, python_site
-from ortstress.data.trial import Schedule
+from ortstress.model.history import Acquisition, Call, Choice, History, StartedThread, Switch
+from ortstress.model.sites import NO_SITE, Site, describe_site, python_site
+from ortstress.model.trial import Schedule
 from ortstress.scheduler import libraries
 from ortstress.scheduler.binding import api, open_core
 from ortstress.scheduler.python_points import start_tracing, stop_tracing
@@ -143,6 +143,11 @@ class Scheduler:
         timeout_ns = -1 if timeout is None else round(max(timeout, 0) * 1e9)
         return bool(self.core.sched_wait_while(ctypes.addressof(word), value, site, timeout_ns, holder, flags))
 
+    def stop_preempting(self) -> None:
+        """The preemptions that have not taken place never will."""
+        for cell in self._preemptions:
+            cell.site = NO_SITE
+
     def record_of(self, slot: int) -> Any:
         return self.core.sched_record(slot).contents
 
@@ -174,7 +179,7 @@ class Scheduler:
 
     def read_record(self, history: History) -> None:
         record = self.core.sched_trial_record().contents
-        history.lapses, history.outside_cut_short = record.losses, record.outside_cut_short
+        history.control_losses, history.outside_cut_short = record.losses, record.outside_cut_short
         history.digest, history.used_real_time = record.digest, bool(record.used_real_time)
         history.wake_choices = record.wake_choices
         history.switches = [_switch(index, done) for index, done in enumerate(self._preemptions) if done.parked_at]

@@ -9,10 +9,10 @@ from collections.abc import Callable, Generator, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from ortstress.data.sites import Site
-from ortstress.data.trial import Position, Trial
 from ortstress.engine.outcome import Outcome
 from ortstress.engine.subject import Subject
+from ortstress.model.sites import Site
+from ortstress.model.trial import Position, Trial
 from ortstress.search.explored import Explored
 
 T = TypeVar("T")
@@ -31,7 +31,7 @@ class Assignment:
     """What a strategy is given."""
 
     subject: Subject
-    dice: random.Random
+    rng: random.Random
     # Where it notes its progress.
     explored: Explored = field(default_factory=Explored)
     # Its share of work that several searchers split: every `parts`-th piece, from `part`.
@@ -41,7 +41,7 @@ class Assignment:
     earlier: Sequence[Subject] = ()
 
 
-def dice_for(*seed: object) -> random.Random:
+def rng_for(*seed: object) -> random.Random:
     """Text seeds are hashed the same way in every process."""
     return random.Random(repr(seed))
 
@@ -60,9 +60,9 @@ def unordered_positions(sites: Sequence[Site]) -> list[Position]:
     return positions_of(sorted(sites))
 
 
-def draw_position(sorted_sites: Sequence[Site], dice: random.Random) -> Position:
+def draw_position(sorted_sites: Sequence[Site], rng: random.Random) -> Position:
     """One of `unordered_positions`, without making the thousands of others."""
-    place = dice.randrange(len(sorted_sites))
+    place = rng.randrange(len(sorted_sites))
     return Position(sorted_sites[place], place - bisect.bisect_left(sorted_sites, sorted_sites[place]))
 
 

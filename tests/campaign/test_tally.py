@@ -12,12 +12,12 @@ from ortstress.campaign.events import Bus, FindingSeen
 from ortstress.campaign.tally import Tally
 from ortstress.campaign.verdict import Policy
 from ortstress.checks.evidence import GaveUp, Symptom
-from ortstress.data.coverage import SessionRecord, Setup, SetupGap
-from ortstress.data.history import History
-from ortstress.data.plan import Build, Plan, ProcessPlan, SessionPlan
-from ortstress.data.trial import Schedule
 from ortstress.engine.outcome import Outcome
 from ortstress.engine.subject import Subject
+from ortstress.model.coverage import SessionRecord, Setup, SetupGap
+from ortstress.model.history import History
+from ortstress.model.plan import Build, Plan, ProcessPlan, SessionPlan
+from ortstress.model.trial import Schedule
 from ortstress.scenario.program import expand_actors
 from ortstress.search.explored import Explored, SharedWrite
 
@@ -160,7 +160,7 @@ def test_trials_that_lost_control_are_one_gap_that_counts_them():
     outcomes = [outcome_of(subject) for subject in subjects for _ in range(3)]
     assert gap_kinds(*outcomes) == []
     for lost in (0, 1, 3):
-        outcomes[lost].history.lapses = 2
+        outcomes[lost].history.control_losses = 2
     report = tally_of(*outcomes, policy=Policy(fail_on_gaps=True)).report()
     (gap,) = report.gaps
     assert (gap.kind, gap.variants, report.exit_status) == ("control_lost", ("a", "b"), 3)

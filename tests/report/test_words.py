@@ -5,8 +5,8 @@ from xml.etree import ElementTree
 import pytest
 
 from ortstress.campaign.events import Finished
-from ortstress.data.plan import Build
 from ortstress.engine.results import Coverage, Finding, Gap, Report, SharedWrites, VariantResult
+from ortstress.model.plan import Build
 from ortstress.report.console import ConsoleListener
 from ortstress.report.junit import render_junit
 

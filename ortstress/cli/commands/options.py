@@ -27,6 +27,7 @@ IncludeData = Annotated[
     bool, Option("--include-data", help="Copy into cases the files that your code read. They may hold secrets.")
 ]
 LogLevel = Annotated[str, Option(metavar="LEVEL", help="For log.jsonl; verbose lists every trial.")]
+Lttng = Annotated[bool, Option("--lttng", help="Also give events to LTTng, as the provider ortstress.")]
 
 AllowNative = Annotated[bool, Option("--allow-native", help="Load the native libraries that the case names.")]
 AllowCode = Annotated[bool, Option("--allow-code", help="Run the Python code that the case holds.")]

@@ -6,8 +6,8 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from ortstress.data.serial import SerialRequest
 from ortstress.engine.setup.references import Attempt, ReferenceMaker
+from ortstress.model.serial import SerialRequest
 from ortstress.scenario.model_copies import Branch, with_marked_branches
 
 # As `with_marked_branches` names them. One pass finds all, where a search for each would take a pass each.
@@ -47,7 +47,7 @@ class Branches:
             outputs = tuple(plan.output_types)
             marked = dataclasses.replace(plan, model=str(path), options=options, uncompared=outputs, unchecked=outputs)
             observation = self._references.asker.ask(
-                marked, SerialRequest((0,), profiled=True), self._references.patience
+                marked, SerialRequest((0,), profiled=True), self._references.hang_limits
             )
             trace = observation.trace_text()
             markers = set(_MARKER.findall(trace))

@@ -13,8 +13,8 @@ from dataclasses import dataclass
 import hypothesis
 from hypothesis import strategies as st
 
-from ortstress.data.trial import Position, Preemption, Schedule, Step, Thread, Trial
 from ortstress.engine.subject import Subject
+from ortstress.model.trial import Position, Preemption, Schedule, Step, Thread, Trial
 from ortstress.search.pairs import VICTIM, pairs_of
 from ortstress.search.rounds import Assignment, Search, Steps, interleave, shortened, unordered_positions
 from ortstress.search.strategies.boundary import PAIRS_AT_ONCE, Boundaries, search_boundaries
@@ -107,10 +107,10 @@ _STEP_CHOICES = (
 
 
 def search_generated(given: Assignment) -> Search:
-    subject, dice = given.subject, given.dice
+    subject, rng = given.subject, given.rng
     positions = yield from survey_positions(subject, boundary_trials=0)
     while True:
-        yield _examples(trials(subject, positions), dice.getrandbits(64))
+        yield _examples(trials(subject, positions), rng.getrandbits(64))
 
 
 def _examples(strategy: st.SearchStrategy[Trial], seed: int) -> list[Trial]:

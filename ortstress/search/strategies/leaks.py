@@ -7,10 +7,10 @@ import dataclasses
 import math
 from collections.abc import Iterator
 
-from ortstress.data.memory import NEW_SESSIONS, NEW_SHAPES, SAME_CALLS, Look
-from ortstress.data.steps import Action, CreateSession, Run
-from ortstress.data.trial import Step, Thread, Trial
 from ortstress.engine.subject import Subject
+from ortstress.model.memory import NEW_SESSIONS, NEW_SHAPES, SAME_CALLS, Look
+from ortstress.model.steps import Action, CreateSession, Run
+from ortstress.model.trial import Step, Thread, Trial
 from ortstress.search.rounds import Assignment, Search
 
 # Thousands of calls of a small model, or dozens of a large one.
@@ -33,7 +33,7 @@ _LEAST_BYTES_OF_UNASKED_SESSION = 1024
 
 def search_leaks(given: Assignment) -> Search:
     subject = given.subject
-    # A large model's looks are too dear to repeat for each variant.
+    # A large model's looks are too expensive to repeat for each variant.
     taken = [essence_of(other, trial) for other in given.earlier if subject.is_large for trial in looks_at(other)]
     for trial in looks_at(subject):
         if essence_of(subject, trial) in taken:

@@ -9,13 +9,14 @@ import random
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 
-from ortstress.data.code import PRIVATE, Inventory, Stop
-from ortstress.data.sites import STEP_ENTRY
-from ortstress.data.steps import Idle
-from ortstress.data.trial import Preemption, Schedule, Trial
 from ortstress.engine.outcome import Outcome
 from ortstress.engine.subject import Subject
+from ortstress.model.code import PRIVATE, Inventory, Stop
+from ortstress.model.sites import STEP_ENTRY
+from ortstress.model.steps import Idle
+from ortstress.model.trial import Preemption, Schedule, Trial
 from ortstress.search.code_programs import programs_of
+from ortstress.search.interruptions import interrupted
 from ortstress.search.rounds import Assignment, Round, Search, Steps, interleave, shortened
 
 # Programs that take turns, so that one with many places does not starve the rest.
@@ -23,6 +24,7 @@ _PROGRAMS_AT_ONCE = 8
 # Two preemptions: the first at one of so many places, and the second at one of so many in each other thread.
 _FIRST_PLACES = 24
 _SECOND_PLACES = 12
+_ABANDONED_PLACES = 4
 # For each thread. Shrinking must get rid of them again.
 _LOCKSTEP_PLACES = 16
 _TRIALS_PER_SURVEY = 20
@@ -39,7 +41,7 @@ def search_shared_state(given: Assignment) -> Search:
         return
     yield from interleave(map(_search_program, programs_of(subject)), _PROGRAMS_AT_ONCE)
     while True:
-        yield from _search_at_random(subject, given.dice)
+        yield from _search_at_random(subject, given.rng)
 
 
 def _preempted(program: Trial, *stops: Stop) -> Trial:
@@ -68,11 +70,21 @@ def _letting_time_pass(trial: Trial, preemptions: Collection[int], timeouts: int
     return dataclasses.replace(trial, schedule=dataclasses.replace(trial.schedule, preemptions=tuple(changed)))
 
 
-def _survey(program: Trial, *stops: Stop, skims: bool = False) -> Steps[list[Stop]]:
+def _look(program: Trial, *stops: Stop, lines_only: bool = False) -> Steps[Outcome]:
+    outcome: Outcome = yield dataclasses.replace(
+        _preempted(program, *stops), survey=not lines_only, lines_only=lines_only
+    )
+    return outcome
+
+
+def _stops_in(outcome: Outcome) -> list[Stop]:
     """Each thread's in the order in which it first passed them."""
-    outcome: Outcome = yield dataclasses.replace(_preempted(program, *stops), survey=not skims, skims=skims)
     passed = outcome.history.code.stops if outcome.history.code else []
-    return [stop for stop in passed if stop.step >= _first_racing_step(program, stop.thread)]
+    return [stop for stop in passed if stop.step >= _first_racing_step(outcome.trial, stop.thread)]
+
+
+def _survey(program: Trial, *stops: Stop) -> Steps[list[Stop]]:
+    return _stops_in((yield from _look(program, *stops)))
 
 
 def _first_racing_step(program: Trial, thread: int) -> int:
@@ -92,11 +104,15 @@ def _shared(stops: Sequence[Stop]) -> list[Stop]:
 def _search_program(program: Trial) -> Round:
     assert program.schedule is not None
     victim = program.schedule.order[0]
-    lines = yield from _survey(program, skims=True)
-    if not lines:
-        return
+    skim = yield from _look(program, lines_only=True)
+    lines = _stops_in(skim)
+    cancelled = list(interrupted(program, skim.history.code.awaits if skim.history.code else ()))
     if in_step := _lockstep(program, lines):
         yield from _try(_preempted(program, *in_step))
+    for trial in cancelled:  # noqa: UP028 - a list takes no outcomes
+        yield trial
+    if not lines:
+        return
     stops = yield from _survey(program)
     started = _of_started_threads(program, stops)
     own = [*(stop for stop in stops if stop.thread == victim), *started]
@@ -104,6 +120,8 @@ def _search_program(program: Trial) -> Round:
     # In the survey, the call after a spell may have cancelled its timer.
     if _shared(started) or program.actions(Idle):
         rounds.append(_search_late_arrival(program))
+    if cancelled:
+        rounds = [_in_turns(*map(_search_abandoned_jobs, cancelled)), _in_turns(*rounds)]
     yield from _in_turns(*rounds)
 
 
@@ -124,11 +142,31 @@ def _threads_like(program: Trial, thread: int) -> list[int]:
     return [index for index, kind in enumerate(kinds) if kind == kinds[thread]] if thread < len(kinds) else [thread]
 
 
-def _search_late_arrival(program: Trial) -> Round:
-    """A started thread runs only once all callers wait. So the last is held back, and arrives while it is at work."""
+def _with_late_arrival(program: Trial) -> Trial:
     assert program.schedule is not None
     last = program.schedule.order[-1]
-    late = _preempted(program, Stop(last, _first_racing_step(program, last), STEP_ENTRY, 0, PRIVATE))
+    return _preempted(program, Stop(last, _first_racing_step(program, last), STEP_ENTRY, 0, PRIVATE))
+
+
+def _search_abandoned_jobs(cancelled: Trial) -> Round:
+    """A job outlives its cancelled call. It stands still while the next call arrives, and then races that one's job."""
+    late = _with_late_arrival(cancelled)
+    jobs = [
+        stop for stop in _of_started_threads(late, (yield from _survey(late))) if stop.ahead and not stop.is_on_loop
+    ]
+    for first in _writes_first(jobs)[:_ABANDONED_PLACES]:
+        rivals = [stop for stop in (yield from _survey(late, first)) if stop.thread != first.thread]
+        for second in [stop for stop in rivals if stop.conflicts_with(first)][:_SECOND_PLACES]:
+            yield _preempted(late, first, second)
+
+
+def _writes_first(stops: Iterable[Stop]) -> list[Stop]:
+    return sorted(stops, key=lambda stop: not any(stop.ahead.values()))
+
+
+def _search_late_arrival(program: Trial) -> Round:
+    """A started thread runs only once all callers wait. So the last is held back, and arrives while it is at work."""
+    late = _with_late_arrival(program)
     stops = _of_started_threads(program, _shared((yield from _survey(late))))
     yield from _in_turns(_search_once(late, _spread(stops, _FIRST_PLACES)), _search_twice(late, stops))
 
@@ -149,12 +187,23 @@ def _search_once(program: Trial, stops: Sequence[Stop]) -> Round:
 def _search_twice(program: Trial, stops: Sequence[Stop]) -> Round:
     """The rivals may take a path that they take only while the victim stands there, so they are surveyed again."""
     # Writes go first, and of those the last: a thread that is nearly done undoes what a rival has just relied on.
-    accesses = sorted((stop for stop in reversed(stops) if stop.ahead), key=lambda stop: not any(stop.ahead.values()))
+    accesses = _writes_first(stop for stop in reversed(stops) if stop.ahead)
     firsts = accesses[:_FIRST_PLACES]
     firsts += [stop for stop in _spread(stops, _FIRST_PLACES) if stop not in firsts]
     postponed = []
     for first in firsts:
-        rivals = [stop for stop in _shared((yield from _survey(program, first))) if stop.thread != first.thread]
+        base = _preempted(program, first)
+        outcome = yield from _look(base)
+        rivals = [stop for stop in _shared(_stops_in(outcome)) if stop.thread != first.thread]
+        # A rival may get there only after a timeout, as when a call gives up and leaves its job behind.
+        waiting = [switch.preemption for switch in outcome.history.switches if switch.could_wait]
+        if waiting:
+            timed = _letting_time_pass(base, waiting, 1)
+            later = [stop for stop in _shared((yield from _survey(timed))) if stop.thread != first.thread]
+            for second in _spread(
+                [stop for stop in later if stop.conflicts_with(first) and stop not in rivals], _SECOND_PLACES
+            ):
+                yield _preempted(timed, second)
         # Both stand before an access to the same state.
         conflicts = _spread([stop for stop in rivals if stop.conflicts_with(first)], _SECOND_PLACES)
         for second in conflicts:
@@ -175,25 +224,25 @@ def _spread(stops: Sequence[Stop], most: int) -> Sequence[Stop]:
     return [best[number * len(best) // most] for number in range(most)]
 
 
-def _search_at_random(subject: Subject, dice: random.Random) -> Search:
-    program, inventory = shortened(subject.program(dice)), subject.inventory or Inventory()
+def _search_at_random(subject: Subject, rng: random.Random) -> Search:
+    program, inventory = shortened(subject.program(rng)), subject.inventory or Inventory()
     count = len(program.threads)
-    order = tuple(dice.sample(range(count), count))
+    order = tuple(rng.sample(range(count), count))
     program = dataclasses.replace(
-        program, schedule=Schedule(order, seed=dice.getrandbits(16) if inventory.draws_random else 0)
+        program, schedule=Schedule(order, seed=rng.getrandbits(16) if inventory.draws_random else 0)
     )
     stops = yield from _survey(program)
     if not stops:
         return
-    stops += yield from _survey(program, *_draw(stops, dice))
-    trials = [_preempted(program, *_draw(stops, dice)) for _ in range(_TRIALS_PER_SURVEY)]
+    stops += yield from _survey(program, *_draw(stops, rng))
+    trials = [_preempted(program, *_draw(stops, rng)) for _ in range(_TRIALS_PER_SURVEY)]
     if inventory.waited_seconds or inventory.pending_timeouts:
         held = range(_MAX_PREEMPTIONS)
-        trials = [_letting_time_pass(each, dice.sample(held, 2), dice.randint(0, 3)) for each in trials]
+        trials = [_letting_time_pass(each, rng.sample(held, 2), rng.randint(0, 3)) for each in trials]
     yield trials
 
 
-def _draw(stops: Sequence[Stop], dice: random.Random) -> list[Stop]:
-    drawn = dice.choices(stops, [_WEIGHTS[stop.rank] for stop in stops], k=dice.randint(1, _MAX_PREEMPTIONS))
+def _draw(stops: Sequence[Stop], rng: random.Random) -> list[Stop]:
+    drawn = rng.choices(stops, [_WEIGHTS[stop.rank] for stop in stops], k=rng.randint(1, _MAX_PREEMPTIONS))
     # A survey keeps a loop's first rounds and its last. The others are drawn here.
-    return [dataclasses.replace(stop, nth=dice.choice([stop.nth, dice.randint(0, stop.nth)])) for stop in drawn]
+    return [dataclasses.replace(stop, nth=rng.choice([stop.nth, rng.randint(0, stop.nth)])) for stop in drawn]
