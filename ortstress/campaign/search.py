@@ -49,7 +49,7 @@ class Search:
         return any(entry.finding.kind in self.settings.stop_at for entry in self._tally.entries.values())
 
     def _is_out_of_time(self) -> bool:
-        budget = self.settings.budget
+        budget: float = self.settings.budget
         if self._lacks_trials():
             budget = max(budget, _MOST_SECONDS_FOR_LEAST_TRIALS)
         reserve = min(_MOST_OF_BUDGET * budget, _SECONDS_PER_FINDING * len(self._tally.entries))

@@ -19,7 +19,7 @@ from ortstress.scheduler.python_points import start_tracing, stop_tracing
 
 _LOCK_SITE = python_site("taking a guard's lock")
 _UNLOCK_SITE = python_site("releasing a guard's lock")
-_CHECK_GIL = ctypes.cast(ctypes.pythonapi.PyGILState_Check, c_void_p)
+_IS_IN_PYTHON = ctypes.cast(ctypes.pythonapi.PyGILState_Check, c_void_p)
 _CALLBACK = ctypes.CFUNCTYPE(None)
 _CHOICE_KINDS = {api.WHO_RUNS: "runs", api.WHO_WAKES: "wakes", api.WHOSE_TIME_IS_UP: "times out"}
 _CHOICE_KINDS[api.WHO_COMES_BACK] = "comes back"
@@ -101,7 +101,8 @@ class Scheduler:
             preemptions=self._preemptions,
             spin_limit_ns=int(spin_seconds * 1e9),
             is_survey=survey,
-            check_gil=_CHECK_GIL if self._has_gil else None,
+            is_in_python=_IS_IN_PYTHON,
+            has_gil=self._has_gil,
         )
         if schedule.wakes:
             settings.wake_count, settings.wakes = len(schedule.wakes), _array(schedule.wakes)

@@ -54,8 +54,9 @@ typedef struct {
   int64_t owns_process;
   // Native threads are numbered from NATIVE_NUMBERS after the program's, so that they do not shift Python's.
   int64_t numbers_native_apart;
-  // int (*)(void), or NULL while the interpreter has no GIL.
-  void* check_gil;
+  // int (*)(void), or NULL: whether the calling thread is inside the interpreter. With a GIL, it then holds that.
+  void* is_in_python;
+  int64_t has_gil;
   // void (*)(void), or NULL. It is called on a thread of its own, while all others stand still.
   void* on_deadlock;
   // Or NULL. It is 1 while the trial waits for something outside, which a watchdog must not take for a hang.

@@ -128,6 +128,7 @@ static inline sched_thread* me(void) { return my_trial == current_trial ? my_thr
 // The same for waits, which are owned in a parallel trial too.
 static inline sched_thread* waiter(void) { return me() || my_trial != current_trial ? me() : my_parallel_thread; }
 
+bool is_in_python(void);
 bool holds_gil(void);
 sched_thread* first_in_line(void);
 sched_thread* thread_with_id(int tid);

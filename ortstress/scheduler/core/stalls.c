@@ -164,6 +164,9 @@ static bool must_last(sched_thread* timer) {
   return outside_now() & (only_sleeps ? ~THREADS_WILL_WAKE : ~0);
 }
 
+// One that has left may still hold a lock of the runtime's, on its way out.
+static bool is_leaving(sched_thread* thread) { return thread->state == FINISHED && !is_asleep(thread); }
+
 static void let_time_pass(spinners others) {
   bool is_anyone_running = others == BUSY_SPINNERS || first_that(is_uncontrolled);
   sched_thread* timer = earliest_timer(NULL, false);
@@ -178,7 +181,7 @@ static void let_time_pass(spinners others) {
     if ((timer = earliest_timer(NULL, true))) expire(timer, IN_REAL_TIME);
   } else if (timer && !is_polling_for_ever()) {
     expire(timer, NOTHING_ELSE_TO_DO);
-  } else if (timer || others != IDLE_SPINNERS) {
+  } else if ((timer || others != IDLE_SPINNERS) && !first_that(is_leaving) && is_still_a_stall()) {
     end_in_deadlock();
   }
 }

@@ -22,7 +22,8 @@ static int64_t last_priority, idle_spins;
 // What each thread sleeps on. Never reset, so a thread that is let go cannot miss its wake-up.
 static volatile int wake_ups[MAX_THREADS];
 
-bool holds_gil(void) { return settings.check_gil && ((int (*)(void))settings.check_gil)(); }
+bool is_in_python(void) { return settings.is_in_python && ((int (*)(void))settings.is_in_python)(); }
+bool holds_gil(void) { return settings.has_gil && is_in_python(); }
 
 sched_thread* thread_with_id(int tid) {
   FOR_EACH_THREAD(thread) {

@@ -50,7 +50,8 @@ HOOK(int, clock_nanosleep, clockid_t clock, int flags, const struct timespec* ti
 // glibc keeps a semaphore's value in its first word. Returns 1 if the thread is free now, and must really wait.
 static int take_semaphore(sem_t* semaphore, int64_t timeout_ns) {
   int64_t deadline = clock_ns + timeout_ns;
-  while (declares_waits()) {
+  // A thread leaves the interpreter before it waits for the program. Any other wait is the interpreter's own.
+  while (declares_waits() && !is_in_python()) {
     int word = *(volatile int*)semaphore;
     if (!sem_trywait(semaphore)) return 0;
     int64_t left = !timeout_ns ? 0 : deadline > clock_ns ? deadline - clock_ns : 1;

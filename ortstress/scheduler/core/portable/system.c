@@ -35,7 +35,7 @@ int own_thread_id(void) {
 
 // Nothing tells a thread that waits from one that works, so all its time counts against the spin limit.
 int64_t cpu_time_of(sched_thread* thread) { return now(CLOCK_MONOTONIC); }
-bool is_asleep(sched_thread* thread) { return false; }
+bool is_asleep(sched_thread* thread) { return thread->state == FINISHED; }
 
 // Any child that has not ended may be at work. Other threads cannot be seen.
 int look_outside(void) {
