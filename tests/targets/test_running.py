@@ -498,5 +498,5 @@ def test_a_library_that_polls_for_a_parked_thread_lets_it_run(lab, tmp_path):
 
 
 def test_the_harness_of_a_case_that_race_stored_in_format_1_still_imports(lab, tmp_path):
-    source = "from ortstress.worker.code.borrowed import named\n\npredict = named('builtins', 'abs')"
+    source = "from ortstress.targets.loading.borrowed import named\n\npredict = named('builtins', 'abs')"
     assert kinds(lab.run(lab.prepare(calling(written(tmp_path, source), None)))) == []

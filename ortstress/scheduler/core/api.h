@@ -136,7 +136,8 @@ EXPORT int64_t sched_is_blocked(int64_t slot);
 EXPORT void sched_begin_step(int64_t step);
 EXPORT void sched_point(site_id site);
 EXPORT void sched_end_step(void);
-// The lock is 40 bytes, zero at first.
+// The lock is so many int64_t, zero at first.
+enum { LOCK_WORDS = 8 };
 EXPORT void sched_lock(void* lock, site_id site);
 EXPORT void sched_unlock(void* lock, site_id site);
 
@@ -165,6 +166,8 @@ EXPORT void sched_expire(int64_t slot);
 
 // Hooks. Where the system has none, `sched_has_hooks` returns 0, `sched_attach` refuses, and the others do nothing.
 EXPORT int64_t sched_has_hooks(void);
+// Whether the hooks are for a processor that may show one thread another's writes out of order.
+EXPORT int64_t sched_orders_memory_weakly(void);
 EXPORT int64_t sched_attach(const char* path);
 EXPORT void sched_add_module_data(uintptr_t begin, uintptr_t end);
 EXPORT void sched_bypass_hooks(int64_t bypasses);

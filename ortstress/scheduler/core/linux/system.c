@@ -8,9 +8,13 @@
 #include <unistd.h>
 
 volatile int monitor_id;
+uintptr_t page_size;
 // As the process began: a controlled trial pins its own threads to one core.
 static cpu_set_t first_cores;
 static int first_policy;
+
+// At load, since libraries are attached before the scheduler is installed.
+__attribute__((constructor)) static void find_page_size(void) { page_size = sysconf(_SC_PAGESIZE); }
 
 void install_system(void) {
   install_trap_handler();
@@ -20,6 +24,7 @@ void install_system(void) {
 }
 
 EXPORT int64_t sched_has_hooks(void) { return true; }
+EXPORT int64_t sched_orders_memory_weakly(void) { return ORDERS_MEMORY_WEAKLY; }
 
 void sleep_while(volatile int* word, int value) { syscall(SYS_futex, word, FUTEX_WAIT_PRIVATE, value, NULL); }
 void wake_sleepers(volatile int* word) { syscall(SYS_futex, word, FUTEX_WAKE_PRIVATE, INT32_MAX, NULL); }
