@@ -8,16 +8,15 @@ import tempfile
 from pathlib import Path
 
 from labs import cells, known_faults, table
-from support.code import calling, with_wrappers, written
+from support.code import WRAPPERS, calling, with_wrappers, written
 from support.lab import Lab, scenario
 from support.racy import RACES, RacyLibrary
 
-from ortstress.search.hunt import Hunter
+from ortstress.search.hunt import Reproducer
 
 MOST_TRIALS, REPLAYS = 50, 20
 KNOWN = ["end-inside-run", "lost-updates"]
-SERVICES = """
-    import asyncio, threading
+BUFFERS = """
     import numpy as np, onnxruntime as ort
 
     class SharedBuffer:
@@ -31,24 +30,9 @@ SERVICES = """
         def predict(self, value):
             return self.session.run(None, {"x": self.filled(value)})[0]
 
-    class BufferAcrossAwait(SharedBuffer):
-        def __init__(self):
-            super().__init__()
-            self.loop = asyncio.new_event_loop()
-            threading.Thread(target=self.loop.run_forever, daemon=True).start()
-
-        async def handle(self, value):
-            return (await asyncio.to_thread(self.session.run, None, {"x": self.filled(value)}))[0]
-
-        def predict(self, value):
-            return asyncio.run_coroutine_threadsafe(self.handle(value), self.loop).result()
-
-    class OwnBuffer:
+    class OwnBuffer(SharedBuffer):
         def filled(self, value):
             return np.full(4, value, "f")
-
-    class SharedBufferTwin(OwnBuffer, SharedBuffer): pass
-    class BufferAcrossAwaitTwin(OwnBuffer, BufferAcrossAwait): pass
 """
 
 
@@ -60,21 +44,23 @@ def faults(arm, folder):
     library = RacyLibrary(folder, compiler=arm / "c++")
     for op in RACES:
         yield op, None, *([scenario(["run"], ["run"], **library.session(op, fixed))] for fixed in (False, True))
-    services = written(with_wrappers(folder), SERVICES)
-    for name in ("SharedBuffer", "BufferAcrossAwait"):
-        yield name, None, [calling(services, name)], [calling(services, f"{name}Twin")]
+    buffers, coroutines = written(with_wrappers(folder), BUFFERS), WRAPPERS / "services.py"
+    yield "SharedBuffer", None, [calling(buffers, "SharedBuffer")], [calling(buffers, "OwnBuffer")]
+    unlocked, locked = ([calling(coroutines, name)] for name in ("UnlockedAcrossAnAwait", "LockedAcrossAnAwait"))
+    yield "UnlockedAcrossAnAwait", None, unlocked, locked
 
 
 def measure(lab, kinds, faulty, twin):
-    hunter = Hunter(lab.runner, lambda symptom: kinds is None or symptom.kind in kinds)
+    reproducer = Reproducer(lab.runner, lambda symptom: kinds is None or symptom.kind in kinds)
     subject = lab.prepare(*faulty)
-    catch = hunter.search([subject], "auto", float("inf"), trials=MOST_TRIALS)
+    catch = reproducer.search([subject], "auto", float("inf"), trials=MOST_TRIALS)
     found = [f"NOT IN {catch.rate.tries}", ""]
     if catch.outcome:
         trial = catch.outcome.trial.without_survey()
-        found = [catch.rate.tries, hunter.repeat(subject, trial, REPLAYS, float("inf")).rate]
-    clean = hunter.search([lab.prepare(*twin)], "auto", float("inf"), trials=MOST_TRIALS)
-    return *found, f"{'FAILS' if clean.outcome else 'clean'} in {clean.rate.tries} trials"
+        found = [catch.rate.tries, reproducer.repeat(subject, trial, REPLAYS, float("inf")).rate]
+    clean = reproducer.search([lab.prepare(*twin)], "auto", float("inf"), trials=MOST_TRIALS)
+    verdict = f"FAILS with {clean.outcome.symptoms[0].kind}" if clean.outcome else "clean"
+    return *found, f"{verdict} in {clean.rate.tries} trials"
 
 
 def main(arm, names):

@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 from ortstress.model.memory import MemorySample
+from ortstress.scheduler.binding import open_core
 
 _libc = ctypes.CDLL(None)
 _STATM = Path("/proc/self/statm")
@@ -64,4 +65,6 @@ def release_free_pages() -> None:
 def sample_memory(calls: int) -> MemorySample:
     gc.collect()
     release_free_pages()
-    return MemorySample(calls, heap_bytes(), sys.getallocatedblocks(), resident_bytes())
+    # An emulator's own growth would pass for a leak: qemu keeps some memory for each thread that has ever run.
+    resident = heap_bytes if open_core().sched_is_emulated() else resident_bytes
+    return MemorySample(calls, heap_bytes(), sys.getallocatedblocks(), resident())

@@ -32,7 +32,8 @@ unpack_tools() {
   # ORT reads the processor's kind there, and crashes on the host's. qemu looks under its own root first.
   mkdir -p "$target/proc"
   for ((core = 0; core < $(getconf _NPROCESSORS_CONF); core++)); do
-    printf 'processor\t: %d\nFeatures\t: fp asimd aes pmull sha1 sha2 crc32 atomics fphp asimdhp cpuid asimddp\n' "$core"
+    printf 'processor\t: %d\n' "$core"
+    printf 'Features\t: fp asimd aes pmull sha1 sha2 crc32 atomics fphp asimdhp cpuid asimddp\n'
     printf 'CPU implementer\t: 0x41\nCPU architecture: 8\nCPU variant\t: 0x3\nCPU part\t: 0xd0c\nCPU revision\t: 1\n\n'
   done >"$target/proc/cpuinfo"
   local with_libraries="LD_LIBRARY_PATH='$root/usr/lib/x86_64-linux-gnu' exec"
@@ -46,8 +47,9 @@ unpack_tools() {
 
 prefix=$folder/prefix
 [ -e "$prefix/bin/python3.11" ] ||
-  CONDA_OVERRIDE_GLIBC=2.34 micromamba create -q -y -p "$prefix" --platform linux-aarch64 -c conda-forge python=3.11 libstdcxx
-uv pip install --quiet --compile-bytecode --target "$prefix/lib/python3.11/site-packages" --python-platform aarch64-manylinux_2_28 \
-  --python-version 3.11 --only-binary :all: "${ARM_ONNXRUNTIME:-onnxruntime}"
+  CONDA_OVERRIDE_GLIBC=2.34 micromamba create -q -y -p "$prefix" --platform linux-aarch64 \
+    -c conda-forge python=3.11 libstdcxx
+uv pip install --quiet --compile-bytecode --target "$prefix/lib/python3.11/site-packages" \
+  --python-platform aarch64-manylinux_2_28 --python-version 3.11 --only-binary :all: "${ARM_ONNXRUNTIME:-onnxruntime}"
 CC=$folder/cc python3 "$(dirname "$0")/../../build_support/core_compiler.py" aarch64 "$folder/core.so" >/dev/null
 write_script python "ORTSTRESS_CORE='$folder/core.so' exec '$folder/qemu' '$prefix/bin/python3.11'"

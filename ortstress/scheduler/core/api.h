@@ -168,6 +168,8 @@ EXPORT void sched_expire(int64_t slot);
 EXPORT int64_t sched_has_hooks(void);
 // Whether the hooks are for a processor that may show one thread another's writes out of order.
 EXPORT int64_t sched_orders_memory_weakly(void);
+// Whether they run under an emulator, whose own memory then counts as this process's.
+EXPORT int64_t sched_is_emulated(void);
 EXPORT int64_t sched_attach(const char* path);
 EXPORT void sched_add_module_data(uintptr_t begin, uintptr_t end);
 EXPORT void sched_bypass_hooks(int64_t bypasses);

@@ -25,6 +25,7 @@ void install_system(void) {
 
 EXPORT int64_t sched_has_hooks(void) { return true; }
 EXPORT int64_t sched_orders_memory_weakly(void) { return ORDERS_MEMORY_WEAKLY; }
+EXPORT int64_t sched_is_emulated(void) { return is_emulated(); }
 
 void sleep_while(volatile int* word, int value) { syscall(SYS_futex, word, FUTEX_WAIT_PRIVATE, value, NULL); }
 void wake_sleepers(volatile int* word) { syscall(SYS_futex, word, FUTEX_WAKE_PRIVATE, INT32_MAX, NULL); }

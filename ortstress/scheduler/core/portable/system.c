@@ -72,6 +72,7 @@ void forget_released_mutexes(sched_thread* self) {}
 void watch_point(sched_thread* self, point_kind kind) {}
 EXPORT int64_t sched_has_hooks(void) { return false; }
 EXPORT int64_t sched_orders_memory_weakly(void) { return false; }
+EXPORT int64_t sched_is_emulated(void) { return false; }
 EXPORT int64_t sched_attach(const char* path) { return -1; }
 EXPORT void sched_add_module_data(uintptr_t begin, uintptr_t end) {}
 EXPORT void sched_bypass_hooks(int64_t bypasses) {}
