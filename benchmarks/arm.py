@@ -12,7 +12,7 @@ from support.code import calling, with_wrappers, written
 from support.lab import Lab, scenario
 from support.racy import RACES, RacyLibrary
 
-from ortstress.search.hunt import Hunter
+from ortstress.search.hunt import Reproducer
 
 MOST_TRIALS, REPLAYS = 50, 20
 KNOWN = ["end-inside-run", "lost-updates"]
@@ -66,14 +66,14 @@ def faults(arm, folder):
 
 
 def measure(lab, kinds, faulty, twin):
-    hunter = Hunter(lab.runner, lambda symptom: kinds is None or symptom.kind in kinds)
+    reproducer = Reproducer(lab.runner, lambda symptom: kinds is None or symptom.kind in kinds)
     subject = lab.prepare(*faulty)
-    catch = hunter.search([subject], "auto", float("inf"), trials=MOST_TRIALS)
+    catch = reproducer.search([subject], "auto", float("inf"), trials=MOST_TRIALS)
     found = [f"NOT IN {catch.rate.tries}", ""]
     if catch.outcome:
         trial = catch.outcome.trial.without_survey()
-        found = [catch.rate.tries, hunter.repeat(subject, trial, REPLAYS, float("inf")).rate]
-    clean = hunter.search([lab.prepare(*twin)], "auto", float("inf"), trials=MOST_TRIALS)
+        found = [catch.rate.tries, reproducer.repeat(subject, trial, REPLAYS, float("inf")).rate]
+    clean = reproducer.search([lab.prepare(*twin)], "auto", float("inf"), trials=MOST_TRIALS)
     return *found, f"{'FAILS' if clean.outcome else 'clean'} in {clean.rate.tries} trials"
 
 

@@ -15,7 +15,7 @@ FREE = Trial(("main",), THREADS)
 RACE = Trial(("main",), THREADS, schedule([0, 1], (0, 0, None)))
 
 
-class ScriptedHunter:
+class ScriptedReproducer:
     """Each rate is what a repeat or a search comes to, by subject."""
 
     def __init__(self, repeated, **searched):
@@ -38,7 +38,7 @@ def effect(trial, rate, reproducer, **more):
     [(Rate(1, 4), Effect.STILL_FAILS), (Rate(0, 30), Effect.STOPS), (Rate(0, 29), Effect.UNDETERMINED)],
 )
 def test_a_quiet_ablation_counts_once_three_failures_were_to_be_expected(repeated, expected):
-    assert effect(FREE, Rate(1, 10), ScriptedHunter(repeated)) is expected
+    assert effect(FREE, Rate(1, 10), ScriptedReproducer(repeated)) is expected
 
 
 @pytest.mark.parametrize(
@@ -53,5 +53,5 @@ def test_a_quiet_ablation_counts_once_three_failures_were_to_be_expected(repeate
 )
 def test_a_race_is_gone_only_if_a_search_that_would_find_it_does_not(monkeypatch, ablated, original, expected):
     monkeypatch.setattr(ablations, "narrowed_to", lambda subject, trial: subject)
-    reproducer = ScriptedHunter(Rate(0, 3), ablated=ablated, original=original)
+    reproducer = ScriptedReproducer(Rate(0, 3), ablated=ablated, original=original)
     assert effect(RACE, Rate(20, 20), reproducer, with_control=True) is expected
