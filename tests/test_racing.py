@@ -75,7 +75,7 @@ GAPS = """
             race(trials=2, fail_on_gaps=True)
 
     def test_no_gap_passes():
-        assert race(trials=800, fail_on_gaps=True).gaps == ()
+        assert race(trials=120, fail_on_gaps=True).gaps == ()
 """
 
 

@@ -40,6 +40,7 @@ class Attempts:
     was_refused: bool = False
     # How many of the failed ones timed out early.
     early_timeouts: int = 0
+    has_deadline: bool = False
     # The queues whose size it has asked for. A try that fails after that has lost a race with its own check.
     checked_queues: set[int] = field(default_factory=set)
     # The timers that its task set and that expired, and those that did so early.
@@ -96,6 +97,8 @@ def _attempting(real: Callable[..., Any], limit_of: Limit, failure: Any) -> Call
         limit = None if place is None else limit_of(*arguments, **keywords)
         if thread is None or place is None or limit is None or limit >= FOR_EVER:
             return real(*arguments, **keywords)
+        if limit > 0 and (call := current_call()) is not None:
+            call.has_deadline = True
         if make_fail(_concerned(thread), place, limit):
             if raises:
                 raise failure(*arguments_of_error)

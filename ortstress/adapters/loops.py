@@ -72,6 +72,7 @@ def _call_at(
         return real(loop, when, callback, *arguments, **named)
     frame = users_frame(sys._getframe())
     place, early_so_far = f"{frame.f_code.co_filename}:{frame.f_lineno}", thread.early_loop_timeouts
+    call.has_deadline = True
     attempts.make_fail([call], place, when - loop.time())
 
     def expire(*given: Any) -> None:

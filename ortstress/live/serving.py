@@ -54,11 +54,14 @@ class Server:
     def _listen(self) -> None:
         self.path.parent.mkdir(0o700, exist_ok=True)
         require_private(self.path.parent)
-        self.path.unlink(missing_ok=True)
+        # It gets its name only once it listens, or a client that has seen it could be refused.
+        unready = self.path.with_suffix(".new")
+        unready.unlink(missing_ok=True)
         with socket.socket(socket.AF_UNIX) as listener:
-            listener.bind(str(self.path))
-            self.path.chmod(0o600)
+            listener.bind(str(unready))
+            unready.chmod(0o600)
             listener.listen()
+            unready.replace(self.path)
             listener.setblocking(False)
             self._inode = os.fstat(listener.fileno()).st_ino
             # A bare number, so that nothing closes it without first asking whether it is still ours.

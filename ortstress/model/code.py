@@ -77,6 +77,8 @@ class Inventory:
     pending_timeouts: int = 0
     reads_clock: bool = False
     draws_random: bool = False
+    # The functions that wait with a timeout for a started thread, and so may leave a job behind.
+    functions_with_deadlines: list[str] = field(default_factory=list)
     # For the sessions that a worker creates once. Only an audit pays for them again.
     session_seconds: float = 0.0
     setup_seconds: float = 0.0

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from ortstress.engine.subject import Subject
 from ortstress.model.code import Inventory
-from ortstress.model.steps import Idle
+from ortstress.model.steps import Idle, UsersCall
 from ortstress.model.trial import Schedule, Step, Thread, Trial
 from ortstress.search.pairs import pairs_of
 from ortstress.search.rounds import shortened
@@ -23,6 +23,15 @@ def programs_of(subject: Subject) -> Iterator[Trial]:
         if shape not in seen and any(step.action.calls_code for step in program.steps):
             seen.append(shape)
             yield program
+
+
+def duels_after_a_deadline(subject: Subject) -> Iterator[Trial]:
+    """Those whose first call has a timeout, at which it may give up and leave a job behind."""
+    functions = subject.inventory.functions_with_deadlines if subject.inventory else ()
+    for pair in pairs_of(shortened(subject.program())) if functions else ():
+        action = pair.program.threads[0].steps[-1].action
+        if len(pair.program.steps) == 2 and isinstance(action, UsersCall) and action.function in functions:
+            yield _with_inputs(subject, in_order(pair.program, [0, 1]), apart=True)
 
 
 def _candidates(subject: Subject) -> Iterator[Trial]:

@@ -93,6 +93,7 @@ class Fixture:
             result = self._state.call(request, watch, start, after)
         set_trace(outer_trace)
         result.disturbance = _disturbance(request, tried, watch, list(map(int.__sub__, _waits_so_far(thread), before)))
+        result.has_deadline = tried.has_deadline
         if watch.awaits and request.thread >= 0:
             self._awaits.append(Awaits(request.thread, step, watch.awaits, watch.listens))
         self.calls.append(call := dataclasses.replace(call, result=result, end=monotonic_ns()))

@@ -74,6 +74,8 @@ def take_inventory(loader: Loader, oracle: Oracle, uses: Sequence[Inventory], ru
     inventory.waited_seconds = run.seconds
     inventory.pending_timeouts = run.ending.pending_timeouts if run.ending else 0
     inventory.reads_clock, inventory.draws_random = run.reads_clock, run.draws_random
+    if run.has_started_threads:
+        inventory.functions_with_deadlines = [name for name, own in results.items() if any(r.has_deadline for r in own)]
     inventory.site_names = _site_names(loader, inventory.sources)
     return inventory
 

@@ -11,13 +11,13 @@ from ortstress.cases.record import open_case
 from ortstress.errors import BadInput
 from ortstress.model.audit import Audit, Target
 from ortstress.model.memory import Look
-from ortstress.model.trial import Load, Position, Preemption, Schedule, Step, Thread, Trial
+from ortstress.model.trial import Interruption, Load, Position, Preemption, Schedule, Step, Thread, Trial
 
 # Neither has a field at its default.
 FULL = Trial(
     sessions=("main",),
     threads=(Thread("t", (Step("run", "main", 1, {"hold": False}, 2, True),), 3),),
-    schedule=Schedule((0,), (Preemption(0, 4, Position(5, 6, 7, 8, 9), 10),), (11,), 12),
+    schedule=Schedule((0,), (Preemption(0, 4, Position(5, 6, 7, 8, 9), 10),), (11,), 12, (Interruption(0, 23, 24, True),)),
     serial=True,
     fresh_process=True,
     reuse_sessions=True,
@@ -25,7 +25,7 @@ FULL = Trial(
     look=Look("new shapes", 14.0, 15.0),
     load=Load(16.0, 17.0, 18.0, 19, 20),
     survey=True,
-    skims=True,
+    lines_only=True,
     from_template=True,
     shares_inputs=True,
     audit=Audit(True, True),
@@ -35,7 +35,8 @@ FULL_JSON = """{
     "sessions": ["main"],
     "threads": [{"name": "t", "delay_us": 3, "steps": [
         {"kind": "run", "session": "main", "input": 1, "settings": {"hold": false}, "pause_us": 2, "on_twin": true}]}],
-    "schedule": {"order": [0], "wakes": [11], "seed": 12, "preemptions": [{"thread": 0, "step": 4, "timeouts": 10,
+    "schedule": {"order": [0], "wakes": [11], "seed": 12, "interruptions": [[0, 23, 24, true]],
+        "preemptions": [{"thread": 0, "step": 4, "timeouts": 10,
         "at": {"site": 5, "nth": 6, "address": 7, "instructions": 8, "passes": 9}}]},
     "serial": true, "fresh_process": true, "reuse_sessions": true, "leak_seconds": 13.0,
     "look": {"varies": "new shapes", "confirm_seconds": 14.0, "least_bytes": 15.0},

@@ -15,7 +15,7 @@ from ortstress.model.code import PRIVATE, Inventory, Stop
 from ortstress.model.sites import STEP_ENTRY
 from ortstress.model.steps import Idle
 from ortstress.model.trial import Preemption, Schedule, Trial
-from ortstress.search.code_programs import programs_of
+from ortstress.search.code_programs import duels_after_a_deadline, programs_of
 from ortstress.search.interruptions import interrupted
 from ortstress.search.rounds import Assignment, Round, Search, Steps, interleave, shortened
 
@@ -39,7 +39,12 @@ def search_shared_state(given: Assignment) -> Search:
     subject = given.subject
     if subject.plan.code is None:
         return
-    yield from interleave(map(_search_program, programs_of(subject)), _PROGRAMS_AT_ONCE)
+    timed_out = [
+        _letting_time_pass(_with_late_arrival(duel), [0], _TIMEOUTS_IN_A_HOLD[-1])
+        for duel in duels_after_a_deadline(subject)
+    ]
+    programs = interleave(map(_search_program, programs_of(subject)), _PROGRAMS_AT_ONCE)
+    yield from _in_turns(programs, _in_turns(*map(_search_abandoned_jobs, timed_out)))
     while True:
         yield from _search_at_random(subject, given.rng)
 
@@ -121,7 +126,10 @@ def _search_program(program: Trial) -> Round:
     if _shared(started) or program.actions(Idle):
         rounds.append(_search_late_arrival(program))
     if cancelled:
-        rounds = [_in_turns(*map(_search_abandoned_jobs, cancelled)), _in_turns(*rounds)]
+        rounds = [
+            _in_turns(*(_search_abandoned_jobs(_with_late_arrival(each)) for each in cancelled)),
+            _in_turns(*rounds),
+        ]
     yield from _in_turns(*rounds)
 
 
@@ -148,9 +156,8 @@ def _with_late_arrival(program: Trial) -> Trial:
     return _preempted(program, Stop(last, _first_racing_step(program, last), STEP_ENTRY, 0, PRIVATE))
 
 
-def _search_abandoned_jobs(cancelled: Trial) -> Round:
-    """A job outlives its cancelled call. It stands still while the next call arrives, and then races that one's job."""
-    late = _with_late_arrival(cancelled)
+def _search_abandoned_jobs(late: Trial) -> Round:
+    """A job outlives a call that gives up. It stands still while the next call arrives, and races that one's job."""
     jobs = [
         stop for stop in _of_started_threads(late, (yield from _survey(late))) if stop.ahead and not stop.is_on_loop
     ]
@@ -192,18 +199,7 @@ def _search_twice(program: Trial, stops: Sequence[Stop]) -> Round:
     firsts += [stop for stop in _spread(stops, _FIRST_PLACES) if stop not in firsts]
     postponed = []
     for first in firsts:
-        base = _preempted(program, first)
-        outcome = yield from _look(base)
-        rivals = [stop for stop in _shared(_stops_in(outcome)) if stop.thread != first.thread]
-        # A rival may get there only after a timeout, as when a call gives up and leaves its job behind.
-        waiting = [switch.preemption for switch in outcome.history.switches if switch.could_wait]
-        if waiting:
-            timed = _letting_time_pass(base, waiting, 1)
-            later = [stop for stop in _shared((yield from _survey(timed))) if stop.thread != first.thread]
-            for second in _spread(
-                [stop for stop in later if stop.conflicts_with(first) and stop not in rivals], _SECOND_PLACES
-            ):
-                yield _preempted(timed, second)
+        rivals = [stop for stop in _shared((yield from _survey(program, first))) if stop.thread != first.thread]
         # Both stand before an access to the same state.
         conflicts = _spread([stop for stop in rivals if stop.conflicts_with(first)], _SECOND_PLACES)
         for second in conflicts:

@@ -89,6 +89,8 @@ class Result:
     is_stuck: bool = False
     # An answer whose HTTP status asks the client to try again later.
     is_refusal: bool = False
+    # The call made a wait with a timeout.
+    has_deadline: bool = False
     disturbance: Disturbance = Disturbance()
 
     @property
