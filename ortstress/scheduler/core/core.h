@@ -132,6 +132,7 @@ bool is_in_python(void);
 bool holds_gil(void);
 sched_thread* first_in_line(void);
 sched_thread* thread_with_id(int tid);
+bool is_anyone_arriving(void);
 void pass_turn(void);
 bool park(sched_thread* self);
 bool give_way(sched_thread* self, preemption* cause);

@@ -49,7 +49,7 @@ static void begin_watching(sched_thread* thread) {
 // It may be waiting for a library's own threads, or for one that has the GIL, and those may be short of a core.
 static bool is_being_served(int64_t limit) {
   if (!settings.owns_process || now(CLOCK_PROCESS_CPUTIME_ID) - last.process_cpu_ns > limit) return false;
-  return absent > (phase == SETTING_UP ? program_threads : 0) || look_outside() & THREADS_AWAKE;
+  return is_anyone_arriving() || look_outside() & THREADS_AWAKE;
 }
 
 static void watch(sched_thread* thread) {

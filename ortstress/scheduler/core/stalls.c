@@ -66,7 +66,8 @@ static bool let_one_come_back(void) {
 }
 
 static bool is_uncontrolled(sched_thread* thread) {
-  return thread->state == UNCONTROLLED || (thread->state == ABSENT && phase != SETTING_UP);
+  bool is_due_later = phase == SETTING_UP && thread->slot < program_threads;
+  return thread->state == UNCONTROLLED || (thread->state == ABSENT && !is_due_later);
 }
 
 static bool is_in_call(sched_thread* thread) { return thread->is_calling && !(thread->waits.flags & IDLES); }

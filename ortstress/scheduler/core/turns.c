@@ -63,10 +63,13 @@ static sched_thread* next_to_run(void) {
   return phase == DEADLOCKED ? NULL : first_in_line();
 }
 
+// The program's threads come only after the set-up.
+bool is_anyone_arriving(void) { return absent > (phase == SETTING_UP ? program_threads : 0); }
+
 void pass_turn(void) {
   if (running || phase == OVER || phase == DEADLOCKED || (phase == AWAITING_TEARDOWN && !free_joiners)) return;
   if (settings.is_parallel) return let_all_go();
-  if (absent > (phase == SETTING_UP ? program_threads : 0)) return;
+  if (is_anyone_arriving()) return;
   sched_thread* next = next_to_run();
   if (!next) return;
   // How often a thread spins depends on real time, and changes nothing.
@@ -146,8 +149,7 @@ void yield_in_spin(sched_thread* self, bool is_proven) {
   if (is_long || idle_spins % (SPINS_EACH_WHEN_IDLE * thread_count) == 0) {
     spinners others;
     pthread_mutex_lock(&turn_lock);
-    if (!absent || phase == SETTING_UP)
-      if (classify_spinners(self, is_proven, &others)) resolve_stall(others);
+    if (!is_anyone_arriving() && classify_spinners(self, is_proven, &others)) resolve_stall(others);
     pthread_mutex_unlock(&turn_lock);
   }
   if (is_long) usleep(IDLE_SLEEP_US);
