@@ -17,7 +17,9 @@ from ortstress.model.trial import Interruption, Load, Position, Preemption, Sche
 FULL = Trial(
     sessions=("main",),
     threads=(Thread("t", (Step("run", "main", 1, {"hold": False}, 2, True),), 3),),
-    schedule=Schedule((0,), (Preemption(0, 4, Position(5, 6, 7, 8, 9), 10),), (11,), 12, (Interruption(0, 23, 24, True),)),
+    schedule=Schedule(
+        (0,), (Preemption(0, 4, Position(5, 6, 7, 8, 9), 10),), (11,), 12, (Interruption(0, 23, 24, True),)
+    ),
     serial=True,
     fresh_process=True,
     reuse_sessions=True,
