@@ -10,14 +10,32 @@ from rich.text import Text
 from ortstress.engine.results import FAILS, Interleaving
 from ortstress.text import one_line
 
+# Three or more columns that need more than this would wrap every line of source.
+_WIDEST_COLUMNS = 160
+
 
 def columns_of(interleaving: Interleaving) -> Table:
+    widths = {column: 0 for column, _ in interleaving.rows}
+    for column, text in interleaving.rows:
+        widths[column] = max(widths[column], len(text))
+    if len(widths) > 2 and sum(widths.values()) > _WIDEST_COLUMNS:
+        return _as_list(interleaving)
     table = Table(box=box.MINIMAL, show_edge=False)
     for name in interleaving.threads:
         table.add_column(Text(one_line(name)), overflow="fold")
     for column, text in interleaving.rows:
         cells = [Text() for _ in range(column)]
         table.add_row(*cells, Text(one_line(text), _style_of(text)))
+    return table
+
+
+def _as_list(interleaving: Interleaving) -> Table:
+    """One row under another, with the thread's name wherever it changes."""
+    table, previous = Table("thread", "what it does", box=box.MINIMAL, show_edge=False), None
+    for column, text in interleaving.rows:
+        name = "" if column == previous else interleaving.threads[column]
+        table.add_row(Text(one_line(name)), Text(one_line(text), _style_of(text)))
+        previous = column
     return table
 
 

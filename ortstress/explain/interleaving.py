@@ -39,8 +39,8 @@ def interleaving_of(outcome: Outcome, symptom: Symptom, words: Words = lambda si
     elif not rows:
         rows = _around_failure(_rows_of_history(outcome, symptom, words))
     shown = sorted({thread for thread, _ in rows})
-    loops = outcome.history.code.loop_threads if outcome.history.code else ()
-    names = ["event loop" if thread in loops else outcome.trial.thread_name(thread) for thread in shown]
+    named = outcome.history.code.thread_names if outcome.history.code else {}
+    names = [named.get(thread) or outcome.trial.thread_name(thread) for thread in shown]
     return Interleaving(names, [(shown.index(thread), text) for thread, text in rows])
 
 

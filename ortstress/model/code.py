@@ -159,8 +159,8 @@ class CodeRecord:
     # The tracebacks of what was raised in a failed trial.
     tracebacks: str = ""
     awaits: list[Awaits] = field(default_factory=list)
-    # The started threads that run an event loop.
-    loop_threads: list[int] = field(default_factory=list)
+    # By number, for those beyond the program's that have a name.
+    thread_names: dict[int, str] = field(default_factory=dict)
     # Surveys only.
     stops: list[Stop] = field(default_factory=list)
     detours: list[Detour] = field(default_factory=list)

@@ -139,6 +139,7 @@ class Fixture:
             trail=self._tracer.trail,
             events=world.events,
             awaits=self._awaits,
+            director=self._director.record.number,
             loop_threads=[thread.record.number for thread in world.started if thread.runs_loop],
         )
 

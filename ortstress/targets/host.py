@@ -268,14 +268,15 @@ class CodeHost:
         )
         record = Judge(self._oracle, seen, history.calls, circumstances).judge()
         record.stops, record.detours = seen.stops, seen.detours
-        record.awaits, record.loop_threads = seen.awaits, seen.loop_threads
+        record.awaits = seen.awaits
+        record.thread_names = dict.fromkeys(seen.loop_threads, "event loop") | {seen.director: "afterwards"}
         record.gaps += [wording.UNSCHEDULED_THREAD] * seen.has_unscheduled_thread
         record.gaps += [wording.OUTSIDE_CUT_SHORT] * bool(history.outside_cut_short and trial.schedule)
         if history.switches and not self._is_known_to_repeat:
             self._is_known_to_repeat = True
             record.gaps += [wording.NOT_REPEATABLE] * _differ(report, run_again(Conditions()))
         if record.failures or any(call.mismatch for call in history.calls):
-            record.trail = shown_trail(seen)
+            record.trail = shown_trail(seen, with_afterwards=any(each.thread is None for each in record.failures))
         return record
 
 

@@ -150,6 +150,8 @@ class Seen:
     events: list[tuple[int, int, str]] = field(default_factory=list)
     awaits: list[Awaits] = field(default_factory=list)
     loop_threads: list[int] = field(default_factory=list)
+    # The number of the thread that made the calls afterwards.
+    director: int = -1
     # Surveys only.
     stops: list[Stop] = field(default_factory=list)
     detours: list[Detour] = field(default_factory=list)

@@ -3,12 +3,13 @@
 import functools
 import itertools
 import linecache
+import math
 import re
 from collections.abc import Collection, Sequence
 
 from ortstress.model.sites import Site
 from ortstress.scheduler.python_sites import PLACES
-from ortstress.targets.judging.observations import Seen
+from ortstress.targets.judging.observations import AFTERWARDS, Seen
 
 # When it began, and in which thread.
 Line = tuple[int, int, Site]
@@ -22,12 +23,17 @@ _ATTRIBUTE_OR_GLOBAL = re.compile(r"\.(\w+)\b(?!\()|\b([A-Z_]\w*)")
 _ASSIGNMENT = re.compile(r"\(?\w+[.\[][^(]*[^=!<>]=[^=]")
 
 
-def shown_trail(seen: Seen) -> list[tuple[int, int, str]]:
-    """The lines, and the results of the program's calls."""
+def shown_trail(seen: Seen, with_afterwards: bool) -> list[tuple[int, int, str]]:
+    """The lines, and the results of the calls. The calls that came afterwards are left out unless they matter."""
     calls = [call for call in seen.calls if call.request.thread >= 0]
+    later = [call for call in seen.calls if call.request.thread == AFTERWARDS]
+    end = math.inf if with_afterwards or not later else later[0].begin
     lines = zip(seen.trail[::3], seen.trail[1::3], map(Site, seen.trail[2::3]), strict=True)
-    rows = _shown_lines(list(lines), {str(call.request) for call in calls})
-    return rows + seen.events + [(call.end, call.request.thread, str(call.result)[:100]) for call in calls]
+    rows = _shown_lines([line for line in lines if line[0] < end], {str(call.request) for call in calls})
+    rows += [(call.end, call.request.thread, str(call.result)[:100]) for call in calls]
+    for call in later:
+        rows += [(call.begin, seen.director, str(call.request)), (call.end, seen.director, str(call.result)[:100])]
+    return [row for row in rows + seen.events if row[0] < end]
 
 
 def _shown_lines(trail: Sequence[Line], titles: Collection[str]) -> list[tuple[int, int, str]]:
