@@ -3,7 +3,7 @@
 import itertools
 
 from ortstress.model.steps import CallCode
-from ortstress.targets.judging.observations import Observed, Request, Seen
+from ortstress.targets.judging.observations import AFTERWARDS, TIME, Observed, Request, Seen
 from ortstress.targets.judging.oracle import Oracle
 from ortstress.targets.judging.values import Comparer, Result, result_of
 
@@ -103,3 +103,13 @@ def test_among_too_many_orders_only_an_answer_that_never_varies_is_held_against_
     calls = overlapping([0] * 6, [0] * 6, [0] * 5 + [99])
     assert oracle_of(lambda: lambda request: result_of(0)).find_stray(calls).culprit is calls[-1]
     assert oracle_of(counter).find_stray(calls).culprit is None
+
+
+def test_the_calls_afterwards_come_last_in_every_order_that_is_run():
+    runs = []
+    timer, afterwards = (
+        Observed(request(TIME), None, end=9),
+        Observed(request(AFTERWARDS), result_of(3), begin=2, end=3),
+    )
+    assert oracle_of(counter, runs).search([*overlapping([1]), timer, afterwards], keeps_timing=False).order
+    assert {order[-1].thread for order in runs} == {AFTERWARDS}

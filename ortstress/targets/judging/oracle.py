@@ -104,7 +104,7 @@ class Oracle:
         if self._kept_bytes > _MAX_KEPT_BYTES:
             self._root, self._kept_bytes = Node(), 0
         found, runs = Search(), 0
-        waiting = sorted(calls, key=lambda call: call.end)
+        waiting = sorted(calls, key=lambda call: (call.request.thread == AFTERWARDS, call.end))
         stack = [(self._root, waiting, _candidates(waiting, keeps_timing))]
         order: list[Request] = []
         for _ in range(_MAX_VISITS):
