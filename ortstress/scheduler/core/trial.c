@@ -145,8 +145,9 @@ EXPORT void sched_begin(const trial_settings* given) {
 
 // The director is scheduled meanwhile, so that the threads which it starts are adopted.
 EXPORT void sched_begin_set_up(void) {
-  phase = SETTING_UP;
+  // In this order, or the monitor could find a set-up with no thread, and take it for a deadlock.
   int slot = reserve_thread(false);
+  __atomic_store_n(&phase, SETTING_UP, __ATOMIC_RELEASE);
   threads[slot].is_calling = true;
   enter(slot, true);
 }
