@@ -77,6 +77,8 @@ class Inventory:
     pending_timeouts: int = 0
     reads_clock: bool = False
     draws_random: bool = False
+    # The functions that wait with a timeout for a started thread, and so may leave a job behind.
+    functions_with_deadlines: list[str] = field(default_factory=list)
     # For the sessions that a worker creates once. Only an audit pays for them again.
     session_seconds: float = 0.0
     setup_seconds: float = 0.0
@@ -157,8 +159,8 @@ class CodeRecord:
     # The tracebacks of what was raised in a failed trial.
     tracebacks: str = ""
     awaits: list[Awaits] = field(default_factory=list)
-    # The started threads that run an event loop.
-    loop_threads: list[int] = field(default_factory=list)
+    # By number, for those beyond the program's that have a name.
+    thread_names: dict[int, str] = field(default_factory=dict)
     # Surveys only.
     stops: list[Stop] = field(default_factory=list)
     detours: list[Detour] = field(default_factory=list)
