@@ -24,8 +24,8 @@ class Counts(Struct):
     trials_with_lapses: dict[str, int] = {}
     # The variants in which a schedule has had ORT's own threads in hand.
     with_pool_control: set[str] = set()
-    # The variants in which threads have been preempted around an idle spell.
-    with_idle_spells: set[str] = set()
+    # The variants in which threads have been preempted around a jump of time.
+    with_time_jumps: set[str] = set()
     # By the variant's label, then by the reason less its figures: the first time that a check gave up for it.
     gave_up: dict[str, dict[str, GaveUp]] = {}
     # By the variant's label, then by what was varied: the latest measurement.
@@ -62,7 +62,7 @@ class Counts(Struct):
             if outcome.trial.is_forked:
                 self.with_pool_control.add(label)
             if history.switches and outcome.trial.actions(Idle):
-                self.with_idle_spells.add(label)
+                self.with_time_jumps.add(label)
             if history.control_losses:
                 self.trials_with_lapses[label] = self.trials_with_lapses.get(label, 0) + 1
         for each in outcome.gave_up:
@@ -78,7 +78,7 @@ class Counts(Struct):
             self.trials_by_strategy[strategy] = self.trials_by_strategy.get(strategy, 0) + trials
         self.paths |= other.paths
         self.with_pool_control |= other.with_pool_control
-        self.with_idle_spells |= other.with_idle_spells
+        self.with_time_jumps |= other.with_time_jumps
         for label, trials in other.trials_with_lapses.items():
             self.trials_with_lapses[label] = self.trials_with_lapses.get(label, 0) + trials
         for label, by_reason in other.gave_up.items():

@@ -59,7 +59,7 @@ def _from_search(subject: Subject, counts: Counts, advice: Advice) -> Iterator[G
         remedy = advice.more_of(*CHOICES["explore"])
         yield Gap("no_controlled_trial", f"No trial ran under a schedule, so a narrow race would be missed. {remedy}")
         return
-    if subject.inventory and subject.inventory.depends_on_time and label not in counts.with_idle_spells:
+    if subject.inventory and subject.inventory.depends_on_time and label not in counts.with_time_jumps:
         problem = "Your code has timers or reads the clock, but no trial let time pass between its calls."
         remedy = advice.more_of("shared_state")
         yield Gap("time_not_passed", f"{problem} {remedy}")

@@ -17,7 +17,7 @@ _BROKEN_HEAP = re.compile(
     r"^(?:(?:free|malloc|realloc|munmap_chunk|malloc_consolidate|tcache_thread_shutdown)\(\): |double free|corrupted )",
     re.MULTILINE,
 )
-# Nothing tells a loop that never ends from one that goes round for each millisecond of a spell.
+# Nothing tells a loop that never ends from one that goes round for each millisecond of a jump of time.
 _AFTER_A_JUMP = ", after time had jumped at `idle`: it is stuck, or its work grows with the time that has passed"
 _WAITED_OUTSIDE = (
     "a trial was ended while it waited for a socket or another process that did not answer, so it is unknown "

@@ -48,26 +48,26 @@ def _candidates(subject: Subject) -> Iterator[Trial]:
             variant = _with_inputs(subject, program, apart)
             yield variant
             if subject.inventory is not None and (program in duels or not duels):
-                yield from _after_idle_spells(variant, subject.inventory, idle)
+                yield from _after_time_jumps(variant, subject.inventory, idle)
 
 
-def _after_idle_spells(program: Trial, inventory: Inventory, idle: Idle) -> Iterator[Trial]:
-    """The victim's last step fills a cache or sets a timer. After a spell it comes again, beside the rival's."""
+def _after_time_jumps(program: Trial, inventory: Inventory, idle: Idle) -> Iterator[Trial]:
+    """The victim's last step fills a cache or sets a timer. After a jump of time it comes again, beside the rival's."""
     victim, *rivals = program.threads
     if not victim.steps[-1].action.calls_code:
         return
 
-    def with_spell(timeout: int, others: Sequence[Thread]) -> Trial:
-        spell = Step.of(idle, "", timeout)
-        threads = [Thread(victim.name, (*victim.steps, spell, victim.steps[-1]))]
-        threads += [Thread(rival.name, (*rival.steps[:-1], spell, rival.steps[-1])) for rival in others]
+    def with_jump(timeout: int, others: Sequence[Thread]) -> Trial:
+        jump = Step.of(idle, "", timeout)
+        threads = [Thread(victim.name, (*victim.steps, jump, victim.steps[-1]))]
+        threads += [Thread(rival.name, (*rival.steps[:-1], jump, rival.steps[-1])) for rival in others]
         return in_order(dataclasses.replace(program, threads=tuple(threads)), range(len(threads)))
 
     # A rival would run before the timer's thread, and might call it off.
     for timeout in range(min(inventory.pending_timeouts, idle.own_inputs)):
-        yield with_spell(timeout, [])
+        yield with_jump(timeout, [])
     if inventory.depends_on_time:
-        yield with_spell(0, rivals)
+        yield with_jump(0, rivals)
 
 
 def in_order(program: Trial, order: Sequence[int]) -> Trial:

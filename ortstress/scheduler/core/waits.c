@@ -107,8 +107,9 @@ EXPORT void sched_begin_outside(void) {
   if (!self || is_muted) return;
   int saved_errno = errno;
   has_returned = false;
-  declare(self, (wait_reason){
-                    .is_ready = is_set, .party = anyone, .subject = (void*)&has_returned, .needs_gil = self->is_python});
+  declare(self,
+          (wait_reason){
+              .is_ready = is_set, .party = anyone, .subject = (void*)&has_returned, .needs_gil = self->is_python});
   leave_turn(self);
   errno = saved_errno;
 }

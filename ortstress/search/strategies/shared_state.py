@@ -93,7 +93,7 @@ def _survey(program: Trial, *stops: Stop) -> Steps[list[Stop]]:
 
 
 def _first_racing_step(program: Trial, thread: int) -> int:
-    """What comes before an idle spell is raced in other programs."""
+    """What comes before a jump of time is raced in other programs."""
     steps = program.threads[thread].steps if thread < len(program.threads) else ()
     return max((number + 1 for number, step in enumerate(steps[:-1]) if isinstance(step.action, Idle)), default=0)
 
@@ -122,7 +122,7 @@ def _search_program(program: Trial) -> Round:
     started = _of_started_threads(program, stops)
     own = [*(stop for stop in stops if stop.thread == victim), *started]
     rounds = [_search_once(program, own), _search_twice(program, _shared(own))]
-    # In the survey, the call after a spell may have cancelled its timer.
+    # In the survey, the call after a jump of time may have cancelled its timer.
     if _shared(started) or program.actions(Idle):
         rounds.append(_search_late_arrival(program))
     if cancelled:

@@ -55,7 +55,8 @@ HOOK(int, poll, struct pollfd* descriptors, nfds_t count, int timeout) {
 
 HOOK(int, ppoll, struct pollfd* descriptors, nfds_t count, const struct timespec* limit, const sigset_t* mask) {
   bool waits = declares_waits() && (!limit || nanoseconds(limit));
-  if (waits && !await_any(descriptors, count, limit ? nanoseconds(limit) : 0)) return real_ppoll(descriptors, count, &(struct timespec){0}, mask);
+  if (waits && !await_any(descriptors, count, limit ? nanoseconds(limit) : 0))
+    return real_ppoll(descriptors, count, &(struct timespec){0}, mask);
   return real_ppoll(descriptors, count, limit, mask);
 }
 
@@ -103,7 +104,8 @@ static bool await_event(int descriptor, short event) {
   struct timeval limit = {0, 0};
   int saved_errno = errno;
   getsockopt(descriptor, SOL_SOCKET, event == POLLIN ? SO_RCVTIMEO : SO_SNDTIMEO, &limit, &(socklen_t){sizeof limit});
-  bool in_time = await_any(&(struct pollfd){descriptor, event, 0}, 1, limit.tv_sec * (int64_t)SECOND + limit.tv_usec * 1000LL);
+  bool in_time =
+      await_any(&(struct pollfd){descriptor, event, 0}, 1, limit.tv_sec * (int64_t)SECOND + limit.tv_usec * 1000LL);
   errno = in_time ? saved_errno : EAGAIN;
   return in_time;
 }
@@ -178,6 +180,6 @@ HOOK(int, connect, int descriptor, const void* to, socklen_t length) {
   return status;
 }
 
-const hook_row descriptor_hooks[] = {ROW(poll),    ROW(ppoll), ROW(epoll_wait), ROW(epoll_pwait), ROW(select),  ROW(read),
-                                     ROW(readv),   ROW(recv),  ROW(recvfrom),   ROW(recvmsg),     ROW(accept),  ROW(accept4),
-                                     ROW(write),   ROW(send),  ROW(connect),    {0}};
+const hook_row descriptor_hooks[] = {
+    ROW(poll),     ROW(ppoll),   ROW(epoll_wait), ROW(epoll_pwait), ROW(select), ROW(read), ROW(readv),   ROW(recv),
+    ROW(recvfrom), ROW(recvmsg), ROW(accept),     ROW(accept4),     ROW(write),  ROW(send), ROW(connect), {0}};

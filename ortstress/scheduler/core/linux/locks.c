@@ -145,9 +145,7 @@ HOOK(int, pthread_spin_lock, void* lock) {
   return take(lock, (lock_function)pthread_spin_trylock, real_pthread_spin_lock, EXCLUSIVE);
 }
 HOOK(int, pthread_spin_unlock, void* lock) { return release(lock, real_pthread_spin_unlock); }
-HOOK(int, sem_wait, void* semaphore) {
-  return take(semaphore, (lock_function)sem_trywait, real_sem_wait, EXCLUSIVE);
-}
+HOOK(int, sem_wait, void* semaphore) { return take(semaphore, (lock_function)sem_trywait, real_sem_wait, EXCLUSIVE); }
 HOOK(int, sem_post, void* semaphore) { return release(semaphore, real_sem_post); }
 
 static void end_once(void** once) { watch_unlock(*once); }

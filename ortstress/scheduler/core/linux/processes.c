@@ -80,13 +80,13 @@ HOOK(int, flock, int descriptor, int operation) {
 }
 
 // For calls that cannot be asked whether they would block. None takes more than four integers.
-#define BLOCKS_OUTSIDE(name, condition)                                \
-  HOOK(int, name, uintptr_t a, uintptr_t b, uintptr_t c, uintptr_t d) { \
+#define BLOCKS_OUTSIDE(name, condition)                                    \
+  HOOK(int, name, uintptr_t a, uintptr_t b, uintptr_t c, uintptr_t d) {    \
     if (!declares_waits() || !(condition)) return real_##name(a, b, c, d); \
-    sched_begin_outside();                                             \
-    int status = real_##name(a, b, c, d);                              \
-    sched_end_outside();                                               \
-    return status;                                                     \
+    sched_begin_outside();                                                 \
+    int status = real_##name(a, b, c, d);                                  \
+    sched_end_outside();                                                   \
+    return status;                                                         \
   }
 BLOCKS_OUTSIDE(system, true)
 BLOCKS_OUTSIDE(pclose, true)
