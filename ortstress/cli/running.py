@@ -57,6 +57,8 @@ class RunRequest:
     include_data: bool
     log_level: str
     lttng: bool = False
+    # For an app.
+    web_requests: Sequence[str] = ()
 
 
 def tell(text: str) -> None:
@@ -107,8 +109,8 @@ def _scenario_to_save(tree: Node, settings: Sequence[Setting], out: Path) -> str
     return tree_as_yaml(map_texts(tree, relative), [(key, map_texts(value, relative)) for key, value in settings])
 
 
-def _source_of(request: RunRequest, web_requests: Sequence[str]) -> tuple[Node, Path]:
-    app = named_app(request.scenario)
+def _source_of(request: RunRequest) -> tuple[Node, Path]:
+    app, web_requests = named_app(request.scenario), request.web_requests
     if app is None:
         if web_requests:
             raise BadInput("--request goes with an app, as in `ortstress run service:app`. A scenario has its own.")
@@ -120,8 +122,8 @@ def _source_of(request: RunRequest, web_requests: Sequence[str]) -> tuple[Node, 
     return tree_of(scenario_for(*app, web_requests), request.scenario), Path.cwd() / "app.yaml"
 
 
-def run_scenario(request: RunRequest, web_requests: Sequence[str] = ()) -> int:
-    tree, path = _source_of(request, web_requests)
+def run_scenario(request: RunRequest) -> int:
+    tree, path = _source_of(request)
     variants = variants_of(tree, path, request.settings)
     level = LOG_LEVELS.index(option_value("--log-level", request.log_level, LogLevel))
     provider = load_provider(provider_library()) if request.lttng else None

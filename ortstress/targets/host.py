@@ -26,6 +26,7 @@ from ortstress.model.trial import Mode, Thread, Trial
 from ortstress.scheduler.binding import CoreUnavailable, open_core
 from ortstress.scheduler.libraries import attach_library, attached
 from ortstress.scheduler.python_sites import sites_of
+from ortstress.targets.interface import RunningCode
 from ortstress.targets.inventory import OTHERWISE, describe_uses, every_request, take_inventory
 from ortstress.targets.judging import wording
 from ortstress.targets.judging.judge import Circumstances, Judge
@@ -41,7 +42,7 @@ from ortstress.targets.loading.uses import noting_uses
 from ortstress.targets.points.touches import paths_by_line
 from ortstress.targets.points.tracing import newly_met
 from ortstress.targets.points.trail import shown_trail
-from ortstress.targets.running import RepeatedCode, RunningCode, ScheduledCode
+from ortstress.targets.running import RepeatedCode, ScheduledCode
 from ortstress.targets.serial import run_serially
 from ortstress.workers.context import PlanContext
 from ortstress.workers.forks import Answer, ForkDied, Forks, threads_and_files

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from time import monotonic_ns
-from typing import Any, Protocol
+from typing import Any
 
 from ortstress.model.code import CodeRecord
 from ortstress.model.history import Call, History
@@ -27,17 +27,6 @@ from ortstress.targets.state import State
 
 # For an app, and after a call was disturbed, so many of the trial's requests are made once more.
 _CALLS_AFTERWARDS = 6
-
-
-class RunningCode(Protocol):
-    def set_up(self, control: Control, history_so_far: Callable[[], History]) -> None: ...
-
-    def perform(self, call: Call) -> None: ...
-
-    def idle(self, action: Idle, call: Call) -> None: ...
-
-    def end(self, history: History) -> None:
-        """After the program's threads have left."""
 
 
 def _requests_of(trial: Trial) -> list[dict[int, Request]]:

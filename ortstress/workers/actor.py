@@ -9,7 +9,7 @@ from ortstress.model.history import Call
 from ortstress.model.tensors import fresh_copy
 from ortstress.model.trial import Step, Thread
 from ortstress.scheduler.control import Control
-from ortstress.targets.running import RunningCode
+from ortstress.targets.interface import RunningCode
 from ortstress.workers.context import PlanContext
 from ortstress.workers.drivers.base import is_from_ort, one_line
 from ortstress.workers.observer import current

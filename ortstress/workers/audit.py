@@ -21,7 +21,7 @@ from ortstress.model.plan import Plan
 from ortstress.model.trial import Trial
 from ortstress.scheduler.audit import begin_audit, has_overflowed, watch_reads, watched_copy, watching
 from ortstress.scheduler.binding import CoreUnavailable
-from ortstress.targets.running import RunningCode
+from ortstress.targets.interface import RunningCode
 from ortstress.workers.actor import Actor
 from ortstress.workers.context import PlanContext
 from ortstress.workers.trial import RunningTrial, control_for

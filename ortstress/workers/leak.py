@@ -11,7 +11,7 @@ from ortstress.model.plan import LOG_LEVELS
 from ortstress.model.tensors import fresh_copy, resized
 from ortstress.model.trial import Trial
 from ortstress.scheduler.control import FreeRunning
-from ortstress.targets.running import RunningCode
+from ortstress.targets.interface import RunningCode
 from ortstress.workers.actor import Actor
 from ortstress.workers.context import PlanContext
 from ortstress.workers.drivers.base import is_from_ort

@@ -20,7 +20,7 @@ from ortstress.model.plan import Build, Plan, ProcessPlan, SessionPlan
 from ortstress.model.trial import Mode, Trial
 from ortstress.model.wire import revive
 from ortstress.scheduler import libraries
-from ortstress.targets.host import host_for
+from ortstress.targets.interface import RunningCode
 from ortstress.workers.baseline import measure_baseline
 from ortstress.workers.context import PlanContext
 from ortstress.workers.drivers import driver_for
@@ -156,10 +156,15 @@ class _Server:
             self._one_core.leave()
         match trial.mode:
             case Mode.LOAD:
-                has_code = context.plan.code is not None and trial.uses_code
-                code = host_for(context, Forks(self._folder), can_prebuild=False).repeated(trial) if has_code else None
-                return await run_load(context, trial, self._channel, code)
+                return await run_load(context, trial, self._channel, self._code_of_load(context, trial))
             case Mode.LEAK:
                 return await run_leak_trial(context, trial)
             case Mode.FREE | Mode.SERIAL | Mode.CONTROLLED:
                 return await run_trial(context, trial)
+
+    def _code_of_load(self, context: PlanContext, trial: Trial) -> RunningCode | None:
+        if context.plan.code is None or not trial.uses_code:
+            return None
+        from ortstress.targets.host import host_for
+
+        return host_for(context, Forks(self._folder), can_prebuild=False).repeated(trial)

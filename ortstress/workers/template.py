@@ -16,8 +16,7 @@ from ortstress.model.plan import CPU, SessionPlan
 from ortstress.model.trial import Mode, Trial
 from ortstress.profiling.windows import Session
 from ortstress.scheduler.binding import open_core
-from ortstress.targets.host import host_for
-from ortstress.targets.running import RunningCode
+from ortstress.targets.interface import RunningCode
 from ortstress.workers.audit import run_audit
 from ortstress.workers.context import PlanContext
 from ortstress.workers.forks import PROCESS_GROUP, Answer, Forks, finished, thread_groups, threads_and_files
@@ -61,6 +60,8 @@ class Template:
             return finished(run(context, trial, code))
 
         if context.plan.code is not None and trial.uses_code:
+            from ortstress.targets.host import host_for  # a third of a worker's start, so only where needed
+
             return encode(host_for(context, self._forks, can_prebuild=True).run(trial, run_here))
 
         def without_code(answer: Answer[bytes]) -> None:

@@ -18,7 +18,7 @@ from ortstress.profiling import guards
 from ortstress.scheduler.binding import open_core
 from ortstress.scheduler.control import Control, FreeRunning
 from ortstress.scheduler.scheduler import OwnProcess, Scheduler
-from ortstress.targets.running import RunningCode
+from ortstress.targets.interface import RunningCode
 from ortstress.workers.actor import Actor
 from ortstress.workers.context import PlanContext
 from ortstress.workers.sessions import Sessions

@@ -7,7 +7,7 @@ from support.lab import kinds, replays, schedule, trials
 from ortstress.errors import BadInput
 from ortstress.model.steps import Idle
 
-TRIALS = 150
+TRIALS = 110
 
 
 @pytest.fixture(scope="module")

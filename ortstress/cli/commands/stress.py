@@ -56,9 +56,21 @@ def run(
     changes = settings_from(settings, patterns, strategy=strategy, budget=budget, seed=seed)
     policy = Policy(strict, fail_on_gaps, CALLERS.get(caller, CLUSTER if cluster else COMMAND))
     request = RunRequest(
-        scenario, changes, ort, python, out, policy, jobs, cluster, private, include_data, log_level, lttng
+        scenario,
+        changes,
+        ort,
+        python,
+        out,
+        policy,
+        jobs,
+        cluster,
+        private,
+        include_data,
+        log_level,
+        lttng,
+        requests or (),
     )
-    raise typer.Exit(run_scenario(request, requests or ()))
+    raise typer.Exit(run_scenario(request))
 
 
 def replay(

@@ -9,7 +9,6 @@ from ortstress.search.rounds import Assignment, Round, Search
 from ortstress.search.strategies.audit import search_shared_writes
 from ortstress.search.strategies.boundary import search_all_boundaries
 from ortstress.search.strategies.exits import has_exit, search_exits
-from ortstress.search.strategies.generated import search_generated
 from ortstress.search.strategies.leaks import search_leaks
 from ortstress.search.strategies.pct import search_pct
 from ortstress.search.strategies.random_positions import search_random_positions
@@ -52,6 +51,13 @@ def _starts_quickly(subject: Subject) -> bool:
     return subject.inventory is None or subject.inventory.session_seconds < _QUICK_LOAD_SECONDS
 
 
+def _search_generated(given: Assignment) -> Search:
+    """Hypothesis is slow to import, and a short search never gets to it."""
+    from ortstress.search.strategies.generated import search_generated
+
+    yield from search_generated(given)
+
+
 def _has_code(subject: Subject) -> bool:
     return subject.plan.code is not None
 
@@ -74,7 +80,7 @@ STRATEGIES = {
     ),
     "random": Strategy(search_random_positions, controlled=True, weight=1.5, then="pct"),
     "pct": Strategy(search_pct, controlled=True, weight=1.0),
-    "hypothesis": Strategy(search_generated, controlled=True, weight=0.4),
+    "hypothesis": Strategy(_search_generated, controlled=True, weight=0.4),
     "leak": Strategy(search_leaks, controlled=False, weight=2.0, then="stress", is_exhaustive=True, due=0.3),
 }
 # What a scenario's `search.strategy` stands for.

@@ -13,7 +13,7 @@ from ortstress.model.memory import MemoryRecord
 from ortstress.model.trial import Trial
 from ortstress.scheduler.control import FreeRunning
 from ortstress.scheduler.libraries import at_full_speed
-from ortstress.targets.running import RunningCode
+from ortstress.targets.interface import RunningCode
 from ortstress.workers.actor import Actor
 from ortstress.workers.context import PlanContext
 from ortstress.workers.load.arrivals import Arrivals
