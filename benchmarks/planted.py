@@ -7,12 +7,12 @@ import sys
 
 from labs import cells, new_lab, table
 from support.lab import scenario
-from support.racy import RACES, RacyLibrary
+from support.racy import DEEPER_RACES, RACES, RacyLibrary
 
 from ortstress.search.hunt import Reproducer
 from ortstress.search.portfolio import Portfolio, make_searchers
 
-MOST_TRIALS, REPLAYS = 50, 100
+MOST_TRIALS, REPLAYS = 100, 100
 
 
 def main(names):
@@ -20,8 +20,9 @@ def main(names):
     with new_lab() as (lab, folder):
         library = RacyLibrary(folder)
         reproducer = Reproducer(lab.runner, lambda symptom: True)
-        for op in names or RACES:
-            racy, twin = (lab.prepare(scenario(["run"], ["run"], **library.session(op, fixed))) for fixed in (0, 1))
+        for op in names or [*RACES, *DEEPER_RACES]:
+            callers = [["run"]] * DEEPER_RACES.get(op, 2)
+            racy, twin = (lab.prepare(scenario(*callers, **library.session(op, fixed))) for fixed in (0, 1))
             catch = reproducer.search([racy], "auto", float("inf"), trials=MOST_TRIALS)
             found = [f"NOT IN {MOST_TRIALS}", "", ""]
             if catch.outcome:

@@ -17,9 +17,6 @@ from typing import Any, TypeVar, get_args
 from ortstress.errors import BadInput, CannotRun
 
 State = TypeVar("State")
-_DEFAULT_BUDGET = "5s"
-# With a number of trials, time is only a last resort.
-_BUDGET_WITH_TRIALS = "10m"
 
 
 @dataclass
@@ -45,6 +42,8 @@ class Passed:
     trials: int
     # What was not covered. Each is also a warning.
     gaps: tuple[str, ...]
+    # Whether every schedule with up to `preemptions` was run.
+    complete: bool
 
 
 def race(
@@ -54,6 +53,7 @@ def race(
     control: str | Sequence[str] = (),
     budget: str | None = None,
     trials: int | None = None,
+    preemptions: int = 2,
     rtol: float | None = None,
     atol: float | None = None,
     ignore: str | Sequence[str] = (),
@@ -72,7 +72,7 @@ def race(
     if not threads:
         raise BadInput("race needs a function for each thread, after the set-up.")
     from ortstress.scenario.harness import Harness
-    from ortstress.scenario.schema import LEAST_TRIALS_OF_CODE, Kind
+    from ortstress.scenario.schema import Kind
     from ortstress.scenario.sources import to_yaml
 
     with tempfile.TemporaryDirectory(prefix="ortstress-") as folder:
@@ -92,10 +92,7 @@ def race(
         }
         harness.save()
         code["path"] = _own_folders([*harness.roots, *map(Path, sys.path)])
-        usual = _BUDGET_WITH_TRIALS if trials else _DEFAULT_BUDGET
-        search: dict[str, Any] = {"budget": budget or usual, "trials": trials, "stop_at": list(get_args(Kind))}
-        if not (budget or trials or options.budget):
-            search["least_trials"] = LEAST_TRIALS_OF_CODE
+        search = {"budget": budget, "trials": trials, "preemptions": preemptions, "stop_at": list(get_args(Kind))}
         scenario = Path(folder, "race.yaml")
         scenario.write_text(to_yaml({"code": code, "actors": actors, "search": search}), encoding="utf-8")
         passed = _run(scenario, f"race-{code['setup']}")
@@ -146,7 +143,7 @@ def _run(scenario: Path, name: str) -> Passed:
         words = report["reason"] if report else done.stderr.strip()
         # The place in the scenario means nothing to someone who never saw it.
         raise error(words.split(": ", 3)[-1] if str(scenario) in words.partition("\n")[0] else words)
-    return Passed(report["trials"], tuple(gap["message"] for gap in report["gaps"]))
+    return Passed(report["trials"], tuple(gap["message"] for gap in report["gaps"]), report["search"]["complete"])
 
 
 def _failure(report: dict[str, Any]) -> str:

@@ -1,6 +1,7 @@
 """Keeps users' text as text."""
 
 import re
+from collections.abc import Sequence
 
 # Control characters steer a terminal, and most are illegal in XML. The marks from U+061C on reorder or break a line.
 _STEERING = "\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff"
@@ -33,3 +34,8 @@ def file_name(text: str) -> str:
 
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(words: Sequence[str]) -> str:
+    """As in "a, b and c"."""
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))

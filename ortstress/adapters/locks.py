@@ -11,7 +11,7 @@ import queue
 import threading
 from typing import Any
 
-from ortstress.adapters.world import Waitable, here, world
+from ortstress.adapters.world import Sync, Waitable, here, world
 
 _REAL_SIMPLE_QUEUE = queue.SimpleQueue
 _THREADING: Any = threading
@@ -30,19 +30,23 @@ class ModelledLock(Waitable):
             return self._real.acquire(blocking, timeout)
         if not thread.is_caller:
             world.before_lock(thread)
+        world.on_sync(Sync.WAITS if blocking and timeout < 0 else Sync.TRIES, self)
         is_taken = self._real.acquire(False)
         if not is_taken and blocking and timeout:
             is_taken = thread.wait_for(self, lambda: self._real.acquire(False), None if timeout < 0 else timeout)
         if is_taken:
             self.holder = thread
+            world.on_sync(Sync.TAKES, self)
         return is_taken
 
     def release(self) -> None:
+        world.on_sync(Sync.RELEASES, self)
         self.holder = None
         self._real.release()
         self.announce()
 
     def locked(self) -> bool:
+        world.on_sync(Sync.TRIES, self)
         return self._real.locked()
 
     __enter__ = acquire

@@ -8,7 +8,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from ortstress.adapters.world import UserThread, Waitable, acting_as, here, world
+from ortstress.adapters.world import Sync, UserThread, Waitable, acting_as, here, world
 
 _REAL_START, _REAL_JOIN, _REAL_IS_ALIVE = threading.Thread.start, threading.Thread.join, threading.Thread.is_alive
 _REAL_START_NEW_THREAD = _thread.start_new_thread
@@ -27,6 +27,7 @@ def _adopt(name: str, function: Any) -> UserThread | None:
         return None
     thread = UserThread(scheduler, slot, name, False, getattr(function, "__qualname__", ""))
     world.started.append(thread)
+    world.on_sync(Sync.STARTS, thread)
     return thread
 
 
@@ -45,6 +46,7 @@ def _run(thread: UserThread, function: Callable[[], object], ending: Waitable) -
         world.errors.append((thread, error))
     finally:
         thread.is_done = True
+        world.on_sync(Sync.RELEASES, ending)
         ending.announce()
 
 
@@ -94,13 +96,20 @@ def _join(own: threading.Thread, timeout: float | None = None) -> None:
     waiter, ending = here.thread, _endings.get(own)
     if waiter is None or ending is None or own is threading.current_thread():
         _REAL_JOIN(own, timeout)
-    else:
-        waiter.wait_for(ending, lambda: not _is_alive(own), timeout)
+        return
+    thread = ending.holder
+    assert thread is not None
+    world.on_sync(Sync.WAITS if timeout is None else Sync.TRIES, ending)
+    if waiter.wait_for(ending, lambda: thread.is_done, timeout):
+        world.on_sync(Sync.TAKES, ending)
 
 
 def _is_alive(own: threading.Thread) -> bool:
     thread = _endings[own].holder if own in _endings and world.scheduler else None
-    return _REAL_IS_ALIVE(own) if thread is None else not thread.is_done
+    if thread is None:
+        return _REAL_IS_ALIVE(own)
+    world.on_sync(Sync.TRIES, _endings[own])
+    return not thread.is_done
 
 
 def _adopting_callbacks(run_async: Any) -> Any:

@@ -5,6 +5,7 @@ A process sets the code up only once, so all of this is the state of the process
 
 import contextlib
 import ctypes
+import enum
 import os
 import sys
 import threading
@@ -26,6 +27,17 @@ FOR_EVER = 1e6
 _MANY_TIMEOUTS = 100
 
 
+class Sync(enum.Enum):
+    """What a thread does with a lock, or with the end of another thread."""
+
+    WAITS = enum.auto()
+    # It looks, and goes on either way.
+    TRIES = enum.auto()
+    TAKES = enum.auto()
+    RELEASES = enum.auto()
+    STARTS = enum.auto()
+
+
 class World:
     def __init__(self) -> None:
         # None outside a trial's own process, and in a load. Then everything is real.
@@ -44,6 +56,8 @@ class World:
         self.before_lock: Callable[[UserThread], None] = lambda thread: None
         # And before it hands something to the event loop with that id.
         self.before_handing_over: Callable[[UserThread, Site, int], None] = lambda thread, site, loop: None
+        # Told of each use of a lock and of a thread's end, and of each thread that is started.
+        self.on_sync: Callable[[Sync, object], None] = lambda how, subject: None
         # For a finding's story: when something happened to a call, the number of its thread, and words for it.
         self.events: list[tuple[int, int, str]] = []
 

@@ -8,9 +8,11 @@ from ortstress.checks.evidence import GaveUp
 from ortstress.engine.memory import memory_use
 from ortstress.engine.outcome import Outcome
 from ortstress.engine.results import MemoryUse, VariantResult
+from ortstress.model.sites import STEP_ENTRY
 from ortstress.model.steps import Idle
 from ortstress.search.explored import Explored
 
+_MOST_DRAWN_PREEMPTIONS = 4
 _SUMMED = ("trials", "controlled_trials", "runs", "overlapped_calls", "cut_off_runs", "traces", "proven_replays")
 
 
@@ -30,6 +32,8 @@ class Counts(Struct):
     gave_up: dict[str, dict[str, GaveUp]] = {}
     # By the variant's label, then by what was varied: the latest measurement.
     memory: dict[str, dict[str, MemoryUse]] = {}
+    # In one trial that was not a lockstep, or a race of many writes at once.
+    most_preemptions: int = 0
     explored: Explored = field(default_factory=Explored)
 
     def of(self, label: str) -> VariantResult:
@@ -59,6 +63,9 @@ class Counts(Struct):
         if outcome.trial.schedule is not None:
             result.controlled_trials += 1
             self.paths.add(hash(tuple(call.path for call in history.calls)))
+            preemptions = sum(switch.site != STEP_ENTRY for switch in history.switches)
+            if preemptions <= _MOST_DRAWN_PREEMPTIONS:
+                self.most_preemptions = max(self.most_preemptions, preemptions)
             if outcome.trial.is_forked:
                 self.with_pool_control.add(label)
             if history.switches and outcome.trial.actions(Idle):
@@ -77,6 +84,7 @@ class Counts(Struct):
         for strategy, trials in other.trials_by_strategy.items():
             self.trials_by_strategy[strategy] = self.trials_by_strategy.get(strategy, 0) + trials
         self.paths |= other.paths
+        self.most_preemptions = max(self.most_preemptions, other.most_preemptions)
         self.with_pool_control |= other.with_pool_control
         self.with_time_jumps |= other.with_time_jumps
         for label, trials in other.trials_with_lapses.items():

@@ -18,8 +18,6 @@ def coverage_of(subjects: Sequence[Subject], counts: Counts) -> Coverage:
     return Coverage(
         trials_by_strategy=dict(counts.trials_by_strategy),
         distinct_paths=len(counts.paths),
-        boundaries_seen=counts.explored.boundaries_seen,
-        boundaries_resolved=counts.explored.boundaries_resolved,
         trials_with_lapses=sum(counts.trials_with_lapses.values()),
         distinct_inputs=sum(max(record.distinct_inputs for record in records) for records in models),
         outputs_compared=sum(min(record.outputs_compared for record in records) for records in models),

@@ -20,7 +20,6 @@ class Started:
     name: str
     build: Build
     subjects: Sequence[Subject]
-    seconds: float
 
 
 @dataclass(frozen=True)
@@ -30,6 +29,8 @@ class Progressed:
     trials: int
     runs: int
     findings: int
+    # An estimate, or 0 if there is none.
+    seconds_left: float = 0.0
 
 
 @dataclass(frozen=True)

@@ -63,6 +63,8 @@ def _from_search(subject: Subject, counts: Counts, advice: Advice) -> Iterator[G
         problem = "Your code has timers or reads the clock, but no trial let time pass between its calls."
         remedy = advice.more_of("shared_state")
         yield Gap("time_not_passed", f"{problem} {remedy}")
+    if not subject.has_native_code:
+        return
     if subject.build.control != "instructions":
         problem = f"Threads were stopped only between steps, never inside ORT: {subject.build.control_note}."
         yield Gap("coarse_control", f"{problem} `ortstress doctor` says what is missing here.")
@@ -76,7 +78,9 @@ def _from_search(subject: Subject, counts: Counts, advice: Advice) -> Iterator[G
         problem = f"Writes to shared memory could not be watched: {explored.audit_problem.rstrip('.')}."
         yield Gap("audit_impossible", f"{problem} The audit needs the CPU provider, on Linux with glibc.")
     else:
-        yield Gap("audit_unfinished", f"The look for writes to shared memory did not finish. {advice.more_of('audit')}")
+        yield Gap(
+            "audit_unfinished", f"Not all of ORT's writes to shared memory were listed. {advice.more_of('audit')}"
+        )
 
 
 def _from_lost_control(counts: Counts) -> Iterator[Gap]:

@@ -1,6 +1,7 @@
 """`ortstress run`: set up, search or load, then explain what was found."""
 
 import functools
+import time
 from collections.abc import Mapping, Sequence
 
 from ortstress.campaign.events import FindingExplained, Finished, Progressed
@@ -22,6 +23,8 @@ from ortstress.model.sites import describe_site, is_native
 from ortstress.profiling.statistics import Statistics
 from ortstress.scenario.variant import Variant
 
+# A set-up that has used up the budget still leaves the search this long.
+_LEAST_SEARCH_SECONDS = 3.0
 # Even with the budget spent, a finding gets the time for a replay and its controls.
 _LEAST_TRIAGE_SECONDS = 1.5
 # Shrinking has levelled off by then, and the user is waiting.
@@ -105,16 +108,18 @@ class Run:
         return Finished(report, shown)
 
     def _set_up(self, runners: Sequence[Runner]) -> list[Subject]:
+        began, search = time.monotonic(), self._scenario.search
         is_audited = self._scenario.load is None and self._scenario.search.strategy != "stress"
         preparer = Preparer(runners[0], self.tally.note, starts_template=is_audited and self._remote is None)
         subjects = [preparer.prepare(variant, self._inputs.get(variant.label)) for variant in self._variants]
         loads = [load for variant in self._variants if (load := variant.scenario.load)]
         seconds: float = sum(load.duration for load in loads)
         if len(loads) < len(subjects):
-            seconds += self._scenario.search.budget
-            # Starting workers is set-up too, and so outside the budget.
             process = subjects[0].plan.process
             on_threads(runners[0].stop, [functools.partial(runner.build_of, process) for runner in runners])
+            left = search.most_seconds - (time.monotonic() - began)
+            self.tally.allowed_seconds = max(left, min(search.most_seconds, _LEAST_SEARCH_SECONDS))
+            seconds += self.tally.allowed_seconds
         self.tally.begin(subjects, seconds)
         return subjects
 
@@ -141,9 +146,7 @@ class Run:
         entries = sorted(self.tally.entries.values(), key=lambda entry: entry.finding.known)
         for done, entry in enumerate(entries):
             self._activity = f"shrinking {entry.finding.kind}"
-            share = (self._scenario.search.budget - self.tally.seconds) / (len(entries) - done)
-            if self._scenario.search.least_trials:
-                share = max(share, _MOST_TRIAGE_SECONDS / 2 / len(entries))  # nobody has set a budget to keep
+            share = (self.tally.allowed_seconds - self.tally.seconds) / (len(entries) - done)
             self._explain(runner, entry, min(_MOST_TRIAGE_SECONDS, max(_LEAST_TRIAGE_SECONDS, share)))
             self.tally.bus.emit(FindingExplained(entry.finding))
 

@@ -1,4 +1,4 @@
-"""The search of a run, on local workers or elsewhere, for as long as its budget allows."""
+"""The search of a run, on local workers or elsewhere, until its plan is done or its budget is spent."""
 
 import functools
 import threading
@@ -17,6 +17,7 @@ from ortstress.engine.subject import Subject
 from ortstress.engine.worker import Interrupted
 from ortstress.model.trial import Trial
 from ortstress.profiling.statistics import Collected, Statistics
+from ortstress.scenario.schema import LONGEST_SEARCH
 from ortstress.scenario.schema import Search as Settings
 from ortstress.search.portfolio import Portfolio, make_searchers
 
@@ -24,7 +25,6 @@ from ortstress.search.portfolio import Portfolio, make_searchers
 _SECONDS_PER_FINDING = 3.0
 # but no more than this share of it, since other faults may still be there to find.
 _MOST_OF_BUDGET = 0.4
-_MOST_SECONDS_FOR_LEAST_TRIALS = 120.0
 
 
 class Remote(Protocol):
@@ -49,22 +49,20 @@ class Search:
         return any(entry.finding.kind in self.settings.stop_at for entry in self._tally.entries.values())
 
     def _is_out_of_time(self) -> bool:
-        budget: float = self.settings.budget
-        if self._lacks_trials():
-            budget = max(budget, _MOST_SECONDS_FOR_LEAST_TRIALS)
-        reserve = min(_MOST_OF_BUDGET * budget, _SECONDS_PER_FINDING * len(self._tally.entries))
+        budget, entries = self._tally.allowed_seconds, self._tally.entries.values()
+        # Once the verdict is sure, other faults are not worth a long wait.
+        if self.settings.ends_with_plan and any(not entry.finding.known for entry in entries):
+            budget = self.settings.usual_seconds
+        reserve = min(_MOST_OF_BUDGET * budget, _SECONDS_PER_FINDING * len(entries))
         return self._tally.seconds >= budget - reserve
-
-    def _lacks_trials(self) -> bool:
-        """So that a slow machine takes longer, and gives the same verdict."""
-        return not self._tally.entries and self._tally.progress("").trials < (self.settings.least_trials or 0)
 
     def conclude(self) -> None:
         """Once it has come to an end of its own, here or elsewhere."""
         self._tally.ending = self._ending()
-        if self._tally.ending is Ending.BUDGET and self._lacks_trials():
-            problem = f"The trials are slow, and fewer than {self.settings.least_trials:,} were made."
-            self._tally.add_gap(Gap("few_trials", f"{problem} {self._tally.advice().more_trials}"))
+        is_at_limit = self._tally.ending is Ending.BUDGET and self._tally.seconds >= self._tally.allowed_seconds
+        if is_at_limit and self.settings.budget is None:
+            problem = f"The search had more to do after {LONGEST_SEARCH / 60:.0f} minutes, its limit with no budget."
+            self._tally.add_gap(Gap("search_unfinished", f"{problem} {self._tally.advice().more_trials}"))
         if self._was_undecided:
             advice = self._tally.advice()
             remedy = advice.more_trials if self._is_found() else advice.more_time
@@ -81,7 +79,10 @@ class Search:
         return Ending.SHARE_LOST if self._has_lost_a_share else Ending.TRIALS
 
     def locally(self, subjects: Sequence[Subject], observers: dict[Runner, Observers]) -> None:
-        portfolio = Portfolio(make_searchers(subjects, None, len(observers), self.settings.trials))
+        searchers = make_searchers(subjects, None, len(observers), self.settings.trials)
+        portfolio = Portfolio(searchers, self.settings.ends_with_plan)
+        if self.settings.ends_with_plan:
+            self._tally.trials_left = lambda: portfolio.trials_left
         overtime = Overtime(self.is_over, self._stop)
         turns = [functools.partial(self._take_turns, portfolio, overtime, *each) for each in observers.items()]
         try:

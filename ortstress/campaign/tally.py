@@ -1,14 +1,16 @@
 """Where a run's outcomes come together. It hands each to the part that it concerns, and tells the listeners."""
 
 import datetime
+import math
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from ortstress.campaign.advice import Advice, Ending
 from ortstress.campaign.counts import Counts
 from ortstress.campaign.coverage import coverage_of, leads_of, result_of, sessions_of
 from ortstress.campaign.events import Bus, FindingSeen, Noted, Progressed, Started, TrialFinished
+from ortstress.campaign.extent import extent_of, is_complete
 from ortstress.campaign.findings import Findings
 from ortstress.campaign.gaps import gaps_of
 from ortstress.campaign.lanes import LaneTimes, proven_replays
@@ -39,6 +41,11 @@ class Tally:
         self._began: float | None = None
         self._search_seconds: float | None = None
         self._started = ""
+        self._planned_seconds = 0.0
+        # For the search and what follows it, once the set-up has had its part of the budget.
+        self.allowed_seconds = math.inf
+        # For a search that ends with its plan.
+        self.trials_left: Callable[[], int] | None = None
         # What ended the search, once it has come to an end of its own.
         self.ending: Ending | None = None
         # Guards all below. It is never held while a listener runs or a case is written.
@@ -52,8 +59,8 @@ class Tally:
         self._busiest: Outcome | None = None
 
     def begin(self, subjects: Sequence[Subject], planned_seconds: float = 0.0) -> None:
-        self._subjects = subjects
-        self.bus.emit(Started(subjects[0].variant.scenario.name, subjects[0].build, subjects, planned_seconds))
+        self._subjects, self._planned_seconds = subjects, planned_seconds
+        self.bus.emit(Started(subjects[0].variant.scenario.name, subjects[0].build, subjects))
         self.start_clock()
 
     def start_clock(self) -> None:
@@ -87,9 +94,13 @@ class Tally:
         return Advice(self._policy.caller, search, self.ending, unfinished)
 
     def progress(self, activity: str) -> Progressed:
+        seconds, trials_left = self.seconds, self.trials_left() if self.trials_left else None
         with self._lock:
-            counts = self._counts
-            return Progressed(activity, self.seconds, counts.trials, counts.total("runs"), len(self._findings.entries))
+            trials, runs, findings = self._counts.trials, self._counts.total("runs"), len(self._findings.entries)
+        left = self._planned_seconds - seconds
+        if trials_left is not None:
+            left = min(left, trials_left * seconds / trials) if trials else 0
+        return Progressed(activity, seconds, trials, runs, findings, max(0, left) * (self._search_seconds is None))
 
     def note(self, text: str) -> None:
         with self._lock:
@@ -168,6 +179,7 @@ class Tally:
                 sessions=sessions_of(subjects),
                 findings=self._findings.all,
                 variants=[result_of(subject, counts) for subject in subjects],
+                search=extent_of(subjects, counts, self._search_seconds or self.seconds),
                 coverage=coverage_of(subjects, counts),
                 gaps=[*gaps_of(subjects, counts, self._findings.all, advice), *self._gaps],
                 leads=leads_of(counts, self._findings.entries.values()),
@@ -179,6 +191,8 @@ class Tally:
             doubts = [
                 doubt_about(subject, result, self._loads, self._findings.has_died(result.label), advice)
                 for subject, result in zip(subjects, report.variants, strict=True)
+                # Its calls need not have overlapped, if no overlap could have changed anything.
+                if not is_complete(subject, counts)
             ]
         if subjects:
             scenario = subjects[0].variant.scenario

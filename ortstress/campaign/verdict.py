@@ -28,6 +28,12 @@ def judge(report: Report, doubt: str) -> tuple[str, str]:
         return "inconclusive", doubt
     if report.findings:
         return "pass", f"no finding beyond the {len(report.findings)} known"
+    search = report.search
+    depth = f"with up to {plural(search.preemptions, 'preemption')}"
+    if search.complete:
+        return "pass", f"all {plural(search.schedules, 'schedule')} {depth}"
+    if search.schedules:
+        return "pass", f"no finding in a sample of {plural(search.schedules, 'schedule')} {depth}"
     return "pass", "no finding"
 
 

@@ -94,18 +94,34 @@ class StoredSchedule(Struct, frozen=True):
     seed: int = 0
     # The thread, the step, the await, and whether the client disconnects.
     interruptions: tuple[tuple[int, int, int, bool], ...] = ()
+    turns: tuple[int, ...] | None = None
+    new_threads_go_first: bool = False
 
     @classmethod
     def of(cls, schedule: Schedule) -> "StoredSchedule":
         preemptions = tuple(map(StoredPreemption.of, schedule.preemptions))
         interruptions = tuple((each.thread, each.step, each.nth, each.disconnects) for each in schedule.interruptions)
-        return cls(schedule.order, preemptions, schedule.wakes, schedule.seed, interruptions)
+        return cls(
+            order=schedule.order,
+            preemptions=preemptions,
+            wakes=schedule.wakes,
+            seed=schedule.seed,
+            interruptions=interruptions,
+            turns=schedule.turns,
+            new_threads_go_first=schedule.new_threads_go_first,
+        )
 
     def opened(self) -> Schedule:
         preemptions = tuple(each.opened() for each in self.preemptions)
         interruptions = tuple(Interruption(*each) for each in self.interruptions)
         return Schedule(
-            order=self.order, preemptions=preemptions, wakes=self.wakes, seed=self.seed, interruptions=interruptions
+            order=self.order,
+            preemptions=preemptions,
+            wakes=self.wakes,
+            seed=self.seed,
+            interruptions=interruptions,
+            turns=self.turns,
+            new_threads_go_first=self.new_threads_go_first,
         )
 
 
@@ -194,6 +210,7 @@ class StoredTrial(Struct, frozen=True):
     shares_inputs: bool = False
     audit: StoredAudit | None = None
     target: StoredTarget | None = None
+    records_moves: bool = False
 
     @classmethod
     def of(cls, trial: Trial) -> "StoredTrial":
@@ -209,6 +226,7 @@ class StoredTrial(Struct, frozen=True):
             load=StoredLoad.of(trial.load) if trial.load else None,
             survey=trial.survey,
             skims=trial.lines_only,
+            records_moves=trial.records_moves,
             from_template=trial.from_template,
             shares_inputs=trial.shares_inputs,
             audit=StoredAudit.of(trial.audit) if trial.audit else None,
@@ -229,6 +247,7 @@ class StoredTrial(Struct, frozen=True):
             load=self.load.opened() if self.load else None,
             survey=self.survey,
             lines_only=self.skims,
+            records_moves=self.records_moves,
             from_template=self.from_template,
             shares_inputs=self.shares_inputs,
             audit=self.audit.opened() if self.audit else None,

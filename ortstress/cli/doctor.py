@@ -19,7 +19,7 @@ from ortstress.model.scratch import scratch_folder
 from ortstress.scenario.sources import tree_of, variants_of
 from ortstress.search.pairs import VICTIM, pairs_of
 from ortstress.search.rounds import drive, positions_of, surveyed_sites
-from ortstress.search.strategies.boundary import walk_from
+from ortstress.search.boundary import walk_from
 
 
 def examine_machine(ort: str | None, python: str | None) -> int:

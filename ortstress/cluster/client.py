@@ -66,7 +66,7 @@ class ClusterSearch:
             if not homes:
                 homes = [[worker] for worker, threads in client.nthreads().items() for _ in range(threads)]
             tasks, name = len(homes), f"ortstress-{uuid.uuid4().hex}"
-            version, longest = subjects[0].build.version, search.settings.budget + _WIND_DOWN_SECONDS
+            version, longest = subjects[0].build.version, search.settings.most_seconds + _WIND_DOWN_SECONDS
             job = Job(name, labels, tasks, search.settings.trials, runtime.ort, runtime.chosen_python, version, longest)
             queue, stop = self._dask.Queue(name, client=client), self._dask.Event(name, client=client)
             archive = client.scatter(_archive(subjects), broadcast=not self._tasks, hash=False)

@@ -101,7 +101,7 @@ def _search(
     searchers = make_searchers(subjects, None, job.tasks, job.trials)[task :: job.tasks]
     deadline, sent_at = time.monotonic() + job.longest_seconds, time.monotonic()
     send(News(task, is_first=True))
-    counts, portfolio = Counts(), Portfolio(searchers)
+    counts, portfolio = Counts(), Portfolio(searchers, subjects[0].variant.scenario.search.ends_with_plan)
     for strategy, outcome in portfolio.outcomes(functools.partial(runner.run_some, observers=Observers(statistics))):
         counts.add(outcome, strategy, proven_replays(outcome))
         if outcome.symptoms or time.monotonic() - sent_at > _NEWS_SECONDS:

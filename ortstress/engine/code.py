@@ -29,7 +29,10 @@ def with_code(runner: Runner, subject: Subject) -> Subject:
     plan = _plan_of(variant, subject.threads)
     inventory, history = _inventory_of(runner, subject, plan)
     plan = dataclasses.replace(
-        plan, has_dry_runs=history.death is None, checks_before_sleeps=inventory.checks_before_sleeps
+        plan,
+        has_dry_runs=history.death is None,
+        checks_before_sleeps=inventory.checks_before_sleeps,
+        calls_can_repeat=inventory.calls_can_repeat,
     )
     if history.death is not None:
         subject = with_serial_death(subject, plan.program, history)

@@ -135,6 +135,7 @@ class SharedWrites(Struct):
 class Coverage(Struct):
     trials_by_strategy: dict[str, int] = {}
     distinct_paths: int = 0
+    # These two are 0 except in the reports of earlier releases.
     boundaries_seen: int = 0
     boundaries_resolved: int = 0
     # Controlled trials in which a thread had to be let go.
@@ -147,6 +148,20 @@ class Coverage(Struct):
     nodes: int = 0
     pool_used: bool = False
     shared_writes: SharedWrites = field(default_factory=SharedWrites)
+
+
+class Extent(Struct):
+    """How far the search went."""
+
+    # Whether it ran every schedule that has up to `preemptions`. If not, it ran a sample that went so deep.
+    complete: bool = False
+    schedules: int = 0
+    preemptions: int = 0
+    # What a complete search took for granted, or why the search of the user's code is not complete.
+    assumes: list[str] = []
+    reason: str = ""
+    # An estimate of how much longer it would have taken to finish its plan.
+    seconds_left: float = 0.0
 
 
 class Sample(Struct):
@@ -241,6 +256,7 @@ class Report(Struct, kw_only=True):
     ort: Build | None = None
     findings: list[Finding] = []
     variants: list[VariantResult] = []
+    search: Extent = field(default_factory=Extent)
     coverage: Coverage = field(default_factory=Coverage)
     loads: list[LoadResult] = []
     streams: list[StreamResult] = []

@@ -278,7 +278,7 @@ def _hang_limits(subject: Subject, batch: Sequence[Trial]) -> HangLimits:
 
 
 def _first_hang_limits(subject: Subject) -> HangLimits:
-    asleep = max(_LEAST_FIRST_SLEEP_SECONDS, subject.variant.scenario.search.budget / 2)
+    asleep = max(_LEAST_FIRST_SLEEP_SECONDS, subject.variant.scenario.search.usual_seconds / 2)
     return replace(FIRST_RUN, asleep_seconds=min(FIRST_RUN.asleep_seconds, asleep))
 
 

@@ -11,6 +11,7 @@ from ortstress.model.code import Inventory
 from ortstress.model.coverage import Setup
 from ortstress.model.plan import CPU, SERIAL_OPTIONS, Build, Plan
 from ortstress.model.trial import Step, Thread, Trial
+from ortstress.scenario.inputs.maker import LARGE_MODEL_BYTES
 from ortstress.scenario.model import ModelInfo
 from ortstress.scenario.variant import Variant
 
@@ -49,7 +50,15 @@ class Subject:
 
     @functools.cached_property
     def is_large(self) -> bool:
-        return any(session.large for session in self.plan.sessions.values())
+        in_code = self.inventory is not None and self.inventory.model_bytes > LARGE_MODEL_BYTES
+        return in_code or any(session.large for session in self.plan.sessions.values())
+
+    @property
+    def has_native_code(self) -> bool:
+        """Of the kind that is controlled: ORT, or a library of the user's."""
+        return self.inventory is None or bool(
+            self.plan.sessions or self.inventory.model_bytes or self.inventory.libraries
+        )
 
     @functools.cached_property
     def allows_template(self) -> bool:

@@ -18,7 +18,7 @@ _ROUNDS = 4
 def unless_survey_caused(outcome: Outcome, run_again: Callable[[Trial], Outcome]) -> Outcome:
     """A symptom that the survey caused becomes a gap, which still says what failed."""
     trial = outcome.trial
-    if outcome.history.code is None or not (trial.survey or trial.lines_only):
+    if outcome.history.code is None or trial == trial.without_survey():
         return outcome
     suspects = outcome.symptoms
     for _ in range(_ROUNDS):

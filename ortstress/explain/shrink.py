@@ -48,11 +48,17 @@ def without_steps(trial: Trial, dropped: Collection[Place]) -> Trial:
                 if (each.thread, each.step) in moved
             ),
         )
+        if schedule.turns:
+            renumbered |= {index: index - lost for index in schedule.turns if index >= len(trial.threads)}
+            turns = tuple(renumbered[index] for index in schedule.turns if index in renumbered)
+            schedule = dataclasses.replace(schedule, turns=turns)
     return dataclasses.replace(trial, threads=tuple(threads), schedule=schedule)
 
 
 def _simpler(trial: Trial) -> Iterator[Trial]:
     """The boldest cuts come first."""
+    if trial.schedule is not None and trial.schedule.turns is not None:
+        yield dataclasses.replace(trial, schedule=_without_turns(trial.schedule))
     if trial.schedule is not None and len(trial.schedule.preemptions) > _MOST_OUT_OF_LOCKSTEP:
         for schedule in _at_fewer_places(trial.schedule):
             yield dataclasses.replace(trial, schedule=schedule)
@@ -72,6 +78,12 @@ def _simpler(trial: Trial) -> Iterator[Trial]:
         yield dataclasses.replace(trial, sessions=tuple(name for name in trial.sessions if name != idle))
     if trial.fresh_process:
         yield dataclasses.replace(trial, fresh_process=False)
+
+
+def _without_turns(schedule: Schedule) -> Schedule:
+    """Often the order of the first turns is enough. Then steps can be dropped without shifting the later ones."""
+    first = dict.fromkeys(index for index in (*(schedule.turns or ()), *schedule.order) if index in schedule.order)
+    return dataclasses.replace(schedule, order=tuple(first), turns=None)
 
 
 def _at_fewer_places(schedule: Schedule) -> Iterator[Schedule]:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
+from ortstress.model.moves import Moves
 from ortstress.model.sites import Site
 from ortstress.model.trial import Position, Step, Thread
 
@@ -33,6 +34,7 @@ class CodePlan:
     has_dry_runs: bool = True
     # `check` holds only before the sleeps of background work have ended.
     checks_before_sleeps: bool = False
+    calls_can_repeat: bool = False
     # The gaps that it has reported, which no trial need report again.
     known_gaps: tuple[str, ...] = ()
 
@@ -79,8 +81,10 @@ class Inventory:
     draws_random: bool = False
     # The functions that wait with a timeout for a started thread, and so may leave a job behind.
     functions_with_deadlines: list[str] = field(default_factory=list)
-    # For the sessions that a worker creates once. Only an audit pays for them again.
-    session_seconds: float = 0.0
+    # The size of all the models that it loads.
+    model_bytes: int = 0
+    # Whether its calls all return when each is made a second time.
+    calls_can_repeat: bool = False
     setup_seconds: float = 0.0
     call_seconds: float = 0.0
     # On the clock that the code saw. A load really waits that long.
@@ -164,4 +168,5 @@ class CodeRecord:
     # Surveys only.
     stops: list[Stop] = field(default_factory=list)
     detours: list[Detour] = field(default_factory=list)
+    moves: Moves | None = None
     inventory: Inventory | None = None

@@ -14,6 +14,7 @@ Site = NewType("Site", int)
 _MODULE_SHIFT = 40
 NO_SITE = Site(0)
 STEP_ENTRY = Site(1)
+TAKING_GIL = Site(2)
 ORT_MODULE = 1
 PYTHON_MODULE = 255
 
@@ -53,6 +54,8 @@ def is_in_other_library(site: Site) -> bool:
 def describe_site(site: Site, modules: Sequence[str]) -> str:
     if site == STEP_ENTRY:
         return "before the step"
+    if site == TAKING_GIL:
+        return "a native call that has let go of the GIL"
     if 0 < module_of(site) <= len(modules):
         return f"{modules[module_of(site) - 1].split('.')[0]}+{offset_of(site):#x}"
     return _python_names.get(site, "a line of Python")

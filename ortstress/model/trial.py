@@ -90,6 +90,11 @@ class Schedule:
     # For the random numbers that the user's calls draw.
     seed: int = 0
     interruptions: tuple[Interruption, ...] = ()
+    # Unless this is None, a thread runs until it waits or is preempted. Whenever several Python threads could run next,
+    # the next of these does. Beyond them, the first in line.
+    turns: tuple[int, ...] | None = None
+    # A thread that is started gets in line before those that are preempted, and not behind them.
+    new_threads_go_first: bool = True
 
 
 @dataclass(frozen=True)
@@ -132,6 +137,8 @@ class Trial:
     survey: bool = False
     # A quicker survey, of the user's lines alone.
     lines_only: bool = False
+    # Also report the moves of the user's code, and which of them conflict. The schedule must have `turns`.
+    records_moves: bool = False
     # Under control, it runs in a new process with sessions that have never run, and ORT's own threads are controlled.
     from_template: bool = False
     # Calls with the same input are given the very same arrays.
@@ -168,7 +175,7 @@ class Trial:
         return self.from_template and self.mode is Mode.CONTROLLED
 
     def without_survey(self) -> "Trial":
-        return replace(self, survey=False, lines_only=False)
+        return replace(self, survey=False, lines_only=False, records_moves=False)
 
     def actions(self, kind: type[A]) -> list[A]:
         return [step.action for step in self.steps if isinstance(step.action, kind)]

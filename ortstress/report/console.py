@@ -40,10 +40,9 @@ class ConsoleListener:
         match event:
             case Noted(text):
                 self._note(text)
-            case Started(name, build, subjects, seconds):
+            case Started(name, build, subjects):
                 variants = f", {len(subjects)} variants" if len(subjects) > 1 else ""
                 self._line(f"{name} on ONNX Runtime {build.version}{variants}", "bold")
-                self._progress.update(self._task, total=seconds)
             case Progressed():
                 self._show_progress(event)
             case FindingSeen(finding) if self._console.is_terminal:
@@ -72,11 +71,14 @@ class ConsoleListener:
         if now.trials:
             counts += [plural(now.trials, "trial"), plural(now.runs, "run")]
         counts.append(f"{now.findings} found")
+        if now.seconds_left:
+            counts.append(f"about {words.duration(now.seconds_left)} left")
         self._progress.start()
         self._progress.update(
             self._task,
             description=one_line(now.activity),
             completed=now.seconds,
+            total=now.seconds + now.seconds_left if now.seconds_left else None,
             counts="  ".join(counts),
             refresh=True,
         )

@@ -1,5 +1,7 @@
 """Says the same things about a run in the same way, on the console, in JUnit and in HTML."""
 
+import math
+
 from ortstress.engine.results import Gap, Lead, LoadResult, MemoryUse, Report
 from ortstress.model.memory import UNITS
 from ortstress.text import plural
@@ -15,10 +17,12 @@ _MEMORY_NAMES = {
 
 
 def headline(report: Report) -> str:
-    """As in "FAIL: 1 finding" or "PASS, with 2 gaps"."""
+    """As in "FAIL: 1 finding" or "PASS, with 2 gaps: no finding"."""
     if report.verdict != "pass":
         return f"{report.verdict.upper()}: {report.reason}"
-    words = f"PASS, with {plural(len(report.gaps), 'gap')}" if report.gaps else f"PASS: {report.reason}"
+    words = (
+        f"PASS, with {plural(len(report.gaps), 'gap')}: {report.reason}" if report.gaps else f"PASS: {report.reason}"
+    )
     return words + ordering_note(report)
 
 
@@ -58,9 +62,27 @@ def coverage_rows(report: Report) -> list[tuple[str, str]]:
         if coverage.trials_with_lapses:
             sentence += f"; in {coverage.trials_with_lapses:,} a blocked thread had to be let go"
         rows.append(("Schedules", sentence))
+    rows += _extent_rows(report)
     if report.memory:
         rows.append(("Memory", memory_sentence(report.memory)))
     return rows
+
+
+def _extent_rows(report: Report) -> list[tuple[str, str]]:
+    search, rows = report.search, []
+    if report.verdict != "fail" and search.assumes:
+        rows.append(("Assumed", " ".join(search.assumes)))
+    if report.verdict != "fail" and search.reason:
+        rows.append(("Sampled", f"Not every schedule of your code was run, because {search.reason}."))
+    if report.verdict != "fail" and search.seconds_left:
+        rows.append(
+            ("Unfinished", f"The search would have finished its plan in about {duration(search.seconds_left)} more.")
+        )
+    return rows
+
+
+def duration(seconds: float) -> str:
+    return f"{seconds / 60:.0f} min" if seconds >= 120 else f"{math.ceil(seconds)} s"
 
 
 def memory_sentence(uses: list[MemoryUse]) -> str:

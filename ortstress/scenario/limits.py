@@ -19,3 +19,4 @@ INPUT_SETS = 16
 # Each sample costs set-up a session of its own. Of more than this, some are picked.
 SAMPLES = 64
 SAMPLES_FOR_LARGE_MODEL = 16
+PREEMPTIONS = 16

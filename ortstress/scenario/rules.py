@@ -29,7 +29,7 @@ def check_rules(variant: Variant) -> None:
         variant.fail("load.duration", "must be longer than zero.")
     if scenario.load and any(action.exits for actor in scenario.actors.values() for action in actor.actions):
         variant.fail("load", "an `exit` step would end the load at once. Remove one of the two.")
-    if not scenario.search.budget:
+    if scenario.search.budget is not None and scenario.search.budget <= 0:
         variant.fail("search.budget", "must be longer than zero.")
     for name, session in scenario.sessions.items():
         _check_session(variant, name, session)

@@ -139,17 +139,31 @@ class Known(Section, frozen=True):
     when: dict[str, list[str]] = {}
 
 
-# For the user's code, where no budget is given. The trials that are aimed at shared state come within these.
-LEAST_TRIALS_OF_CODE = 200
+# A search with no budget runs until its plan is done, but no longer than this.
+LONGEST_SEARCH = Seconds(600.0)
+# What takes a share of the budget, such as a look at memory, takes a share of this where there is none.
+_USUAL_BUDGET = Seconds(20.0)
 
 
 class Search(Section, frozen=True):
     strategy: Strategy = "auto"
-    budget: Seconds = Seconds(20.0)
+    budget: Seconds | None = None
     trials: Count | None = None
-    least_trials: Count | None = None
+    preemptions: Annotated[int, Meta(ge=0, le=limits.PREEMPTIONS)] = 2
     stop_at: list[Kind] = []
     focus: Literal["all", "nodes"] = "all"
+
+    @property
+    def ends_with_plan(self) -> bool:
+        return self.budget is None and self.trials is None
+
+    @property
+    def most_seconds(self) -> float:
+        return self.budget or LONGEST_SEARCH
+
+    @property
+    def usual_seconds(self) -> float:
+        return self.budget or _USUAL_BUDGET
 
 
 class Thresholds(Section, frozen=True):

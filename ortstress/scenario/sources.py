@@ -20,7 +20,7 @@ from ortstress.scenario.catalog import bundled_scenarios
 from ortstress.scenario.paths import assign, find, place_of
 from ortstress.scenario.reader import fold, read
 from ortstress.scenario.rules import check_rules
-from ortstress.scenario.schema import LEAST_TRIALS_OF_CODE, Known, Scenario
+from ortstress.scenario.schema import Known, Scenario
 from ortstress.scenario.suite import MODEL_SUFFIXES, suite_for
 from ortstress.scenario.tree import NEEDS_MAPPING, Node, parse_tree, read_tree
 from ortstress.scenario.variant import Variant
@@ -80,9 +80,6 @@ def variants_of(tree: Node, path: Path, settings: Sequence[Setting] = ()) -> lis
                 varied = assign(varied, key, value)
         scenario = read(varied, Scenario)
         scenario = msgspec.structs.replace(scenario, name=scenario.name or path.stem)
-        if scenario.code and not scenario.search.least_trials and not any(find(varied, "search.budget")):
-            search = msgspec.structs.replace(scenario.search, least_trials=LEAST_TRIALS_OF_CODE)
-            scenario = msgspec.structs.replace(scenario, search=search)
         variant = Variant(scenario, _label(list(axes), cell), path.parent, varied)
         check_rules(variant)
         known = _known_in(variant)

@@ -22,7 +22,7 @@ _UNLOCK_SITE = python_site("releasing a guard's lock")
 _IS_IN_PYTHON = ctypes.cast(ctypes.pythonapi.PyGILState_Check, c_void_p)
 _CALLBACK = ctypes.CFUNCTYPE(None)
 _CHOICE_KINDS = {api.WHO_RUNS: "runs", api.WHO_WAKES: "wakes", api.WHOSE_TIME_IS_UP: "times out"}
-_CHOICE_KINDS[api.WHO_COMES_BACK] = "comes back"
+_CHOICE_KINDS |= {api.WHO_COMES_BACK: "comes back", api.WHO_TAKES_GIL: "takes the GIL"}
 
 
 @dataclass(frozen=True)
@@ -103,7 +103,11 @@ class Scheduler:
             is_survey=survey,
             is_in_python=_IS_IN_PYTHON,
             has_gil=self._has_gil,
+            new_threads_go_first=schedule.new_threads_go_first,
         )
+        if schedule.turns is not None:
+            settings.follows_turns = True
+            settings.turn_count, settings.turns = len(schedule.turns), _array(schedule.turns)
         if schedule.wakes:
             settings.wake_count, settings.wakes = len(schedule.wakes), _array(schedule.wakes)
         if process is not None:

@@ -28,7 +28,7 @@ def cost_of(subject: Subject, trial: Trial) -> float:
     cost = 1 + _STEP * len(steps) + _NEW_PROCESS * trial.fresh_process + _PER_SECOND * trial.leak_seconds
     cost += _FORK * trial.is_forked + _PER_SECOND * sum(step.pause_us for step in steps) / 1e6
     if subject.inventory and trial.audit:
-        cost += _PER_SECOND * subject.inventory.session_seconds
+        cost += _LARGE_SESSION * subject.is_large
     if subject.is_large or subject.has_lanes:
         is_kept = (trial.reuse_sessions or trial.is_forked) and not (subject.has_lanes or trial.audit)
         is_kept &= not any(subject.plan.sessions[name].profiles_from_start for name in trial.sessions)

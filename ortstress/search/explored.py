@@ -29,9 +29,23 @@ class SharedWrite:
 
 
 @dataclass
+class Exhaustion:
+    """How far the search through all schedules of one variant's code has come."""
+
+    schedules: int = 0
+    is_finished: bool = False
+    # Why those may not be all, as in "it draws random numbers".
+    doubt: str = ""
+    # The packages whose calls were taken as single steps.
+    libraries: set[str] = field(default_factory=set)
+
+    @property
+    def is_complete(self) -> bool:
+        return self.is_finished and not self.doubt
+
+
+@dataclass
 class Explored:
-    boundaries_seen: int = 0
-    boundaries_resolved: int = 0
     # By `where`.
     writes: dict[str, SharedWrite] = field(default_factory=dict)
     # Variants whose audit has begun, and those whose audit has seen every situation.
@@ -41,10 +55,12 @@ class Explored:
     audit_problem: str = ""
     # Whether a strategy would have gone on, given more time or trials.
     has_more_to_try: bool = False
+    # An estimate of the trials that would finish the plan.
+    trials_left: int = 0
+    # By the variant's label.
+    exhaustion: dict[str, Exhaustion] = field(default_factory=dict)
 
     def add(self, other: "Explored") -> None:
-        self.boundaries_seen += other.boundaries_seen
-        self.boundaries_resolved += other.boundaries_resolved
         for key, write in other.writes.items():
             if key not in self.writes or write.raced:
                 self.writes[key] = write
@@ -52,3 +68,5 @@ class Explored:
         self.audits_finished |= other.audits_finished
         self.audit_problem = self.audit_problem or other.audit_problem
         self.has_more_to_try |= other.has_more_to_try
+        self.trials_left += other.trials_left
+        self.exhaustion |= other.exhaustion

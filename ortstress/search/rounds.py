@@ -7,7 +7,7 @@ import random
 from collections import Counter, deque
 from collections.abc import Callable, Generator, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 from ortstress.engine.outcome import Outcome
 from ortstress.engine.subject import Subject
@@ -16,6 +16,7 @@ from ortstress.model.trial import Position, Trial
 from ortstress.search.explored import Explored
 
 T = TypeVar("T")
+Yielded = TypeVar("Yielded")
 Steps = Generator[Trial, Outcome, T]
 Round = Steps[None]
 # A round that may also yield a list: trials whose outcomes it does not need, and which can run as a batch.
@@ -26,6 +27,21 @@ _MAX_CONTROLLED_STEPS = 24
 _HEAD_START = 25
 
 
+@dataclass
+class Plan:
+    """How much of a strategy's work is left, of that which a search with no budget does."""
+
+    trials_left: int = 0
+    # If not, that is an estimate, and the plan lasts until the strategy ends or says otherwise.
+    is_certain: bool = True
+
+    def expect(self, trials: int, is_certain: bool = False) -> None:
+        self.trials_left, self.is_certain = max(0, trials), is_certain or trials <= 0
+
+    def count(self, trials: int) -> None:
+        self.trials_left = max(self.trials_left - trials, 0 if self.is_certain else 1)
+
+
 @dataclass(frozen=True)
 class Assignment:
     """What a strategy is given."""
@@ -34,9 +50,7 @@ class Assignment:
     rng: random.Random
     # Where it notes its progress.
     explored: Explored = field(default_factory=Explored)
-    # Its share of work that several searchers split: every `parts`-th piece, from `part`.
-    part: int = 0
-    parts: int = 1
+    plan: Plan = field(default_factory=Plan)
     # The variants before this one, whose searchers need not be repeated.
     earlier: Sequence[Subject] = ()
 
@@ -104,6 +118,32 @@ def interleave(rounds: Iterable[Round], width: int, head_start: int = _HEAD_STAR
         except StopIteration:
             continue
         active.append((current, (yield trial)))
+
+
+def in_turns(*rounds: Round) -> Round:
+    return interleave(rounds, len(rounds), head_start=1)
+
+
+class Paused(Generic[Yielded]):
+    """A round that is run a few trials at a time."""
+
+    def __init__(self, steps: Generator[Yielded, Outcome, None]) -> None:
+        self.trials = 0
+        self.is_done = False
+        self._steps = steps
+        self._next: Yielded | None = None
+
+    def go_on(self, trials: int) -> Generator[Yielded, Outcome, None]:
+        for _ in range(0 if self.is_done else trials):
+            try:
+                if self._next is None:
+                    self._next = next(self._steps)
+                self.trials += 1
+                # At once, so that the round knows that it has ended.
+                self._next = self._steps.send((yield self._next))
+            except StopIteration:
+                self.is_done = True
+                return
 
 
 def drive(steps: Steps[T], run: Callable[[Trial], Outcome]) -> T:

@@ -1,7 +1,7 @@
 """One seeded stream of trials.
 
 What a searcher tries depends only on its own earlier outcomes, so the trials do not depend on how many
-workers take turns with the searchers.
+workers take turns with the searchers, or on how fast they are.
 """
 
 import math
@@ -13,48 +13,46 @@ from ortstress.engine.subject import Subject
 from ortstress.model.trial import Trial
 from ortstress.search.costs import cost_of, cost_of_death
 from ortstress.search.explored import Explored
-from ortstress.search.rounds import Assignment, Round, Search, rng_for
+from ortstress.search.rounds import Assignment, Plan, Round, Search, rng_for
 from ortstress.search.strategies import STRATEGIES
 
 # A turn is a few ordinary trials in a row, since a change of variant may cost a new process.
 _TURN = 16
-# What a strategy that goes first is charged for its trials, until its search ends.
-_FAVOUR = 0.1
-# With many variants, what is overdue must not take all the rest of the budget either.
-_LATEST_DUE = 0.85
-# The share of the budget by which every variant must have had a trial of free threads.
-_OVERLAP_DUE = 0.5
+# The planned trials of each strategy that samples: for a small model, shared between its variants, and at the least.
+_SAMPLED_TRIALS = 600
+_LEAST_SAMPLED_TRIALS = 10
 # As Runner.run_some.
 RunSome = Callable[[Subject, Sequence[Trial]], list[Outcome]]
 
 
 class Searcher:
     def __init__(
-        self, subject: Subject, earlier: Sequence[Subject], strategy: str, part: int, copy: int, hands_over: bool
+        self, subjects: Sequence[Subject], number: int, strategy: str, copy: int, successor: str | None
     ) -> None:
-        self.subject = subject
+        """For one of the subjects. Once its strategy has ended, it goes on with the `successor`, beyond the plan."""
+        subject = self.subject = subjects[number]
+        self.row = STRATEGIES[strategy]
         self.explored = Explored()
-        self.weight = STRATEGIES[strategy].weight
-        self.quota = float("inf")
+        self.quota = math.inf
         self.trials = 0
         self.spent = 0.0
         # Whether a worker is taking a turn with it. The portfolio's lock guards this.
         self.taken = False
-        self._first = strategy
-        self._hands_over = hands_over
-        self._is_copy = copy > 0
-        rng = rng_for(subject.variant.scenario.seed, subject.variant.label, strategy, part, copy)
-        self._assignment = Assignment(subject, rng, self.explored, part, STRATEGIES[strategy].parts, earlier)
+        if self.row.expected_trials is not None:
+            self.plan = Plan(self.row.expected_trials, is_certain=False)
+        else:
+            is_slow = subject.is_large or subject.plan.code is not None or subject.has_lanes
+            planned = max(_LEAST_SAMPLED_TRIALS, 0 if is_slow else _SAMPLED_TRIALS // len(subjects))
+            self.plan = Plan(0 if copy else planned, is_certain=True)
+        self._successor = successor
+        rng = rng_for(subject.variant.scenario.seed, subject.variant.label, strategy, copy)
+        self._assignment = Assignment(subject, rng, self.explored, self.plan, subjects[:number])
         self._waiting: deque[Trial] = deque()
         self._begin(strategy)
 
     def _begin(self, strategy: str | None) -> None:
-        while strategy is not None and self._is_copy and STRATEGIES[strategy].is_exhaustive:
-            strategy = STRATEGIES[strategy].then if self._hands_over else None
-        self._search: Search | Round | None = None
         self.strategy = strategy or ""
-        if strategy is not None:
-            self._search = STRATEGIES[strategy].search(self._assignment)
+        self._search: Search | Round | None = STRATEGIES[strategy].search(self._assignment) if strategy else None
 
     @property
     def has_more_to_try(self) -> bool:
@@ -65,40 +63,35 @@ class Searcher:
         return self.has_more_to_try and self.trials < self.quota
 
     @property
-    def first_trials(self) -> int:
-        """How many trials it makes before the others' turns begin."""
-        row = STRATEGIES[self._first]
-        return row.goes_first if self.strategy == self._first and row.is_cheap_for(self.subject) else 0
+    def is_directed(self) -> bool:
+        return self.row.expected_trials is not None and self.plan.trials_left > 0
 
     @property
-    def goes_first(self) -> bool:
-        return self.has_work and self.trials < self.first_trials
+    def lacks_overlap(self) -> bool:
+        """A verdict needs calls that overlapped, however short the budget. One trial of free threads gives that."""
+        return self.strategy == "stress" and self.subject.is_large and not self.trials
 
-    def lacks_overlap(self, seconds: float) -> bool:
-        """A verdict needs calls that overlapped in each variant, however slow the trials before this one are."""
-        if not (self.has_work and STRATEGIES[self._first].shows_overlap and self.trials == 0):
-            return False
-        return seconds >= _OVERLAP_DUE * self.subject.variant.scenario.search.budget
+    @property
+    def is_opening(self) -> bool:
+        return self.plan.trials_left > 0 and self.trials < self.row.opening
 
-    def is_overdue(self, seconds: float) -> bool:
-        gone = seconds / self.subject.variant.scenario.search.budget
-        return self.has_work and STRATEGIES[self.strategy].due <= gone < _LATEST_DUE
-
-    def turn(self, run_some: RunSome, must_end: Callable[[], bool]) -> Iterator[tuple[str, Outcome]]:
-        left, strategy, is_favoured = float(_TURN), self.strategy, self.first_trials > 0
-        is_opening = self.lacks_overlap(math.inf)
+    def turn(self, run_some: RunSome) -> Iterator[tuple[str, Outcome]]:
+        strategy, is_planned = self.strategy, self.plan.trials_left > 0
+        # Early turns are short, so that every strategy soon has had one.
+        left = min(_TURN, 1 + self.spent / 4)
         while left > 0 and self.strategy == strategy and (batch := self._next_batch(left)):
             for outcome in run_some(self.subject, batch):
                 self._waiting.popleft()
                 self.trials += 1
-                cost = cost_of(self.subject, outcome.trial) + cost_of_death(outcome.history.death)
-                left -= cost
-                self.spent += cost * _FAVOUR if is_favoured else cost
+                death = cost_of_death(outcome.history.death)
+                cost = cost_of(self.subject, outcome.trial) + death
+                left, self.spent = left - cost, self.spent + cost
+                self.plan.count(1 + round(death))
                 # At once, so that what the strategy has explored includes a run's last trial.
                 if not self._waiting:
                     self._ask_strategy(outcome)
                 yield strategy, outcome
-            if is_opening or must_end():
+            if is_planned and not self.plan.trials_left:
                 return
 
     def _ask_strategy(self, outcome: Outcome | None) -> None:
@@ -107,15 +100,18 @@ class Searcher:
             given = next(self._search) if outcome is None else self._search.send(outcome)
             self._waiting += given if isinstance(given, list) else [given]
         except StopIteration:
-            self._begin(STRATEGIES[self.strategy].then if self._hands_over else None)
+            self.plan.expect(0)
+            self._begin(self._successor)
+            self._successor = None
 
     def _next_batch(self, allowance: float) -> list[Trial]:
         """Empty when its quota is reached, or when its strategy had no trial to make."""
         if not self._waiting and self.has_work:
             self._ask_strategy(None)
+        most = min(self.quota - self.trials, self.plan.trials_left or math.inf)
         batch: list[Trial] = []
         for trial in self._waiting:
-            if allowance <= 0 or self.trials + len(batch) >= self.quota:
+            if allowance <= 0 or len(batch) >= most:
                 break
             batch.append(trial)
             allowance -= cost_of(self.subject, trial)

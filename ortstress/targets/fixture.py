@@ -1,7 +1,6 @@
 """The user's state under the scheduler: the set-up, some calls, the check, and what was seen of them."""
 
 import dataclasses
-import functools
 import sys
 import threading
 from collections import Counter
@@ -30,6 +29,7 @@ from ortstress.targets.state import State
 
 # A result that is a shared buffer can change before its caller has read it.
 RETURNED = python_site("the return, before the caller reads the result")
+CALLING = python_site("the start of a call")
 
 
 class Fixture:
@@ -83,14 +83,26 @@ class Fixture:
         watch, before = Awaited(interruption or request.interruption, thread), _waits_so_far(thread)
         call = self._in_progress[thread] = Observed(request, Result(is_stuck=True), step, monotonic_ns())
 
-        def after(has_returned: bool) -> None:
+        is_racing = thread is not self._director
+        recorder = self._tracer.recorder if is_racing else None
+
+        def before_lines(function: Any) -> None:
+            if recorder is not None:
+                recorder.begin_step(thread, step)
+            self._tracer.point(thread, CALLING)
+            if recorder is not None:
+                recorder.note_call(thread, function)
+            self._tracer.start(thread, makes_points=is_racing)
+
+        def after_lines(returned: Sequence[Any]) -> None:
             set_trace(None)
-            if has_returned:
-                self.scheduler.core.sched_point(RETURNED)
+            for value in returned:
+                self._tracer.point(thread, RETURNED)
+                if recorder is not None:
+                    recorder.note_result(thread, value)
 
         with acting_as(thread), own_stream(request.stream):
-            start = functools.partial(self._tracer.start, thread, makes_points=thread is not self._director)
-            result = self._state.call(request, watch, start, after)
+            result = self._state.call(request, watch, before_lines, after_lines)
         set_trace(outer_trace)
         result.disturbance = _disturbance(request, tried, watch, list(map(int.__sub__, _waits_so_far(thread), before)))
         result.has_deadline = tried.has_deadline
@@ -111,6 +123,7 @@ class Fixture:
             self._tracer.survey.note_calls_have_ended()
         if not self._plan.checks_before_sleeps:
             core.sched_rest(api.ONLY_SLEEPS)
+        self._stop_recording()
         self._stage = "check"
         ending.failed_check = self._direct(self._state.check)
         self._stage = ""
@@ -125,8 +138,14 @@ class Fixture:
         if (failed := self._direct(self._state.shut_down)) is not None:
             ending.thread_errors.append(ThreadError("", None, failed, "shutdown"))
 
+    def _stop_recording(self) -> None:
+        if self._tracer.recorder is not None:
+            self._tracer.recorder.stop()
+
     def seen(self) -> Seen:
+        self._stop_recording()
         return Seen(
+            moves=self._tracer.recorder.moves() if self._tracer.recorder else None,
             calls=self.calls,
             ending=self._ending,
             seconds=world.seconds,

@@ -10,7 +10,6 @@ import gc
 import hashlib
 import marshal
 import os
-import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -74,7 +73,6 @@ class CodeHost:
         self._forks = forks
         self._can_prebuild = can_prebuild
         self._dry_runs: list[Report] = []
-        self._prebuilding_seconds = 0.0
         self._is_known_to_repeat = False
 
     def use(self, plan: CodePlan) -> None:
@@ -108,12 +106,20 @@ class CodeHost:
             self._oracle.add(complete, dry_runs[-1].seen)
         last = dry_runs[-1].seen
         inventory = take_inventory(self.loader, self._oracle, [report.uses for report in dry_runs], last)
-        inventory.session_seconds = self._prebuilding_seconds
+        inventory.calls_can_repeat = last.ending is not None and self._can_repeat()
         if last.ending and last.ending.failed_check and last.has_started_threads:
             self.loader.plan = dataclasses.replace(self.plan, checks_before_sleeps=True)
             early = self._run_serially(complete, Conditions()).seen.ending
             inventory.checks_before_sleeps, self.loader.plan = bool(early and not early.failed_check), self.plan
         return inventory
+
+    def _can_repeat(self) -> bool:
+        """A call may be meant to be made only once, as one that frees a native handle is."""
+        order = every_request(self.plan, times=2)
+        try:
+            return self._oracle.run(order, Conditions()).ending is not None
+        except (BadInput, ForkDied):
+            return False
 
     def repeated(self, trial: Trial) -> RepeatedCode:
         self._prepare()
@@ -147,10 +153,8 @@ class CodeHost:
         order = every_request(self.plan)
         first = self._run_serially(order, Conditions(), is_dry_run=True)
         has_loaded = self._do_here("imports", lambda: preload(self.loader, first.imports, self._show_life))
-        began = time.monotonic()
         if has_loaded and self._can_prebuild and {*self.plan.libraries} <= {*attached}:
             self._do_here("sessions", lambda: prebuild(first.sessions, self._show_life), threads_and_files)
-        self._prebuilding_seconds = time.monotonic() - began
         self.loader.prepare_to_import(first.uses.sources)
         # Or else every collection in a fork would walk all that was imported.
         gc.collect()
@@ -268,7 +272,7 @@ class CodeHost:
             None if trial.schedule is None else lambda: run_again(Conditions(seed=1)).seen,
         )
         record = Judge(self._oracle, seen, history.calls, circumstances).judge()
-        record.stops, record.detours = seen.stops, seen.detours
+        record.stops, record.detours, record.moves = seen.stops, seen.detours, seen.moves
         record.awaits = seen.awaits
         record.thread_names = dict.fromkeys(seen.loop_threads, "event loop") | {seen.director: "afterwards"}
         record.gaps += [wording.UNSCHEDULED_THREAD] * seen.has_unscheduled_thread
@@ -309,7 +313,7 @@ def _census(threads: Sequence[Thread]) -> Counter[str]:
 
 def key_of(plan: CodePlan) -> str:
     """What an inventory has learnt serves the trials that follow it."""
-    return repr(dataclasses.replace(plan, known_gaps=(), checks_before_sleeps=False))
+    return repr(dataclasses.replace(plan, known_gaps=(), checks_before_sleeps=False, calls_can_repeat=False))
 
 
 _hosts: dict[str, CodeHost] = {}

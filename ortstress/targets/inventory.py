@@ -29,10 +29,10 @@ _UVLOOP = ("uvloop_replaced", "Your code asks for uvloop, which cannot be schedu
 _MISTAKEN_REQUESTS = (400, 401, 403, 404, 405, 415, 422, 500)
 
 
-def every_request(plan: CodePlan) -> list[Request]:
+def every_request(plan: CodePlan, times: int = 1) -> list[Request]:
     made = Counter[int]()
     requests = []
-    for index, step in every_call(plan.program):
+    for index, step in every_call(plan.program) * times:
         requests.append(Request.of(index, made[index], step))
         made[index] += 1
     return requests
@@ -41,6 +41,7 @@ def every_request(plan: CodePlan) -> list[Request]:
 def describe_uses(loader: Loader, uses: Uses) -> Inventory:
     """In the process that has run the code."""
     inventory = Inventory(sorted(loader.sources), _existing(uses.models), has_pool=uses.has_pool)
+    inventory.model_bytes = uses.model_bytes
     inventory.libraries = _libraries(loader, uses.libraries)
     read = _existing([*uses.files_read, *uses.models, *_named_in(inventory.sources), *inventory.libraries])
     inventory.data_files = [path for path in read if is_users_file(loader, path)]

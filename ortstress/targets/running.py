@@ -9,6 +9,7 @@ from typing import Any
 
 from ortstress.model.code import CodeRecord
 from ortstress.model.history import Call, History
+from ortstress.model.sites import STEP_ENTRY
 from ortstress.model.steps import Idle
 from ortstress.model.trial import Interruption, Trial
 from ortstress.scheduler.control import Control
@@ -21,11 +22,12 @@ from ortstress.targets.judging.raising import result_of_raised
 from ortstress.targets.judging.repeating import Expectations
 from ortstress.targets.judging.wording import check_failure, thread_failure
 from ortstress.targets.loading.loader import Loader
+from ortstress.targets.points.recorder import Recorder
 from ortstress.targets.points.sharing import Survey
 from ortstress.targets.points.tracing import Tracer
 from ortstress.targets.state import State
 
-# For an app, and after a call was disturbed, so many of the trial's requests are made once more.
+# For an app, and after a call was preempted or disturbed, so many of the trial's requests are made once more.
 _CALLS_AFTERWARDS = 6
 
 
@@ -57,7 +59,8 @@ class ScheduledCode:
         self._requests = _requests_of(trial)
         self._survey = Survey(trial.survey) if trial.schedule and (trial.survey or trial.lines_only) else None
         self._jumps = Jumps(control)
-        tracer = Tracer(self.loader.label_of, trial.schedule, self._survey)
+        recorder = Recorder(control, len(trial.threads)) if trial.records_moves else None
+        tracer = Tracer(self.loader.label_of, trial.schedule, self._survey, recorder)
         names = [each.name for each in trial.threads]
         fixture = self._fixture = Fixture(self.loader, control, tracer, names, self.conditions)
         control.on_deadlock = lambda: self.conclude(self._seen_in_deadlock, history_so_far)
@@ -85,12 +88,17 @@ class ScheduledCode:
             self._fixture.end(self._calls_afterwards())
 
     def _calls_afterwards(self) -> list[Request]:
-        """They show what a call that gave up has left behind. Those of other requests go first."""
+        """They show what a race, or a call that gave up, has left behind. Those of other requests go first."""
         calls = self._fixture.calls
         disturbed = {str(call.request) for call in calls if call.result and call.result.may_have_given_up}
         requests = sorted({str(call.request): call.request for call in calls}.items(), key=lambda each: each[0])
         requests.sort(key=lambda each: each[0] in disturbed)
-        chosen = requests[:_CALLS_AFTERWARDS] if disturbed or self.loader.plan.app else []
+        has_raced = (
+            self.loader.plan.calls_can_repeat
+            and self.trial.schedule is not None
+            and any(each.at.site != STEP_ENTRY for each in self.trial.schedule.preemptions)
+        )
+        chosen = requests[:_CALLS_AFTERWARDS] if has_raced or disturbed or self.loader.plan.app else []
         return [dataclasses.replace(request, thread=AFTERWARDS) for _, request in chosen]
 
     def seen(self) -> Seen:
@@ -133,7 +141,7 @@ class RepeatedCode:
     def perform(self, call: Call) -> None:
         request = self._requests[call.thread][call.step]
         call.begin = monotonic_ns()
-        result = self._state.call(request, Awaited(), lambda: None, lambda has_returned: None)
+        result = self._state.call(request, Awaited(), lambda function: None, lambda returned: None)
         call.end = monotonic_ns()
         self._expectations.judge(call, request, result)
 

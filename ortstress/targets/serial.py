@@ -40,7 +40,7 @@ def run_serially(
     scheduler = Scheduler(Schedule(tuple(range(len(threads)))), False, _SPIN_SECONDS, process)
     with scheduler.setting_up([PROCESS_GROUP]):
         names = [f"thread {each}" for each in threads]
-        fixture = Fixture(loader, scheduler, Tracer(loader.label_of, None, None), names, conditions)
+        fixture = Fixture(loader, scheduler, Tracer(loader.label_of, None), names, conditions)
         scheduler.on_deadlock = lambda: conclude(fixture.seen_in_deadlock)
         fixture.set_up()
     rng = None if conditions.lag is None else random.Random(conditions.lag)

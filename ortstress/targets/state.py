@@ -59,9 +59,9 @@ class State:
         return functools.partial(_find(module, name, key, *self._state), *self._state)
 
     def call(
-        self, request: Request, watch: Awaited, before: Callable[[], None], after: Callable[[bool], None]
+        self, request: Request, watch: Awaited, before: Callable[[Any], None], after: Callable[[list[Any]], None]
     ) -> Result:
-        """`before` and `after` enclose the user's own lines. `after` is told whether the call returned."""
+        """`before` and `after` enclose the user's own lines. One is given the function, the other its value if any."""
         action = request.action
         if isinstance(action, SendRequest):
             assert self._app is not None
@@ -71,12 +71,12 @@ class State:
             arguments = copy.deepcopy(action.args[request.input : request.input + 1])
             function = functools.partial(self._functions[action.function], *arguments)
         try:
-            before()
+            before(function)
             value = _finished(function(), watch)
-            after(True)
+            after([value])
             result = result_of(value)
         except BaseException as error:
-            after(False)
+            after([])
             return result_of_raised(error)
         result.is_refusal = isinstance(action, SendRequest) and value["status"] in REFUSALS
         return result

@@ -312,6 +312,102 @@ struct OwnThreads : Kernel {
   }
 };
 
+// Two slots, and a third run that finds both taken shares the first. In the twin it uses its own stack.
+struct TwoSlots : Kernel {
+  std::atomic<bool> taken[2] = {false, false};
+  float slots[2][CAPACITY];
+  void compute(Request r) override {
+    float own[CAPACITY];
+    int slot = !taken[0].exchange(true) ? 0 : !taken[1].exchange(true) ? 1 : -1;
+    float* scratch = slot >= 0 ? slots[slot] : fixed ? own : slots[0];
+    copy(r.x, scratch, r.size);
+    copy(scratch, r.y, r.size);
+    if (slot >= 0) taken[slot] = false;
+  }
+};
+
+// Runs take turns by a lock for as long as two counts agree. A lost update parts them for good, which harms only a
+// later pair of runs. The twin counts atomically.
+struct DriftingCount : Kernel {
+  std::atomic<int> begun{0}, checked{0}, ended{0};
+  std::atomic<bool> has_drifted{false};
+  float scratch[CAPACITY];
+  std::mutex lock;
+  void compute(Request r) override {
+    std::unique_lock<std::mutex> held(lock, std::defer_lock);
+    bool skips_lock = has_drifted;
+    checked++;
+    fixed ? (void)begun++ : begun.store(begun.load() + 1);
+    if (!skips_lock) held.lock();
+    copy(r.x, scratch, r.size);
+    copy(scratch, r.y, r.size);
+    if (int count = ++ended; count == checked && begun < count) has_drifted = true;
+  }
+};
+
+// A lost update leaves its count of runs wrong, which shows only a few runs later. The twin holds a lock.
+struct StuckCount : Kernel {
+  volatile int inside = 0, crowded_runs = 0;
+  std::mutex lock;
+  void compute(Request r) override {
+    std::unique_lock<std::mutex> held(lock, std::defer_lock);
+    if (fixed) held.lock();
+    inside = inside + 1;
+    crowded_runs = inside == 1 ? 0 : crowded_runs + 1;
+    for (int64_t i = 0; i < r.size; i++) r.y[i] = crowded_runs > 2 ? 0 : r.x[i];
+    inside = inside - 1;
+  }
+};
+
+// Each run starts a thread that copies by way of a member. The twin gives it a buffer of the run's.
+struct StartedScratch : Kernel {
+  float member[CAPACITY];
+  void compute(Request r) override {
+    std::vector<float> own(CAPACITY);
+    float* scratch = fixed ? own.data() : member;
+    std::thread([&] {
+      copy(r.x, scratch, r.size);
+      copy(scratch, r.y, r.size);
+    }).join();
+  }
+};
+
+// Two threads of its own each read under the lock, and write under it again. The twin holds it throughout.
+struct SplitSection : Kernel {
+  void compute(Request r) override {
+    std::mutex lock;
+    int total = 0;
+    auto work = [&] {
+      std::unique_lock<std::mutex> held(lock);
+      int before = total;
+      if (!fixed) held.unlock(), held.lock();
+      total = before + 1;
+    };
+    std::thread first(work), second(work);
+    first.join();
+    second.join();
+    for (int64_t i = 0; i < r.size; i++) r.y[i] = r.x[i] * total / 2;
+  }
+};
+
+// Counts its runs by compare-and-swap, which is no lock, although it sets the lowest bit. The twin holds a mutex.
+struct CountedScratch : Kernel {
+  std::atomic<int> events{0};
+  float scratch[CAPACITY];
+  std::mutex lock;
+  void count() {
+    for (int seen = events.load(); !events.compare_exchange_weak(seen, seen + 1);) continue;
+  }
+  void compute(Request r) override {
+    std::unique_lock<std::mutex> held(lock, std::defer_lock);
+    if (fixed) held.lock();
+    count();
+    copy(r.x, scratch, r.size);
+    copy(scratch, r.y, r.size);
+    count();
+  }
+};
+
 // Correct in both builds: its unlocked counter changes no answer.
 struct Statistics : Kernel {
   volatile int64_t calls = 0;
@@ -392,7 +488,9 @@ static Op ops[] = {OP(ScratchMember),    OP(CopiedScratch),  OP(ReplacedBuffer),
                    OP(LazyTable),        OP(OncePerProcess), OP(FlagBeforeData), OP(StaticScratch),
                    OP(UnderReadersLock), OP(BorrowedValue),  OP(BorrowedInput),  OP(UnlockedReader),
                    OP(ShapeCache),       OP(OwnThreads),     OP(Statistics),     OP(HelperThread),
-                   OP(BufferRing),       OP(LibcState),      OP(LostWakeUp)};
+                   OP(BufferRing),       OP(LibcState),      OP(LostWakeUp),     OP(TwoSlots),
+                   OP(DriftingCount),    OP(StuckCount),     OP(StartedScratch), OP(SplitSection),
+                   OP(CountedScratch)};
 
 extern "C" void* RegisterCustomOps(void* options, Function* (**base)(uint32_t)) {
   static void* domain;

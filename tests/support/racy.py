@@ -24,6 +24,15 @@ RACES = [
     "LibcState",
     "OwnThreads",
 ]
+# One stop and one rival show none of these but the last. Each has the number of callers that it needs.
+DEEPER_RACES = {
+    "TwoSlots": 3,
+    "DriftingCount": 2,
+    "StuckCount": 2,
+    "StartedScratch": 2,
+    "SplitSection": 1,
+    "CountedScratch": 2,
+}
 
 
 class RacyLibrary:

@@ -12,7 +12,8 @@
 typedef int64_t site_id;
 
 // Shared with model/sites.py, model/journal.py and model/trial.py.
-enum { MODULE_SHIFT = 40, STEP_ENTRY = 1, ORT_MODULE = 1, DEADLOCK_STATUS = 86, NATIVE_NUMBERS = 512 };
+enum { MODULE_SHIFT = 40, STEP_ENTRY = 1, TAKING_GIL = 2, ORT_MODULE = 1 };
+enum { DEADLOCK_STATUS = 86, NATIVE_NUMBERS = 512 };
 enum { MAX_HELD = 8, MAX_ACQUISITIONS = 512, MAX_WALK = 2048, MAX_FRAMES = 24, MAX_SURVEYED = 131072 };
 // 256 for a program's threads, and the rest for those that are started in a trial.
 enum { MAX_THREADS = 1024, MAX_CHOICES = 4096, MAX_ALTERNATIVES = 8 };
@@ -45,6 +46,12 @@ typedef struct {
   // For each signal that finds several waiters: which of them it wakes. Beyond these, the first.
   int64_t wake_count;
   const int64_t* wakes;
+  // With `follows_turns`, a thread runs until it waits or is preempted. Whenever several Python threads could run
+  // next, the next of `turns` does. Beyond these, the first in line.
+  int64_t follows_turns, turn_count;
+  const int64_t* turns;
+  // A thread that is started gets in line before those that are preempted.
+  int64_t new_threads_go_first;
   // A thread that computes this long without a point may be spinning on something that a parked one holds.
   int64_t spin_limit_ns;
   int64_t is_survey;
@@ -83,11 +90,14 @@ typedef struct {
   int64_t thread, lock, site, count, held[MAX_HELD];
 } acquisition;
 
-enum { WHO_RUNS = 0, WHO_WAKES = 1, WHOSE_TIME_IS_UP = 2, WHO_COMES_BACK = 3 };
+// WHO_TAKES_GIL is listed only with `follows_turns`: a library has let go of the GIL, and its thread goes on.
+enum { WHO_RUNS = 0, WHO_WAKES = 1, WHOSE_TIME_IS_UP = 2, WHO_COMES_BACK = 3, WHO_TAKES_GIL = 4 };
 
 // The thread that was taken, where it stood, and the first threads that could have been.
 typedef struct {
   int64_t kind, taken, site, count, possible[MAX_ALTERNATIVES];
+  // With `follows_turns`: as `sched_python_threads_in_line` was then.
+  int64_t python_threads;
 } choice;
 
 typedef struct {
@@ -101,6 +111,8 @@ typedef struct {
   int64_t digest, choice_count, acquisition_count;
   // The signals that found several waiters.
   int64_t wake_choices;
+  // The waits of Python threads that time or the outside could end, and how many of `turns` have been used.
+  int64_t open_ended_waits, turns_taken;
   choice choices[MAX_CHOICES];
   acquisition acquisitions[MAX_ACQUISITIONS];
 } trial_record;
@@ -131,6 +143,9 @@ EXPORT int64_t sched_current(void);
 EXPORT int64_t sched_thread_count(void);
 EXPORT thread_record* sched_record(int64_t slot);
 EXPORT int64_t sched_is_blocked(int64_t slot);
+// One bit for the number of each that could be given the turn. Those from LAST_THREAD_BIT on share that bit.
+enum { LAST_THREAD_BIT = 62 };
+EXPORT int64_t sched_python_threads_in_line(void);
 
 // Points.
 EXPORT void sched_begin_step(int64_t step);

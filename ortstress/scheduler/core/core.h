@@ -133,6 +133,9 @@ bool holds_gil(void);
 sched_thread* first_in_line(void);
 sched_thread* thread_with_id(int tid);
 bool is_anyone_arriving(void);
+// These two are called with `turn_lock` held.
+int64_t python_threads_in_line(void);
+void go_before_the_preempted(sched_thread* thread);
 void pass_turn(void);
 bool park(sched_thread* self);
 bool give_way(sched_thread* self, preemption* cause);
@@ -208,6 +211,8 @@ void wake_monitor(void);
 typedef enum { CALLS, ALLOCATES, TAKES_GIL, IN_PYTHON } point_kind;
 extern volatile int steps_ended;
 void point(site_id site, point_kind kind);
+// For a library that has let go of the GIL and is about to take it again, whether or not it is controlled.
+void point_before_taking_gil(void);
 void note_stop(preemption* due, site_id site);
 
 #include "system.h"

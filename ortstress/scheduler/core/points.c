@@ -27,6 +27,7 @@ static void note_point(sched_thread* self, site_id site) {
 }
 
 static bool is_outranked(sched_thread* self) {
+  if (settings.follows_turns) return false;
   FOR_EACH_THREAD(other) {
     if (other->state == PARKED && other->priority < self->priority && can_go(other)) return true;
   }
@@ -79,6 +80,18 @@ void point(site_id site, point_kind kind) {
 }
 
 EXPORT void sched_point(site_id site) { point(site, IN_PYTHON); }
+
+static bool is_running(sched_thread* thread) { return thread == running; }
+
+void point_before_taking_gil(void) {
+  if (!me() || !settings.owns_process || !my_thread->is_python) return;
+  if (settings.follows_turns) {
+    pthread_mutex_lock(&turn_lock);
+    record_choice(WHO_TAKES_GIL, my_thread, is_running);
+    pthread_mutex_unlock(&turn_lock);
+  }
+  point(TAKING_GIL, TAKES_GIL);
+}
 
 // In a serial run, until the steps before this one have ended.
 static void await_place_in_sequence(sched_thread* self) {

@@ -9,7 +9,8 @@ trial_record record;
 void reset_record(void) { memset(&record, 0, offsetof(trial_record, choices)); }
 
 void record_choice(int kind, sched_thread* taken, bool (*is_possible)(sched_thread*)) {
-  choice made = {kind, taken->record.number, taken->site, 0, {0}};
+  choice made = {kind, taken->record.number, taken->site, 0, {0}, 0};
+  if (settings.follows_turns) made.python_threads = python_threads_in_line();
   uint64_t digest = (record.digest * 31 + kind) * 1031 + made.taken;
   FOR_EACH_THREAD(thread) {
     if (!is_possible(thread)) continue;

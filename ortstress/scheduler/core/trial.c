@@ -51,8 +51,10 @@ int reserve_thread(bool is_python) {
     sched_thread* thread = reset(slot = thread_count);
     thread->record.number = number_for(is_python);
     thread->was_started_by_call = is_python && phase != SETTING_UP && parent && is_at_work(parent);
+    thread->is_python = is_python;
     thread_count++;
     absent++;
+    if (settings.new_threads_go_first) go_before_the_preempted(thread);
   } else if (may_adopt) {
     record.losses++;
   }

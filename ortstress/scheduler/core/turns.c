@@ -63,6 +63,39 @@ static sched_thread* next_to_run(void) {
   return phase == DEADLOCKED ? NULL : first_in_line();
 }
 
+// The director only waits for the others to come to rest.
+static bool is_python_of_trial(sched_thread* thread) {
+  return thread->is_python && thread->record.number >= 0 && !is_director_id(thread->record.tid);
+}
+
+int64_t python_threads_in_line(void) {
+  int64_t bits = 0;
+  FOR_EACH_THREAD(thread) {
+    if (!is_python_of_trial(thread) || !(can_run(thread) || thread->state == ABSENT)) continue;
+    bits |= 1LL << (thread->record.number < LAST_THREAD_BIT ? thread->record.number : LAST_THREAD_BIT);
+  }
+  return bits;
+}
+
+EXPORT int64_t sched_python_threads_in_line(void) {
+  pthread_mutex_lock(&turn_lock);
+  int64_t bits = python_threads_in_line();
+  pthread_mutex_unlock(&turn_lock);
+  return bits;
+}
+
+static sched_thread* as_turns_say(sched_thread* first) {
+  if (phase == SETTING_UP || record.turns_taken == settings.turn_count || first->is_spinning) return first;
+  if (!is_python_of_trial(first) || __builtin_popcountll(python_threads_in_line()) < 2) return first;
+  int64_t wanted = settings.turns[record.turns_taken++];
+  FOR_EACH_THREAD(thread) {
+    if (thread->record.number != wanted || !can_run(thread)) continue;
+    thread->hold.state = NOT_HELD;
+    return thread;
+  }
+  return first;
+}
+
 // The program's threads come only after the set-up.
 bool is_anyone_arriving(void) { return absent > (phase == SETTING_UP ? program_threads : 0); }
 
@@ -72,6 +105,7 @@ void pass_turn(void) {
   if (is_anyone_arriving()) return;
   sched_thread* next = next_to_run();
   if (!next) return;
+  next = as_turns_say(next);
   // How often a thread spins depends on real time, and changes nothing.
   if (!next->is_spinning) record_choice(WHO_RUNS, next, can_run);
   __atomic_store_n(&next->state, RUNNING, __ATOMIC_RELEASE);
@@ -123,6 +157,16 @@ bool park(sched_thread* self) {
 }
 
 void go_to_the_back(sched_thread* self) { self->priority = __atomic_add_fetch(&last_priority, 1, __ATOMIC_RELAXED); }
+
+void go_before_the_preempted(sched_thread* thread) {
+  int64_t place = thread->priority;
+  FOR_EACH_THREAD(other) {
+    if (other->state == PARKED && other->hold.state == PREEMPTED && other->priority < place) place = other->priority;
+  }
+  FOR_EACH_THREAD(other) other->priority += other->priority >= place;
+  __atomic_add_fetch(&last_priority, 1, __ATOMIC_RELAXED);
+  thread->priority = place;
+}
 
 bool give_way(sched_thread* self, preemption* cause) {
   go_to_the_back(self);

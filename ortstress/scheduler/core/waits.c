@@ -49,6 +49,7 @@ static void declare(sched_thread* self, wait_reason reason) {
   self->waits = reason;
   self->timed_out = self->is_back = false;
   self->clock_readings = 0;
+  record.open_ended_waits += self->is_python && (reason.timeout_ns || reason.is_ready);
 }
 
 static bool conclude(sched_thread* self) {

@@ -13,9 +13,10 @@ from ortstress.model.audit import Audit
 from ortstress.model.history import History
 from ortstress.model.plan import CPU
 from ortstress.model.sites import ORT_MODULE, STEP_ENTRY, Site, describe_site, module_of
-from ortstress.model.trial import Position
-from ortstress.search.explored import Explored, SharedWrite
-from ortstress.search.rounds import Assignment, Round, Steps, positions_of
+from ortstress.model.trial import Position, Trial
+from ortstress.search.explored import SharedWrite
+from ortstress.search.rounds import Assignment, Round, Steps, in_turns, interleave, positions_of
+from ortstress.search.writes.deeper import deeper_races, search_started_threads
 from ortstress.search.writes.leads import WEAKEST_FIRST, Lead, leads_of, name_nodes
 from ortstress.search.writes.races import Race, race_in_bulk, races_of, races_of_shard, section_of, stops_around
 from ortstress.search.writes.scripts import Script, inputs_by_shape, scripts_of
@@ -24,6 +25,8 @@ from ortstress.search.writes.scripts import Script, inputs_by_shape, scripts_of
 _LIKELY_RANK = 7
 # Where trials are expensive, ORT's own unlocked writes get only the stops that make them count as raced.
 _LIKELY_RANK_IF_LARGE = 4
+# These go before any trial with more threads or more stops.
+_FIRST_RACES = 12
 # So that one script with many leads does not keep the others from being audited.
 _MOST_LIKELY_RACES = 60
 # Beyond this the other strategies are the better use of the budget.
@@ -41,12 +44,13 @@ def search_shared_writes(given: Assignment) -> Round:
     else:
         # Noted before the first trial, so that an audit which never gets a turn is a gap too.
         explored.audits_begun.add(subject.variant.label)
-        return _DirectedSearch(subject, explored).rounds(_new_scripts(subject, given.earlier))
-    return _no_trials()
+        return _DirectedSearch(given).rounds(_new_scripts(subject, given.earlier))
+    return _each_of(())
 
 
-def _no_trials() -> Round:
-    yield from ()
+def _each_of(trials: Sequence[Trial]) -> Round:
+    for trial in trials:  # noqa: UP028 - a list takes no outcomes
+        yield trial
 
 
 def _new_scripts(subject: Subject, earlier: Sequence[Subject]) -> list[Script]:
@@ -56,9 +60,11 @@ def _new_scripts(subject: Subject, earlier: Sequence[Subject]) -> list[Script]:
 
 
 class _DirectedSearch:
-    def __init__(self, subject: Subject, explored: Explored) -> None:
-        self._subject = subject
-        self._explored = explored
+    def __init__(self, given: Assignment) -> None:
+        subject = self._subject = given.subject
+        self._explored = given.explored
+        self._plan = given.plan
+        self._rng = given.rng
         self._likely_rank = _LIKELY_RANK_IF_LARGE if subject.is_large else _LIKELY_RANK
         # By write: the stops beside it that no trial has made yet. Each is told by whether it comes after the write.
         self._missing: dict[Site, set[bool]] = {}
@@ -69,20 +75,33 @@ class _DirectedSearch:
         audited: list[tuple[Script, list[Lead]]] = []
         unlikely: list[Race] = []
         for script in scripts:
+            leads: list[Lead] = []
+            likely: list[Race] = []
             if script.rivals:
                 leads = yield from self._audit(script, Audit())
                 audited.append((script, leads))
                 races = races_of(script, [lead for lead in leads if self._is_in_focus(lead)])
                 likely = [race for race in races if race.rank <= self._likely_rank][:_MOST_LIKELY_RACES]
                 unlikely += races[len(likely) :]
-                yield from self._run(likely)
+            rounds = [self._run(likely[_FIRST_RACES:]), _each_of(deeper_races(script, leads, self._rng))]
+            yield from self._run(likely[:_FIRST_RACES])
             if self._may_use_threads(script):
-                yield from self._race_shards(script)
+                rounds.append(self._race_shards(script, leads))
+            yield from in_turns(*rounds)
         if not self._explored.audit_problem:
             self._explored.audits_finished.add(self._subject.variant.label)
         for script, leads in audited:
             yield from self._race_the_rest(script, leads)
-        yield from self._run(sorted(unlikely, key=lambda race: race.rank)[:_MOST_UNLIKELY_RACES])
+        unlikely = sorted(unlikely, key=lambda race: race.rank)[:_MOST_UNLIKELY_RACES]
+        # Where trials are expensive, every write has been raced by now, and the plan has only a library's in it.
+        if self._subject.is_large or self._subject.plan.code:
+            unlikely.sort(key=lambda race: not race.is_in_other_library)
+            self._plan.expect(
+                min(_MOST_LIKELY_RACES, sum(race.is_in_other_library for race in unlikely)), is_certain=True
+            )
+        else:
+            self._plan.expect(len(unlikely))
+        yield from self._run(unlikely)
 
     def _audit(self, script: Script, audit: Audit) -> Steps[list[Lead]]:
         audited = (yield script.one_by_one(audit)).history
@@ -114,7 +133,7 @@ class _DirectedSearch:
         is_of_runs = all(step.action.runs and not step.action.is_async for step in script.steps)
         return is_of_runs and (plan.uses_pool or bool(plan.process.custom_ops))
 
-    def _race_shards(self, script: Script) -> Round:
+    def _race_shards(self, script: Script, earlier: Sequence[Lead]) -> Round:
         """On the largest input, which is the likeliest to be split, and as the pool's first work."""
         step = script.steps[-1]
         step = dataclasses.replace(step, input=inputs_by_shape(self._subject, step)[-1][0])
@@ -122,7 +141,10 @@ class _DirectedSearch:
         leads = yield from self._audit(script, Audit(shards=True))
         races = sorted((race for lead in leads for race in races_of_shard(script, lead)), key=lambda race: race.rank)
         # Each write's first two stops are needed for it to count as raced.
-        yield from self._run(races[: max(_MOST_LIKELY_RACES, 2 * len(leads))])
+        rounds = [self._run(races[: max(_MOST_LIKELY_RACES, 2 * len(leads))])]
+        if len(self._subject.build.modules) > 1:
+            rounds.append(search_started_threads(script, [*leads, *earlier], self._rng))
+        yield from interleave(rounds, 2, head_start=_FIRST_RACES)
 
     def _race_the_rest(self, script: Script, leads: Sequence[Lead]) -> Round:
         """Every stop that is still missing, in the first state in which its write was seen."""

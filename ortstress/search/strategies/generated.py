@@ -15,9 +15,9 @@ from hypothesis import strategies as st
 
 from ortstress.engine.subject import Subject
 from ortstress.model.trial import Position, Preemption, Schedule, Step, Thread, Trial
+from ortstress.search.boundary import PAIRS_AT_ONCE, Boundaries, search_boundaries
 from ortstress.search.pairs import VICTIM, pairs_of
 from ortstress.search.rounds import Assignment, Search, Steps, interleave, shortened, unordered_positions
-from ortstress.search.strategies.boundary import PAIRS_AT_ONCE, Boundaries, search_boundaries
 
 # Hypothesis begins each run with simple examples, and needs this many to reach larger ones.
 _EXAMPLES_PER_BATCH = 25

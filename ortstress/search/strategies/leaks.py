@@ -57,13 +57,13 @@ def essence_of(subject: Subject, trial: Trial) -> object:
 
 
 def _look(subject: Subject, threads: list[Thread], look: Look) -> Trial:
-    share = _CONFIRM_SHARE * subject.variant.scenario.search.budget
+    share = _CONFIRM_SHARE * subject.variant.scenario.search.usual_seconds
     look = dataclasses.replace(look, confirm_seconds=min(_MOST_CONFIRM_SECONDS, max(_LEAST_CONFIRM_SECONDS, share)))
     return dataclasses.replace(subject.program(), threads=tuple(threads), leak_seconds=_LOOK_SECONDS, look=look)
 
 
 def _is_cheap(subject: Subject, seconds: float) -> bool:
-    return seconds <= max(_LOOK_SECONDS, _UNASKED_SHARE * subject.variant.scenario.search.budget)
+    return seconds <= max(_LOOK_SECONDS, _UNASKED_SHARE * subject.variant.scenario.search.usual_seconds)
 
 
 def _is_repeatable(action: Action) -> bool:

@@ -1,244 +1,56 @@
-"""Preempts the user's code beside the attributes, items and globals that its threads share.
+"""The search of the user's code. It runs every schedule within the bound if it can, and else the likeliest ones."""
 
-A survey ranks every place that a thread passes. First the threads go in lockstep. Then each place is tried alone,
-and those beside shared state with a second preemption in another thread. After that, schedules are drawn at random.
-"""
+from ortstress.search.code.directed import search_at_random, search_directed, search_lockstep
+from ortstress.search.code.exhaustive import ExhaustiveSearch
+from ortstress.search.explored import Exhaustion
+from ortstress.search.rounds import Assignment, Paused, Search, in_turns
 
-import dataclasses
-import random
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
-
-from ortstress.engine.outcome import Outcome
-from ortstress.engine.subject import Subject
-from ortstress.model.code import PRIVATE, Inventory, Stop
-from ortstress.model.sites import STEP_ENTRY
-from ortstress.model.steps import Idle
-from ortstress.model.trial import Preemption, Schedule, Trial
-from ortstress.search.code_programs import duels_after_a_deadline, programs_of
-from ortstress.search.interruptions import interrupted
-from ortstress.search.rounds import Assignment, Round, Search, Steps, interleave, shortened
-
-# Programs that take turns, so that one with many places does not starve the rest.
-_PROGRAMS_AT_ONCE = 8
-# Two preemptions: the first at one of so many places, and the second at one of so many in each other thread.
-_FIRST_PLACES = 24
-_SECOND_PLACES = 12
-_ABANDONED_PLACES = 4
-# For each thread. Shrinking must get rid of them again.
-_LOCKSTEP_PLACES = 16
-_TRIALS_PER_SURVEY = 20
-_MAX_PREEMPTIONS = 4
-# The earliest timer alone, and then enough of them for a few retries or polls.
-_TIMEOUTS_IN_A_HOLD = (1, 8)
-# By rank: how much likelier a place is to be drawn.
-_WEIGHTS = (12.0, 4.0, 1.0)
+# A program with no more schedules than this needs no direction.
+_FEW_SCHEDULES = 24
+# Where it is known that the schedules will not be exhausted, so many directed trials come first.
+_DIRECTED_FIRST = 60
+_PLANNED_TRIALS = 300
+# The plan runs on to the last schedule if there seem to be no more than this.
+_MOST_PLANNED_SCHEDULES = 1000
+# Once all schedules are through, the second rounds get as many trials again, and at least this many.
+_LEAST_SECOND_ROUND_TRIALS = 60
+_RANDOM_TRIALS = 40
+# With a large model, the plan is so many times shorter.
+_LARGE_MODEL_DIVISOR = 5
 
 
 def search_shared_state(given: Assignment) -> Search:
-    subject = given.subject
-    if subject.plan.code is None:
+    subject, plan, result = given.subject, given.plan, Exhaustion()
+    given.explored.exhaustion[subject.variant.label] = result
+    divisor = _LARGE_MODEL_DIVISOR if subject.is_large else 1
+    exhaustive = ExhaustiveSearch(subject, given.rng, result)
+    cold, directed = Paused(exhaustive.cold()), Paused(search_directed(subject))
+
+    def can_finish_within(schedules: int) -> bool:
+        return not result.doubt and result.schedules + exhaustive.waiting <= schedules
+
+    while not cold.is_done and can_finish_within(_FEW_SCHEDULES):
+        yield from cold.go_on(1)
+    if not result.is_complete:
+        yield from directed.go_on(_DIRECTED_FIRST if result.doubt else 2)
+    second_rounds = Paused(in_turns(exhaustive.warm(), exhaustive.after_damage()))
+    while not result.is_complete and not (cold.is_done and directed.is_done):
+        left = _PLANNED_TRIALS // divisor - cold.trials - directed.trials
+        can_finish = can_finish_within(_MOST_PLANNED_SCHEDULES // divisor)
+        plan.expect(max(left, exhaustive.waiting + 1 if can_finish else 0))
+        yield from cold.go_on(4 if can_finish and directed.trials > _DIRECTED_FIRST else 1)
+        if not result.is_complete:
+            yield from directed.go_on(1)
+    is_planned = result.is_complete or plan.trials_left > 0
+    extra = max(_LEAST_SECOND_ROUND_TRIALS // divisor, result.schedules)
+    plan.expect(extra * is_planned)
+    yield from second_rounds.go_on(extra)
+    if result.is_complete:
+        # Beyond the bound, but it takes only two trials.
+        if exhaustive.can_preempt and not directed.trials:
+            plan.expect(2)
+            yield from search_lockstep(subject)
         return
-    timed_out = [
-        _letting_time_pass(_with_late_arrival(duel), [0], _TIMEOUTS_IN_A_HOLD[-1])
-        for duel in duels_after_a_deadline(subject)
-    ]
-    programs = interleave(map(_search_program, programs_of(subject)), _PROGRAMS_AT_ONCE)
-    yield from _in_turns(programs, _in_turns(*map(_search_abandoned_jobs, timed_out)))
+    plan.expect(_RANDOM_TRIALS // divisor * is_planned, is_certain=True)
     while True:
-        yield from _search_at_random(subject, given.rng)
-
-
-def _preempted(program: Trial, *stops: Stop) -> Trial:
-    assert program.schedule is not None
-    added = [Preemption(stop.thread, stop.step, stop.position) for stop in stops]
-    preemptions = tuple(dict.fromkeys([*program.schedule.preemptions, *added]))
-    return dataclasses.replace(program, schedule=dataclasses.replace(program.schedule, preemptions=preemptions))
-
-
-def _try(trial: Trial) -> Round:
-    """If a timer was pending while a thread stood still, the schedule is tried again with time passing there."""
-    outcome: Outcome = yield trial
-    waiting = [switch.preemption for switch in outcome.history.switches if switch.could_wait]
-    for timeouts in _TIMEOUTS_IN_A_HOLD if waiting else ():
-        outcome = yield _letting_time_pass(trial, waiting, timeouts)
-        if not any(switch.could_wait for switch in outcome.history.switches):
-            return
-
-
-def _letting_time_pass(trial: Trial, preemptions: Collection[int], timeouts: int) -> Trial:
-    assert trial.schedule is not None
-    changed = [
-        dataclasses.replace(each, timeouts=timeouts) if number in preemptions else each
-        for number, each in enumerate(trial.schedule.preemptions)
-    ]
-    return dataclasses.replace(trial, schedule=dataclasses.replace(trial.schedule, preemptions=tuple(changed)))
-
-
-def _look(program: Trial, *stops: Stop, lines_only: bool = False) -> Steps[Outcome]:
-    outcome: Outcome = yield dataclasses.replace(
-        _preempted(program, *stops), survey=not lines_only, lines_only=lines_only
-    )
-    return outcome
-
-
-def _stops_in(outcome: Outcome) -> list[Stop]:
-    """Each thread's in the order in which it first passed them."""
-    passed = outcome.history.code.stops if outcome.history.code else []
-    return [stop for stop in passed if stop.step >= _first_racing_step(outcome.trial, stop.thread)]
-
-
-def _survey(program: Trial, *stops: Stop) -> Steps[list[Stop]]:
-    return _stops_in((yield from _look(program, *stops)))
-
-
-def _first_racing_step(program: Trial, thread: int) -> int:
-    """What comes before a jump of time is raced in other programs."""
-    steps = program.threads[thread].steps if thread < len(program.threads) else ()
-    return max((number + 1 for number, step in enumerate(steps[:-1]) if isinstance(step.action, Idle)), default=0)
-
-
-def _ranked(stops: Iterable[Stop]) -> list[Stop]:
-    return sorted(stops, key=lambda stop: stop.rank)
-
-
-def _shared(stops: Sequence[Stop]) -> list[Stop]:
-    return [stop for stop in stops if stop.rank < PRIVATE]
-
-
-def _search_program(program: Trial) -> Round:
-    assert program.schedule is not None
-    victim = program.schedule.order[0]
-    skim = yield from _look(program, lines_only=True)
-    lines = _stops_in(skim)
-    cancelled = list(interrupted(program, skim.history.code.awaits if skim.history.code else ()))
-    if in_step := _lockstep(program, lines):
-        yield from _try(_preempted(program, *in_step))
-    for trial in cancelled:  # noqa: UP028 - a list takes no outcomes
-        yield trial
-    if not lines:
-        return
-    stops = yield from _survey(program)
-    started = _of_started_threads(program, stops)
-    own = [*(stop for stop in stops if stop.thread == victim), *started]
-    rounds = [_search_once(program, own), _search_twice(program, _shared(own))]
-    # In the survey, the call after a jump of time may have cancelled its timer.
-    if _shared(started) or program.actions(Idle):
-        rounds.append(_search_late_arrival(program))
-    if cancelled:
-        rounds = [
-            _in_turns(*(_search_abandoned_jobs(_with_late_arrival(each)) for each in cancelled)),
-            _in_turns(*rounds),
-        ]
-    yield from _in_turns(*rounds)
-
-
-def _lockstep(program: Trial, stops: Sequence[Stop]) -> list[Stop]:
-    """The threads take turns at each shared line, so all of them check before any of them acts."""
-    by_thread: dict[int, list[Stop]] = defaultdict(list)
-    for stop in _shared(stops):
-        # In the survey, a later thread may have skipped what an earlier one had done, such as a lazy load.
-        for thread in _threads_like(program, stop.thread):
-            by_thread[thread].append(dataclasses.replace(stop, thread=thread))
-    distinct = [{(stop.step, stop.position): stop for stop in own}.values() for own in by_thread.values()]
-    return [stop for own in distinct for stop in _spread(list(own), _LOCKSTEP_PLACES)]
-
-
-def _threads_like(program: Trial, thread: int) -> list[int]:
-    """With itself."""
-    kinds = [[step.signature for step in each.steps] for each in program.threads]
-    return [index for index, kind in enumerate(kinds) if kind == kinds[thread]] if thread < len(kinds) else [thread]
-
-
-def _with_late_arrival(program: Trial) -> Trial:
-    assert program.schedule is not None
-    last = program.schedule.order[-1]
-    return _preempted(program, Stop(last, _first_racing_step(program, last), STEP_ENTRY, 0, PRIVATE))
-
-
-def _search_abandoned_jobs(late: Trial) -> Round:
-    """A job outlives a call that gives up. It stands still while the next call arrives, and races that one's job."""
-    jobs = [
-        stop for stop in _of_started_threads(late, (yield from _survey(late))) if stop.ahead and not stop.is_on_loop
-    ]
-    for first in _writes_first(jobs)[:_ABANDONED_PLACES]:
-        rivals = [stop for stop in (yield from _survey(late, first)) if stop.thread != first.thread]
-        for second in [stop for stop in rivals if stop.conflicts_with(first)][:_SECOND_PLACES]:
-            yield _preempted(late, first, second)
-
-
-def _writes_first(stops: Iterable[Stop]) -> list[Stop]:
-    return sorted(stops, key=lambda stop: not any(stop.ahead.values()))
-
-
-def _search_late_arrival(program: Trial) -> Round:
-    """A started thread runs only once all callers wait. So the last is held back, and arrives while it is at work."""
-    late = _with_late_arrival(program)
-    stops = _of_started_threads(program, _shared((yield from _survey(late))))
-    yield from _in_turns(_search_once(late, _spread(stops, _FIRST_PLACES)), _search_twice(late, stops))
-
-
-def _of_started_threads(program: Trial, stops: Sequence[Stop]) -> list[Stop]:
-    return [stop for stop in stops if stop.thread >= len(program.threads)]
-
-
-def _in_turns(*rounds: Round) -> Round:
-    return interleave(rounds, len(rounds), head_start=1)
-
-
-def _search_once(program: Trial, stops: Sequence[Stop]) -> Round:
-    for stop in _ranked(stops):
-        yield from _try(_preempted(program, stop))
-
-
-def _search_twice(program: Trial, stops: Sequence[Stop]) -> Round:
-    """The rivals may take a path that they take only while the victim stands there, so they are surveyed again."""
-    # Writes go first, and of those the last: a thread that is nearly done undoes what a rival has just relied on.
-    accesses = _writes_first(stop for stop in reversed(stops) if stop.ahead)
-    firsts = accesses[:_FIRST_PLACES]
-    firsts += [stop for stop in _spread(stops, _FIRST_PLACES) if stop not in firsts]
-    postponed = []
-    for first in firsts:
-        rivals = [stop for stop in _shared((yield from _survey(program, first))) if stop.thread != first.thread]
-        # Both stand before an access to the same state.
-        conflicts = _spread([stop for stop in rivals if stop.conflicts_with(first)], _SECOND_PLACES)
-        for second in conflicts:
-            yield from _try(_preempted(program, first, second))
-        for thread in sorted({stop.thread for stop in rivals}):
-            seconds = _spread([stop for stop in rivals if stop.thread == thread], _SECOND_PLACES)
-            postponed += [(first, second) for second in seconds if second not in conflicts]
-    for first, second in postponed:
-        yield from _try(_preempted(program, first, second))
-
-
-def _spread(stops: Sequence[Stop], most: int) -> Sequence[Stop]:
-    """Evenly over the places of the best rank, if those alone are too many."""
-    ranked = _ranked(stops)
-    best = [stop for stop in ranked if stop.rank == ranked[0].rank]
-    if len(best) <= most:
-        return ranked[:most]
-    return [best[number * len(best) // most] for number in range(most)]
-
-
-def _search_at_random(subject: Subject, rng: random.Random) -> Search:
-    program, inventory = shortened(subject.program(rng)), subject.inventory or Inventory()
-    count = len(program.threads)
-    order = tuple(rng.sample(range(count), count))
-    program = dataclasses.replace(
-        program, schedule=Schedule(order, seed=rng.getrandbits(16) if inventory.draws_random else 0)
-    )
-    stops = yield from _survey(program)
-    if not stops:
-        return
-    stops += yield from _survey(program, *_draw(stops, rng))
-    trials = [_preempted(program, *_draw(stops, rng)) for _ in range(_TRIALS_PER_SURVEY)]
-    if inventory.waited_seconds or inventory.pending_timeouts:
-        held = range(_MAX_PREEMPTIONS)
-        trials = [_letting_time_pass(each, rng.sample(held, 2), rng.randint(0, 3)) for each in trials]
-    yield trials
-
-
-def _draw(stops: Sequence[Stop], rng: random.Random) -> list[Stop]:
-    drawn = rng.choices(stops, [_WEIGHTS[stop.rank] for stop in stops], k=rng.randint(1, _MAX_PREEMPTIONS))
-    # A survey keeps a loop's first rounds and its last. The others are drawn here.
-    return [dataclasses.replace(stop, nth=rng.choice([stop.nth, rng.randint(0, stop.nth)])) for stop in drawn]
+        yield from search_at_random(subject, given.rng)

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from ortstress.engine.outcome import Outcome
-from ortstress.model.sites import ORT_MODULE, Site, module_of
+from ortstress.model.sites import ORT_MODULE, Site, is_in_other_library, module_of
 from ortstress.model.trial import Position, Preemption, Schedule, Step, Thread, Trial
 from ortstress.search.pairs import RIVAL, VICTIM
 from ortstress.search.writes.leads import WEAKEST_FIRST, Lead
@@ -55,6 +55,10 @@ class Race:
     write: Lead | None = None
     # Whether it is a survey, to see if the rival takes another way while the victim stands there.
     scouts: bool = False
+
+    @property
+    def is_in_other_library(self) -> bool:
+        return is_in_other_library(self.stops[0][0].site)
 
     def trial(self) -> Trial:
         script, first = self.script, self.stops[0][0]

@@ -5,6 +5,7 @@ from array import array
 from dataclasses import dataclass, field
 
 from ortstress.model.code import Awaits, Detour, Stop, call_text
+from ortstress.model.moves import Moves
 from ortstress.model.steps import UsersCall
 from ortstress.model.trial import Interruption, Step
 from ortstress.targets.judging.values import Result
@@ -155,6 +156,7 @@ class Seen:
     # Surveys only.
     stops: list[Stop] = field(default_factory=list)
     detours: list[Detour] = field(default_factory=list)
+    moves: Moves | None = None
 
     @property
     def results(self) -> list[Result]:

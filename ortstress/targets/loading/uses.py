@@ -30,6 +30,7 @@ class Uses:
     # The packages that created a session, and whose lines are not preempted.
     uncontrolled_creators: set[str] = field(default_factory=set)
     has_pool: bool = False
+    model_bytes: int = 0
 
 
 @contextlib.contextmanager
@@ -49,6 +50,9 @@ def noting_uses(loader: Loader) -> Iterator[Uses]:
     def created(creation: Creation, create: Callable[[], None]) -> None:
         create()
         uses.models += _as_path(creation.model)
+        uses.model_bytes += (
+            len(creation.model) if isinstance(creation.model, bytes) else os.path.getsize(creation.model)
+        )
         is_parallel = creation.options.execution_mode == onnxruntime.ExecutionMode.ORT_PARALLEL
         uses.has_pool |= is_parallel or creation.options.intra_op_num_threads != 1
         frame = _caller_outside(("ortstress", "onnxruntime"))

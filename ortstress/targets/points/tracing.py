@@ -18,11 +18,11 @@ from ortstress.model.sites import Site
 from ortstress.model.trial import Schedule
 from ortstress.scheduler.binding import api
 from ortstress.scheduler.python_sites import Sites, functions_in, is_known, sites_of
+from ortstress.targets.points.recorder import Recorder, TraceFunction
 from ortstress.targets.points.sharing import Survey
 from ortstress.targets.points.touches import WRITE, paths_by_line
 from ortstress.targets.points.trace_function import set_trace
 
-TraceFunction = Callable[[FrameType, str, Any], Any]
 # A `while` loop lets the others run after this many rounds, since it may be waiting for one of them.
 _ROUNDS_OF_A_WAITING_LOOP = 50
 _ROUNDS_OF_A_WORKING_LOOP = 100_000
@@ -37,13 +37,20 @@ newly_met: list[tuple[str, CodeType]] = []
 class Tracer:
     """Without a schedule it makes no points, and only keeps loops from spinning."""
 
-    def __init__(self, label_of: Callable[[str], str | None], schedule: Schedule | None, survey: Survey | None) -> None:
+    def __init__(
+        self,
+        label_of: Callable[[str], str | None],
+        schedule: Schedule | None,
+        survey: Survey | None = None,
+        recorder: Recorder | None = None,
+    ) -> None:
         # For each line: when it began, the number of its thread, and its site.
         self.trail = array("q")
         self._label_of = label_of
         self._has_schedule = schedule is not None
         self._scheduled = {preemption.at.site for preemption in schedule.preemptions} if schedule else set()
         self.survey = survey
+        self.recorder = recorder
         # By id: the code, so that the id stays its own, its sites, and whether to trace within lines.
         self._functions: dict[int, tuple[CodeType, Sites | None, bool]] = {}
 
@@ -57,10 +64,17 @@ class Tracer:
         if self.survey is not None:
             self.survey.walk_of(thread).begin_line(site, {(loop, "what reaches the loop"): WRITE})
             self.survey.walk_of(thread).offer_gil()
+        self.point(thread, site)
+
+    def point(self, thread: UserThread, site: Site) -> None:
+        """One that is at no line of the user's."""
+        if self.recorder is not None:
+            self.recorder.arrive(thread, site)
         thread.scheduler.core.sched_point(site)
 
     def _trace_function(self, thread: UserThread, makes_points: bool) -> TraceFunction:
         functions, rounds = self._functions, Counter[Site]()
+        recorder = self.recorder if makes_points else None
         # An import runs once, whoever asks for it, so its lines race with nothing.
         imports = 0
 
@@ -78,10 +92,12 @@ class Tracer:
                 return on_import
             _, sites, within_lines = functions.get(id(code)) or self._meet(code, self._label_of(code.co_filename))
             if sites is None or imports or not (makes_points or sites.loops):
-                return None
+                return None if recorder is None or imports else recorder.in_other_frame(thread, frame)
             on_event = self._making_points(thread, sites, rounds, makes_points)
             if self.survey is not None and makes_points:
                 on_event = _surveying(self.survey, thread, code, sites, on_event)
+            if recorder is not None and recorder.is_recording:
+                on_event, within_lines = recorder.in_users_frame(thread, code, sites, on_event), True
             frame.f_trace, frame.f_trace_opcodes = on_event, within_lines and makes_points
             return on_event
 

@@ -130,9 +130,19 @@ const hook_row release_hooks[] = {ROW(free),
     return real_##name(a, b, c);     \
   }
 PLAIN_POINT(PyEval_SaveThread, CALLS)
-PLAIN_POINT(PyEval_RestoreThread, TAKES_GIL)
 PLAIN_POINT(PyEval_AcquireThread, TAKES_GIL)
 PLAIN_POINT(PyGILState_Ensure, TAKES_GIL)
+
+// What a library holds while it works without the GIL, it still holds here. ORT's own state is left to the audit.
+HOOK(void, PyEval_RestoreThread, void* thread_state) {
+  site_id site = CALLER;
+  if (site >> MODULE_SHIFT != ORT_MODULE && !is_muted) point_before_taking_gil();
+  point(site, TAKES_GIL);
+  IN_RUNTIME;
+  real_PyEval_RestoreThread(thread_state);
+}
+
+const hook_row gil_hooks[] = {ROW(PyEval_RestoreThread), {0}};
 
 // Controlled code sees the time that the trial has skipped, or a wait that ended early would begin again.
 int64_t native_now(clockid_t clock) { return now(clock) + (me() && settings.owns_process ? clock_ns : 0); }

@@ -130,6 +130,8 @@ EXPORT void sched_hook_waits(void) {
     its_dynamic_section = map->l_ld;
     if (is_hook(map->l_ld)) continue;
     for (const hook_row* const* table = wait_tables; *table; table++) redirect_imports(map, *table, IMPORTS);
+    // Python's own modules let go of the GIL around waits, and around every call to the core.
+    if (!strstr(map->l_name, "/lib-dynload/")) redirect_imports(map, gil_hooks, IMPORTS);
   }
 }
 

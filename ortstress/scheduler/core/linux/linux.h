@@ -16,7 +16,7 @@ typedef struct {
 // Tables of hooks, each ending in an empty row. Those of the second list are for every library.
 extern const hook_row allocator_hooks[], release_hooks[], call_hooks[], lock_hooks[], blocking_hooks[], thread_hooks[],
     signal_hooks[], hidden_state_hooks[];
-extern const hook_row notifying_hooks[], sleep_hooks[], descriptor_hooks[], process_hooks[];
+extern const hook_row notifying_hooks[], sleep_hooks[], descriptor_hooks[], process_hooks[], gil_hooks[];
 void redirect_everywhere(const hook_row* table);
 void redirect_in_cxx_runtime(const hook_row* table);
 typedef struct {

@@ -1,12 +1,11 @@
-"""Boundary search: finds where one thread's step depends on another's, knowing nothing of either.
+"""Finds where one thread's step depends on another's, so that Hypothesis can draw its preemptions there.
 
 Stop the victim at two positions and let the rival run. If the two trials take different paths, one
 thread touched something in between that the other reads. Bisect to that place, over points first
 and then over instructions: a check-then-use race sits right beside it. A window whose two ends
-behave alike is invisible here; random positions and PCT are for those.
+behave alike is invisible here; random positions are for those.
 """
 
-import itertools
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 
@@ -14,15 +13,11 @@ from ortstress.engine.outcome import Outcome
 from ortstress.model.sites import Site, is_native
 from ortstress.model.trial import Position
 from ortstress.scheduler.binding import api
-from ortstress.search.explored import Explored
-from ortstress.search.pairs import VICTIM, Pair, pairs_of
+from ortstress.search.pairs import VICTIM, Pair
 from ortstress.search.rounds import (
-    Assignment,
     Round,
-    Search,
     Steps,
     along_walk,
-    interleave,
     positions_of,
     surveyed_sites,
 )
@@ -36,15 +31,8 @@ PAIRS_AT_ONCE = 6
 
 @dataclass
 class Boundaries:
-    explored: Explored = field(default_factory=Explored)
     # The positions on both sides of each resolved boundary, with their pairs.
     landmarks: list[tuple[Pair, Position]] = field(default_factory=list)
-
-
-def search_all_boundaries(given: Assignment) -> Search:
-    pairs = pairs_of(given.subject.program())[given.part :: given.parts]
-    found = Boundaries(given.explored)
-    yield from interleave((search_boundaries(pair, found) for pair in pairs), PAIRS_AT_ONCE)
 
 
 def _results(outcome: Outcome) -> Hashable:
@@ -68,7 +56,6 @@ def search_boundaries(pair: Pair, found: Boundaries) -> Round:
     first = yield pair.trial(points[0])
     if behaviour(first) == behaviour(survey):
         return
-    found.explored.boundaries_seen += 1
     # ORT walks salted hash tables. The sites that this reorders are left out, so that the search repeats.
     unsteady: set[Site] = set()
     for _ in range(_EXTRA_SURVEYS):
@@ -76,16 +63,13 @@ def search_boundaries(pair: Pair, found: Boundaries) -> Round:
         if len(again) == len(points):
             unsteady.update(point.site for point, site in zip(points, again, strict=True) if point.site != site)
     steady = [point for point in points if point.site not in unsteady]
-    gaps = {point for point, following in itertools.pairwise(points) if following.site in unsteady}
-    search = _Bisection(pair, behaviour, found, gaps)
+    search = _Bisection(pair, behaviour, found)
     yield from search.split([*steady, None], behaviour(first), behaviour(survey), search.refine)
 
 
 class _Bisection:
-    def __init__(self, pair: Pair, behaviour: Behaviour, found: Boundaries, gaps: set[Position]) -> None:
+    def __init__(self, pair: Pair, behaviour: Behaviour, found: Boundaries) -> None:
         self._pair = pair
-        # Points that are followed by some that were left out.
-        self._gaps = gaps
         self._behaviour = behaviour
         self._found = found
 
@@ -106,7 +90,6 @@ class _Bisection:
             at_middle = self._behaviour((yield self._pair.trial(positions[middle])))
             halves = [(middle, high, at_middle, at_high), (low, middle, at_low, at_middle)]
             differing = [half for half in halves if half[2] != half[3]]
-            self._found.explored.boundaries_seen += len(differing) - 1
             brackets += differing
 
     def refine(self, before: Position | None, after: Position | None, at_before: Hashable, at_after: Hashable) -> Round:
@@ -115,8 +98,6 @@ class _Bisection:
         yield from self.split([before, *instructions, after], at_before, at_after, self._resolve)
 
     def _resolve(self, before: Position | None, after: Position | None, *behaviours: Hashable) -> Round:
-        in_gap = before and after and not after.address and Position(before.site, before.nth) in self._gaps
-        self._found.explored.boundaries_resolved += not in_gap
         self._found.landmarks += [(self._pair, position) for position in (before, after) if position]
         yield from ()
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from ortstress.engine.subject import Subject
 from ortstress.model.code import Inventory
 from ortstress.model.steps import Idle, UsersCall
-from ortstress.model.trial import Schedule, Step, Thread, Trial
+from ortstress.model.trial import Preemption, Schedule, Step, Thread, Trial
 from ortstress.search.pairs import pairs_of
 from ortstress.search.rounds import shortened
 
@@ -47,8 +47,18 @@ def _candidates(subject: Subject) -> Iterator[Trial]:
         for apart in (True, False):
             variant = _with_inputs(subject, program, apart)
             yield variant
+            if apart and subject.inventory is not None and subject.inventory.calls_can_repeat:
+                yield from [_warmed_up(variant)] if program in duels[:1] + wholes[:1] else []
             if subject.inventory is not None and (program in duels or not duels):
                 yield from _after_time_jumps(variant, subject.inventory, idle)
+
+
+def _warmed_up(program: Trial) -> Trial:
+    """Each thread makes its calls alone, and waits for the others to do the same. Then it makes them again."""
+    assert program.schedule is not None
+    waits = tuple(Preemption(index, len(thread.steps)) for index, thread in enumerate(program.threads))
+    threads = tuple(Thread(thread.name, thread.steps * 2) for thread in program.threads)
+    return dataclasses.replace(program, threads=threads, schedule=Schedule(program.schedule.order, waits))
 
 
 def _after_time_jumps(program: Trial, inventory: Inventory, idle: Idle) -> Iterator[Trial]:

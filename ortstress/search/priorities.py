@@ -23,7 +23,7 @@ _MAX_INSTRUCTIONS = 40
 _MAX_WAKES = 8
 
 
-def search_pct(given: Assignment) -> Search:
+def search_priorities(given: Assignment) -> Search:
     subject, rng = given.subject, given.rng
     while True:
         program = shortened(subject.program(rng))

@@ -11,9 +11,9 @@ from collections.abc import Sequence
 
 from ortstress.model.sites import ORT_MODULE, Site, is_in_other_library, is_native, module_of
 from ortstress.model.trial import Position, Trial
+from ortstress.search.boundary import walk_from
 from ortstress.search.pairs import RIVAL, VICTIM, Pair, pairs_of
 from ortstress.search.rounds import Assignment, Search, Steps, surveyed_sites, unordered_positions
-from ortstress.search.strategies.boundary import walk_from
 
 # Beyond this a walk has nearly always reached the next point.
 _MOST_INSTRUCTIONS = 500
