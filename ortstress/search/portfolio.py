@@ -10,7 +10,7 @@ from ortstress.search.searcher import RunSome, Searcher
 from ortstress.search.strategies import CHOICES, STRATEGIES
 
 # While a directed strategy has a plan, it gets this many times the share of one that samples.
-_DIRECTED_SHARE = 10
+_DIRECTED_SHARE = 25
 # Of a fixed number of trials, the most that the directed strategies are sure of.
 _MOST_FOR_DIRECTED = 0.8
 # In ordinary trials: how far behind a strategy without an opening starts, since its first trial is expensive.

@@ -7,11 +7,13 @@ is as likely as a long one. And a change point may lie some instructions past a 
 """
 
 import dataclasses
+import itertools
 
+from ortstress.engine.outcome import Outcome
 from ortstress.engine.subject import Subject
 from ortstress.model.sites import STEP_ENTRY
 from ortstress.model.trial import Position, Preemption, Schedule, Trial
-from ortstress.search.rounds import Assignment, Search, draw_position, shortened
+from ortstress.search.rounds import Assignment, Search, draw_position, positions_of, shortened
 
 # A survey costs about two trials, and fixes the inputs of those that follow it.
 _TRIALS_PER_SURVEY = 40
@@ -25,7 +27,7 @@ _MAX_WAKES = 8
 
 def search_priorities(given: Assignment) -> Search:
     subject, rng = given.subject, given.rng
-    while True:
+    for number in itertools.count():
         program = shortened(subject.program(rng))
         count = len(program.threads)
         first = Schedule(tuple(rng.sample(range(count), count)))
@@ -43,7 +45,17 @@ def search_priorities(given: Assignment) -> Search:
             wakes = tuple(rng.randrange(count) for _ in range(min(survey.history.wake_choices, _MAX_WAKES)))
             schedule = Schedule(order, tuple(preemptions), wakes)
             batch.append(dataclasses.replace(program, schedule=schedule))
-        yield [*batch[:-1], _as_first_runs(subject, batch[-1])]
+        opening = [] if number else [_half_way(program, survey)]
+        yield [*opening, *batch[:-1], _as_first_runs(subject, batch[-1])]
+
+
+def _half_way(program: Trial, survey: Outcome) -> Trial:
+    """Many faults need no more than a run that is under way while the other threads do all that they do."""
+    runs = [call for call in survey.history.calls if call.traits.runs and call.sites and call.step == 0]
+    stops = [Preemption(call.thread, 0, positions_of(call.sites)[len(call.sites) // 2]) for call in runs]
+    first = [stop.thread for stop in stops]
+    order = tuple(dict.fromkeys([*first, *range(len(program.threads))]))
+    return dataclasses.replace(program, schedule=Schedule(order, tuple(stops)))
 
 
 def _as_first_runs(subject: Subject, trial: Trial) -> Trial:

@@ -31,15 +31,19 @@ static void confirm(int64_t lock) {
       if (record->locks[i].address == lock && record->locks[i].mode == SUSPECTED) record->locks[i].mode = EXCLUSIVE;
 }
 
-void watch_unlock(void* lock) {
+static void let_go(void* lock, bool is_released) {
   for (int i = held.count - 1; i >= 0; i--) {
-    if (held.locks[i].address != (int64_t)lock) continue;
-    if (held.locks[i].mode == SUSPECTED) confirm((int64_t)lock);
+    bool is_suspected = held.locks[i].mode == SUSPECTED;
+    if (held.locks[i].address != (int64_t)lock || !(is_released || is_suspected)) continue;
+    if (is_released && is_suspected) confirm((int64_t)lock);
     held.count--;
     memmove(&held.locks[i], &held.locks[i + 1], (held.count - i) * sizeof *held.locks);
     return;
   }
 }
+
+void watch_unlock(void* lock) { let_go(lock, true); }
+void forget_suspected_lock(void* word) { let_go(word, false); }
 
 bool holds_exclusive_lock(void) {
   for (int i = 0; i < held.count; i++)

@@ -53,6 +53,7 @@ access_record* record_access(sched_thread* by, site_id site, uintptr_t address, 
 void begin_records(void);
 void watch_lock(void* lock, lock_mode mode);
 void watch_unlock(void* lock);
+void forget_suspected_lock(void* word);
 bool holds_exclusive_lock(void);
 
 // shards.c: writes inside one Run's parallel sections.

@@ -158,11 +158,12 @@ static void on_fault(int number, siginfo_t* info, void* given) {
 }
 
 // Up to ORT 1.20 locks are inlined, and so are spin locks anywhere. They show as a word whose lowest
-// bit an atomic exchange sets, and a later write clears.
+// bit an atomic exchange sets, and a later write clears. One that changes other bits with it is a count.
 static void infer_lock(uintptr_t address) {
-  bool was_set = stepping.byte_before & 1, is_set = *(uint8_t*)address & 1;
-  if (stepping.is_exchange && !was_set && is_set) watch_lock((void*)address, SUSPECTED);
-  if (was_set && !is_set) watch_unlock((void*)address);
+  uint8_t before = stepping.byte_before, after = *(uint8_t*)address;
+  if (stepping.is_exchange && !(before & 1) && after == (before | 1)) watch_lock((void*)address, SUSPECTED);
+  if (before & 1 && after == before - 1) watch_unlock((void*)address);
+  if (before & 1 && after != before) forget_suspected_lock((void*)address);
 }
 
 static void follow_pointers(uintptr_t address) {
