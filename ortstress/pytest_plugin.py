@@ -1,5 +1,7 @@
 """The `ortstress_runner` fixture, and scenario files as tests. Loaded by every pytest run, so it imports little."""
 
+import itertools
+import os
 import re
 from collections.abc import Generator, Iterator
 from pathlib import Path
@@ -21,12 +23,16 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption("--ortstress-python", metavar="PATH", help="test the ORT of this interpreter")
     group.addoption("--ortstress-budget", metavar="TIME", help="how long each scenario file and each race searches")
     group.addoption("--ortstress-out", metavar="DIR", default="reports", help="where reports and cases go")
+    group.addoption("--ortstress-fail-on-gaps", action="store_true", help="fail a scenario or a race that leaves gaps")
+    group.addoption("--ortstress-keep-reports", action="store_true", help="keep the report of a race that passes too")
 
 
 def pytest_configure(config: pytest.Config) -> None:
     chosen = (config.getoption(f"ortstress_{name}") for name in ("ort", "python", "budget"))
     racing.options.ort, racing.options.python, racing.options.budget = chosen
     racing.options.out = config.invocation_params.dir / config.getoption("ortstress_out")
+    racing.options.fail_on_gaps = config.getoption("ortstress_fail_on_gaps")
+    racing.options.keep_reports = config.getoption("ortstress_keep_reports")
 
 
 def _new_output(config: pytest.Config, name: str) -> Path:
@@ -43,6 +49,22 @@ def ortstress_runner(pytestconfig: pytest.Config) -> "TrialRunner":
 
     Bench.choice = pytestconfig.getoption("ortstress_ort"), pytestconfig.getoption("ortstress_python")
     return TrialRunner()
+
+
+def pytest_runtest_setup(item: pytest.Item) -> None:
+    """What each search of the test covered becomes its properties in JUnit. The second has the prefix ortstress.2."""
+    numbers = itertools.count(1)
+
+    def add_properties(report: dict[str, Any], folder: Path | None) -> None:
+        from ortstress.report.properties import properties_of
+
+        prefix = "ortstress" if (number := next(numbers)) == 1 else f"ortstress.{number}"
+        properties = properties_of(report)
+        if folder is not None:
+            properties["report"] = os.path.relpath(folder, item.config.invocation_params.dir)
+        item.user_properties += [(f"{prefix}.{name}", value) for name, value in properties.items()]
+
+    racing.options.on_report = add_properties
 
 
 @pytest.hookimpl(wrapper=True)
@@ -91,11 +113,16 @@ class ScenarioFile(pytest.File):
 
 class ScenarioItem(pytest.Item):
     def runtest(self) -> None:
-        done, report = racing.run_command(self.path, _new_output(self.config, self.name), "pytest")
+        out = _new_output(self.config, self.name)
+        done, report = racing.run_command(self.path, out, "pytest")
+        if report is not None:
+            racing.options.on_report(report, out)
         if done.returncode == 3 and report is not None and report.get("unavailable"):
             pytest.skip(report["reason"])
         if done.returncode:
             pytest.fail(done.stdout + done.stderr, pytrace=False)
+        if report is not None and report["gaps"] and racing.options.fail_on_gaps:
+            pytest.fail(racing.gaps_as_failure([gap["message"] for gap in report["gaps"]]), pytrace=False)
 
     def reportinfo(self) -> tuple[Path, int, str]:
         return self.path, 0, f"scenario {self.name}"

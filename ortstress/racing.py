@@ -30,6 +30,10 @@ class Options:
     python: str | None = None
     budget: str | None = None
     out: Path = Path("reports")
+    fail_on_gaps: bool = False
+    keep_reports: bool = False
+    # Told of each report, as report.json has it, and of its folder if that is kept.
+    on_report: Callable[[dict[str, Any], Path | None], None] = lambda report, folder: None
 
     @property
     def arguments(self) -> list[str]:
@@ -45,6 +49,8 @@ class Passed:
     trials: int
     # What was not covered. Each is also a warning.
     gaps: tuple[str, ...]
+    # The folder of its report, if that was asked for.
+    report: Path | None = None
 
 
 def race(
@@ -57,14 +63,16 @@ def race(
     rtol: float | None = None,
     atol: float | None = None,
     ignore: str | Sequence[str] = (),
-    fail_on_gaps: bool = False,
+    fail_on_gaps: bool | None = None,
+    keep_report: bool | None = None,
 ) -> Passed:
     """Runs each of `threads`, a function or a list of them, on a thread of its own, on one state from `setup()`.
 
     Raises AssertionError, with the interleaving, if a schedule gives results that no serial order gives, deadlocks,
     crashes, or fails `check(state)`. `control` names installed packages that may be preempted, as your own code is.
     `ignore` names keys and attributes of the results that are not compared. Coroutines run on one event loop.
-    What a pass did not cover is a warning, or with `fail_on_gaps` an AssertionError.
+    What a pass did not cover is a warning, or with `fail_on_gaps` an AssertionError. A pass leaves no files,
+    unless `keep_report` is set. pytest's options give the defaults of those two.
     """
     __tracebackhide__ = True
     if "ortstress.workers.server" in sys.modules:
@@ -98,12 +106,16 @@ def race(
             search["least_trials"] = LEAST_TRIALS_OF_CODE
         scenario = Path(folder, "race.yaml")
         scenario.write_text(to_yaml({"code": code, "actors": actors, "search": search}), encoding="utf-8")
-        passed = _run(scenario, f"race-{code['setup']}")
-    if fail_on_gaps and passed.gaps:
-        raise AssertionError("\n".join(["No finding, but the search left gaps:", *(f"- {gap}" for gap in passed.gaps)]))
+        passed = _run(scenario, f"race-{code['setup']}", options.keep_reports if keep_report is None else keep_report)
+    if passed.gaps and (options.fail_on_gaps if fail_on_gaps is None else fail_on_gaps):
+        raise AssertionError(gaps_as_failure(passed.gaps))
     for gap in passed.gaps:
         warnings.warn(gap, stacklevel=2)
     return passed
+
+
+def gaps_as_failure(gaps: Sequence[str]) -> str:
+    return "\n".join(["No finding, but the search left gaps:", *(f"- {gap}" for gap in gaps)])
 
 
 def _as_list(thread: Any) -> list[Any]:
@@ -127,7 +139,7 @@ def run_command(
     return done, json.loads((out / "report.json").read_bytes()) if (out / "report.json").exists() else None
 
 
-def _run(scenario: Path, name: str) -> Passed:
+def _run(scenario: Path, name: str, keeps_report: bool) -> Passed:
     __tracebackhide__ = True
     from ortstress.model.files import new_folder
     from ortstress.text import file_name
@@ -135,9 +147,13 @@ def _run(scenario: Path, name: str) -> Passed:
     had_folder = options.out.exists()
     out = new_folder(options.out.absolute(), file_name(name))
     done, report = run_command(scenario, out, "race")
+    is_kept = report is not None and (done.returncode == 1 or keeps_report)
+    if report is not None:
+        options.on_report(report, out if is_kept else None)
     if done.returncode == 1 and report is not None:
         raise AssertionError(_failure(report))
-    shutil.rmtree(out, ignore_errors=True)
+    if not is_kept:
+        shutil.rmtree(out, ignore_errors=True)
     if not had_folder:
         with contextlib.suppress(OSError):  # another test may have failed meanwhile
             options.out.rmdir()
@@ -146,19 +162,20 @@ def _run(scenario: Path, name: str) -> Passed:
         words = report["reason"] if report else done.stderr.strip()
         # The place in the scenario means nothing to someone who never saw it.
         raise error(words.split(": ", 3)[-1] if str(scenario) in words.partition("\n")[0] else words)
-    return Passed(report["trials"], tuple(gap["message"] for gap in report["gaps"]))
+    return Passed(report["trials"], tuple(gap["message"] for gap in report["gaps"]), out if is_kept else None)
 
 
 def _failure(report: dict[str, Any]) -> str:
     import msgspec
 
     from ortstress.cases.columns import columns_as_text
-    from ortstress.cases.words import holdings_lines
+    from ortstress.cases.words import holdings_lines, with_heading
     from ortstress.engine.results import Finding
     from ortstress.text import printable
 
     finding = msgspec.convert(report["findings"][0], Finding)
-    parts = [f"{finding.kind}: {finding.message}", columns_as_text(finding.interleaving), finding.stderr.strip()]
+    title = f"{finding.kind}: " + with_heading(finding, "\n")
+    parts = [title, columns_as_text(finding.interleaving), finding.stderr.strip()]
     parts += [*finding.notes, "\n".join(holdings_lines(finding))]
     parts += [f"It failed in {finding.replay} replays. Replay it with: {finding.command}"]
     return printable("\n\n".join(filter(None, parts)))

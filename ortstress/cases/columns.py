@@ -8,6 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from ortstress.engine.results import FAILS, Interleaving
+from ortstress.model.code import CONTESTED
 from ortstress.text import one_line
 
 # Three or more columns that need more than this would wrap every line of source.
@@ -48,4 +49,6 @@ def columns_as_text(interleaving: Interleaving, width: int = 110) -> str:
 def _style_of(text: str) -> str:
     if FAILS in text:
         return "bold red"
+    if CONTESTED in text:
+        return "bold yellow"
     return "cyan" if "preempted" in text else ""

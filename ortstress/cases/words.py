@@ -58,6 +58,19 @@ def size_sentence(finding: Finding) -> str:
     return f"{size}, free-running"
 
 
+def heading(finding: Finding) -> str:
+    """What to look at first: the state that was raced, or the function that crashed. Empty if neither is known."""
+    if finding.shared is not None:
+        return str(finding.shared)
+    if finding.crashed_in:
+        return f"in {finding.crashed_in}"
+    return ""
+
+
+def with_heading(finding: Finding, separator: str) -> str:
+    return separator.join(filter(None, [heading(finding), finding.message]))
+
+
 def place_sentence(finding: Finding) -> str:
     """As in "node add_rows (ScatterND), in Scatter". Empty if nothing is known."""
     parts = []

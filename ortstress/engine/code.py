@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+from collections.abc import Callable
 from pathlib import Path
 
 from ortstress.engine.runner import Runner
@@ -22,15 +23,20 @@ _DIED_SERIALLY = (
 )
 
 
-def with_code(runner: Runner, subject: Subject) -> Subject:
+def with_code(runner: Runner, subject: Subject, tell: Callable[[str], None]) -> Subject:
     variant = subject.variant
     if variant.scenario.code is None:
         return subject
     plan = _plan_of(variant, subject.threads)
     inventory, history = _inventory_of(runner, subject, plan)
     plan = dataclasses.replace(
-        plan, has_dry_runs=history.death is None, checks_before_sleeps=inventory.checks_before_sleeps
+        plan,
+        has_dry_runs=history.death is None,
+        checks_before_sleeps=inventory.checks_before_sleeps,
+        found_packages=inventory.found_packages,
     )
+    if names := inventory.found_packages.names:
+        tell(f"These packages hold state that the calls share, so they are preempted too: {', '.join(names)}.")
     if history.death is not None:
         subject = with_serial_death(subject, plan.program, history)
     for name in inventory.site_names:

@@ -20,10 +20,19 @@ from ortstress.engine.setup.support import require_features, require_types
 from ortstress.engine.subject import Subject
 from ortstress.errors import BadInput, suggest
 from ortstress.model.coverage import Setup
-from ortstress.model.plan import LOG_LEVELS, SERIAL_OPTIONS, WEBGPU, GraphPlan, Plan, ProcessPlan, SessionPlan
+from ortstress.model.plan import (
+    LARGE_MODEL_BYTES,
+    LOG_LEVELS,
+    MANY_NODES,
+    SERIAL_OPTIONS,
+    WEBGPU,
+    GraphPlan,
+    Plan,
+    ProcessPlan,
+    SessionPlan,
+)
 from ortstress.model.tensors import NUMPY_TYPES, Value
 from ortstress.scenario.builtin import MODELS, build_model
-from ortstress.scenario.inputs.maker import LARGE_MODEL_BYTES
 from ortstress.scenario.inputs.shapes import dim_ranges
 from ortstress.scenario.model import ModelInfo, inspect_model
 from ortstress.scenario.program import expand_actors, lanes_of
@@ -33,8 +42,6 @@ from ortstress.scenario.variant import Variant
 
 # These change neither a serial run's outputs nor the events that it records.
 _NOT_IN_REFERENCE = ("enable_profiling", "profile_file_prefix")
-# A session of more nodes than this takes far longer to create than to run.
-_MANY_NODES = 100
 _INPUT_ADVICE = (
     "Give real inputs with `samples` or --samples, or say what the model expects in `dims` or `inputs`, as in\n  "
     "--set sessions.{0}.inputs.{1}.file=sample.npy  (or .low and .high, .value, .choices, .shape)"
@@ -85,7 +92,7 @@ class Preparer:
             creation_seconds=max((each.creation_seconds for each in ready.values()), default=0.0),
             setup=Setup(tuple(each.record for each in ready.values()), tuple(faults)),
         )
-        return with_code(self._runner, subject)
+        return with_code(self._runner, subject, self._tell)
 
     def _model(self, variant: Variant, name: str) -> ModelInfo:
         written, key = variant.scenario.sessions[name].model, f"sessions.{name}.model"
@@ -178,7 +185,7 @@ def _session_plan(variant: Variant, name: str, model: ModelInfo) -> SessionPlan:
         rtol=session.tolerance.rtol,
         atol=session.tolerance.atol,
         large=model.size > LARGE_MODEL_BYTES,
-        is_expensive=model.size > LARGE_MODEL_BYTES or model.node_count > _MANY_NODES,
+        is_expensive=model.size > LARGE_MODEL_BYTES or model.node_count > MANY_NODES,
         graph=_graph_plan(variant, name, model) if variant.has_lanes_on(name) else None,
         ranges=dim_ranges(session, model),
     )

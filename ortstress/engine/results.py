@@ -4,6 +4,7 @@ from typing import Any
 
 from msgspec import Struct, field
 
+from ortstress.model.code import Shared
 from ortstress.model.coverage import SessionRecord
 from ortstress.model.plan import Build
 
@@ -76,6 +77,10 @@ class Finding(Struct):
     # The binary has no symbol there, so `function` was inferred.
     function_is_guess: bool = False
     stacks: list[NamedStack] = []
+    # For a crash: the innermost function of the thread that crashed. One that was inferred ends in "(guess)".
+    crashed_in: str = ""
+    # For a race in the user's Python: what it is about.
+    shared: Shared | None = None
     # The case holds a stand-in for the private model.
     disguised: bool = False
     # Session options that each make it go away when they are off. None if that was not tried.

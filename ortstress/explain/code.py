@@ -1,6 +1,8 @@
 """Words for a finding in the user's own code: its source lines by thread, and whether the GIL would allow it."""
 
 import dataclasses
+import itertools
+import json
 
 from ortstress.checks.evidence import Symptom
 from ortstress.engine.outcome import Outcome
@@ -50,13 +52,26 @@ def source_rows(outcome: Outcome, symptom: Symptom) -> list[tuple[int, str]]:
         thread = rows[-1][0] if symptom.thread is None else symptom.thread
         rows.append((thread, f"{FAILS} {symptom.cause or symptom.kind}"))
     if len(rows) > _MAX_ROWS:
-        half = _MAX_ROWS // 2
-        rows = [*rows[:half], (rows[half][0], f"… {len(rows) - _MAX_ROWS} more"), *rows[-half:]]
+        rows = _folded(rows)
     return rows
+
+
+def _folded(rows: list[tuple[int, str]]) -> list[tuple[int, str]]:
+    """Both ends are kept, and between them the failure and the lines that touch what was raced."""
+    half, folded = _MAX_ROWS // 2, []
+    for is_kept, group in itertools.groupby(rows[half:-half], lambda row: code.CONTESTED in row[1] or FAILS in row[1]):
+        stretch = list(group)
+        folded += stretch if is_kept else [(stretch[0][0], f"… {len(stretch)} more")]
+    return [*rows[:half], *folded, *rows[-half:]]
 
 
 def code_notes(reproducer: Reproducer, outcome: Outcome) -> list[str]:
     notes = _gil_notes(reproducer, outcome)
+    if name := outcome.history.code and outcome.history.code.differing_field:
+        notes.append(
+            f"Only `{name}` differs. If it may depend on how calls overlap, leave it out: "
+            f"ignore=[{json.dumps(name)}] in race, or `ignore: [{json.dumps(name)}]` in the code block."
+        )
     if outcome.trial.schedule and any(each.timeouts for each in outcome.trial.schedule.preemptions):
         notes.append("While time passes, a thread is slow: the others' sleeps end and their timeouts expire.")
     if outcome.trial.actions(Idle):

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+import ortstress
 from ortstress.checks.evidence import Symptom
 from ortstress.engine.outcome import Outcome
 from ortstress.engine.results import Finding, NamedStack
@@ -36,6 +37,7 @@ _UTILITIES = (
     "concurrency::",
     "ThreadMain",
 )
+_RUNTIMES = ("libc.", "libc-", "libstdc++.", "libgcc_s.", "libpthread", "ld-linux", "linux-vdso")
 _MEMORY = {
     "heap": "the heap",
     "global": "a global",
@@ -65,6 +67,11 @@ def _library_paths(runner: Runner, subject: Subject) -> list[str]:
         known += subject.inventory.libraries
     by_name = {os.path.basename(path): path for path in known}
     return [by_name.get(module, module) for module in subject.build.modules]
+
+
+def _is_runtime(library: str) -> bool:
+    is_ours = library.startswith(os.path.join(os.path.dirname(ortstress.__file__), ""))
+    return is_ours or os.path.basename(library).startswith(_RUNTIMES)
 
 
 def place_of(runner: Runner, subject: Subject, site: Site) -> Place:
@@ -99,6 +106,7 @@ class Places:
         finding.interleaving = interleaving_of(self._outcome, symptom, self._words_for)
         if self._target and self._target.node and not finding.node:
             finding.node, finding.op_type = self._target.node, self._target.op_type
+        finding.crashed_in = self._crashed_function()
         calls = self._outcome.history.calls
         error = next((call.error for call in calls if (call.thread, call.step) == (symptom.thread, symptom.step)), None)
         if node := _FAILED_NODE.search(error or ""):
@@ -107,6 +115,16 @@ class Places:
             finding.function, finding.function_is_guess = shortened(check[1]), False
         elif nearest := next(filter(None, (self._nearest_name(stack.places) for stack in self._stacks)), None):
             finding.function, finding.function_is_guess = nearest.function, nearest.is_guess
+
+    def _crashed_function(self) -> str:
+        """In whatever library it lies. The C and C++ runtimes crash only on behalf of their callers."""
+        death = self._outcome.history.death
+        frames = next((stack.frames for stack in death.stacks if stack.has_crashed), []) if death else []
+        own = [frame for frame in frames if not _is_runtime(frame.library)]
+        inside = itertools.takewhile(lambda frame: frame.library == own[0].library, own[:_MOST_FRAMES])
+        places = [locate(frame.library, frame.offset, frame is not frames[0]) for frame in inside]
+        named = self._nearest_name(places, {place.module for place in places})
+        return named.name if named else places[0].address if places else ""
 
     def notes(self) -> list[str]:
         if self._target is None:
@@ -132,9 +150,10 @@ class Places:
             lines.append(f"under {nearest.name}")
         return [*lines, innermost.landmark] if innermost.landmark else lines
 
-    def _nearest_name(self, places: list[Place]) -> Place | None:
+    def _nearest_name(self, places: list[Place], modules: set[str] | None = None) -> Place | None:
         """Past a frame with no name it is a guess, since that frame may be the one to blame."""
-        own = [place for place in places if place.module in self._modules and not place.function.startswith(_UTILITIES)]
+        modules = modules or self._modules
+        own = [place for place in places if place.module in modules and not place.function.startswith(_UTILITIES)]
         for depth, place in enumerate(own):
             if place.function:
                 return dataclasses.replace(place, is_guess=place.is_guess or depth > 0)

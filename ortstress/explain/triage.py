@@ -17,6 +17,7 @@ from ortstress.explain.reduction.disguise import KEPT
 from ortstress.explain.reduction.reducer import Reducer, Reduction, can_reduce
 from ortstress.explain.reduction.requests import Requests, has_requests
 from ortstress.explain.refining import Refiner, has_free_pool, share_of
+from ortstress.explain.shared import name_what_is_shared
 from ortstress.model.contract import PROMISED
 from ortstress.model.trial import Mode
 from ortstress.search.hunt import Catch, Reproducer
@@ -63,6 +64,7 @@ class Triage:
         if outcome.history.control_losses:
             finding.notes.append("A thread blocked in something that the scheduler does not model, and was let go.")
         finding.notes += code_notes(self._reproducer, outcome)
+        name_what_is_shared(self._reproducer, outcome, finding)
         return outcome
 
     def elsewhere(self) -> list[tuple[Sighting, Outcome, Provenance]]:

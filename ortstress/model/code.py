@@ -8,6 +8,20 @@ from ortstress.model.trial import Position, Step, Thread
 
 
 @dataclass(frozen=True)
+class FoundPackages:
+    """Those that are controlled without being named."""
+
+    # Their lines change state that the calls share. Their native libraries are left alone.
+    lines: tuple[str, ...] = ()
+    # They hold a session, or the calls share a native object of theirs.
+    whole: tuple[str, ...] = ()
+
+    @property
+    def names(self) -> list[str]:
+        return sorted({*self.lines, *self.whole})
+
+
+@dataclass(frozen=True)
 class CodePlan:
     # The name under which it is imported, and its file if the scenario gave one.
     module: str
@@ -29,6 +43,7 @@ class CodePlan:
     ignore: tuple[str, ...] = ()
     # These come from the inventory.
     libraries: tuple[str, ...] = ()
+    found_packages: FoundPackages | None = None
     # False once the code has died in one. Then the worker loads nothing for it.
     has_dry_runs: bool = True
     # `check` holds only before the sleeps of background work have ended.
@@ -67,6 +82,7 @@ class Inventory:
     site_names: list[str] = field(default_factory=list)
     # Those in `control` that were never found.
     missing_packages: list[str] = field(default_factory=list)
+    found_packages: FoundPackages = FoundPackages()
     checks_before_sleeps: bool = False
     # "crash" or "hang", if they ended so. A worker begins with such a run, so there is nothing to search.
     died_of: str = ""
@@ -150,12 +166,42 @@ class Failure:
 
 
 @dataclass
+class SharedAccess:
+    file: str
+    line: int
+    writes: bool
+
+
+@dataclass
+class Shared:
+    """What a race is about, as the code spells it, and the two accesses that collided. A write comes first."""
+
+    name: str
+    accesses: list[SharedAccess]
+
+    def verb(self, access: SharedAccess) -> str:
+        """Where neither is seen to write, both call methods of an object whose inside is hidden."""
+        return "written" if access.writes else "read" if any(each.writes for each in self.accesses) else "used"
+
+    def __str__(self) -> str:
+        return f"{self.name}: {', '.join(f'{self.verb(each)} at {each.file}:{each.line}' for each in self.accesses)}"
+
+
+# Follows the source of those two lines in a trail.
+CONTESTED = "◀"
+
+
+@dataclass
 class CodeRecord:
     failures: list[Failure] = field(default_factory=list)
     # What could not be judged, and why.
     gaps: list[str] = field(default_factory=list)
     # A failed trial under control: when each source line ran, on which thread, and its text.
     trail: list[tuple[int, int, str]] = field(default_factory=list)
+    # Only if the trial logs accesses.
+    shared: Shared | None = None
+    # The key or attribute in which alone a wrong result differs, if there is one.
+    differing_field: str = ""
     # The tracebacks of what was raised in a failed trial.
     tracebacks: str = ""
     awaits: list[Awaits] = field(default_factory=list)

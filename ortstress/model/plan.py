@@ -9,6 +9,9 @@ CPU = "CPUExecutionProvider"
 CUDA = "CUDAExecutionProvider"
 WEBGPU = "WebGpuExecutionProvider"
 LOG_LEVELS = ("verbose", "info", "warning", "error", "fatal")
+LARGE_MODEL_BYTES = 2 << 20
+# A session of more nodes than this takes far longer to create than to run.
+MANY_NODES = 100
 SERIAL_OPTIONS = {"intra_op_num_threads": 1, "inter_op_num_threads": 1, "execution_mode": "ORT_SEQUENTIAL"}
 
 

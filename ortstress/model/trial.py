@@ -132,6 +132,8 @@ class Trial:
     survey: bool = False
     # A quicker survey, of the user's lines alone.
     lines_only: bool = False
+    # If it fails, also report what of the user's state it raced.
+    logs_accesses: bool = False
     # Under control, it runs in a new process with sessions that have never run, and ORT's own threads are controlled.
     from_template: bool = False
     # Calls with the same input are given the very same arrays.

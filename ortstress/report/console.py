@@ -9,7 +9,14 @@ from rich.text import Text
 
 from ortstress.campaign.events import Event, FindingSeen, Finished, Noted, Progressed, Started
 from ortstress.cases.columns import columns_of
-from ortstress.cases.words import contract_sentence, holdings_lines, needs_sentence, place_sentence, size_sentence
+from ortstress.cases.words import (
+    contract_sentence,
+    heading,
+    holdings_lines,
+    needs_sentence,
+    place_sentence,
+    size_sentence,
+)
 from ortstress.engine.results import Finding, LoadResult, Report
 from ortstress.report import words
 from ortstress.report.tables import add_row, make_console, operations_table, plain_table
@@ -120,7 +127,9 @@ class ConsoleListener:
         self._line()
         known = " (known)" if finding.known else ""
         style = "bold red" if report.fails(finding) else "bold yellow"
-        self._line(f"{finding.kind} x{finding.count}{known}: {finding.message}", style)
+        self._line(f"{finding.kind} x{finding.count}{known}: {heading(finding) or finding.message}", style)
+        if heading(finding):
+            self._line(f"  {finding.message}")
         if place := place_sentence(finding):
             self._line(f"  {place}", "bold")
         if finding.interleaving.rows and finding.kind not in ("leak", "threshold"):

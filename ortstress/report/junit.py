@@ -4,8 +4,9 @@ from xml.etree import ElementTree
 
 import msgspec
 
-from ortstress.cases.words import contract_sentence, place_sentence, size_sentence
+from ortstress.cases.words import contract_sentence, heading, place_sentence, size_sentence, with_heading
 from ortstress.engine.results import Finding, ModelResult, Report
+from ortstress.report.properties import properties_of
 from ortstress.report.words import coverage_rows, gap_sentence, headline, lead_sentence
 from ortstress.text import one_line, printable
 
@@ -16,8 +17,8 @@ class _Suite:
     def __init__(self, report: Report) -> None:
         self.element = ElementTree.Element("testsuite", name=one_line(report.name), time=str(report.seconds))
         properties = ElementTree.SubElement(self.element, "properties")
-        for name, value in _properties(report).items():
-            ElementTree.SubElement(properties, "property", name=name, value=one_line(value))
+        for name, value in properties_of(msgspec.to_builtins(report)).items():
+            ElementTree.SubElement(properties, "property", name=name, value=value)
 
     def add(self, name: str, result: str = "", kind: str = "", message: str = "", text: str = "") -> None:
         """`result` is "failure", "error" or "skipped", or empty for a pass."""
@@ -51,7 +52,9 @@ def render_junit(report: Report) -> bytes:
         _add_model(suite, model)
     for number, finding in enumerate(seen, 1):
         result, prefix = ("failure", "") if report.fails(finding) else ("skipped", "known: ")
-        suite.add(f"{finding.kind} {number}", result, finding.kind, prefix + finding.message, _details(finding))
+        suite.add(
+            f"{finding.kind} {number}", result, finding.kind, prefix + with_heading(finding, "; "), _details(finding)
+        )
     for number, gap in enumerate(report.gaps, 1):
         result = "error" if report.fail_on_gaps else "skipped"
         suite.add(f"gap {number}: {gap.kind}", result, gap.kind, f"gap: {gap_sentence(gap, report)}")
@@ -67,15 +70,11 @@ def _add_model(suite: _Suite, model: ModelResult) -> None:
 
 
 def _details(finding: Finding) -> str:
-    lines = [finding.message, place_sentence(finding), size_sentence(finding), contract_sentence(finding)]
+    lines = [
+        heading(finding),
+        finding.message,
+        place_sentence(finding),
+        size_sentence(finding),
+        contract_sentence(finding),
+    ]
     return "\n".join(filter(None, [*lines, *finding.notes, finding.command, finding.stderr]))
-
-
-def _properties(report: Report) -> dict[str, object]:
-    properties: dict[str, object] = {"verdict": report.verdict, "gaps": len(report.gaps)}
-    for name, value in msgspec.to_builtins(report.coverage).items():
-        if isinstance(value, dict):
-            properties |= {f"coverage.{name}.{part}": figure for part, figure in value.items()}
-        else:
-            properties[f"coverage.{name}"] = msgspec.json.encode(value).decode()
-    return properties

@@ -4,8 +4,8 @@ import glob
 from pathlib import Path
 from typing import Any
 
+from ortstress.model.plan import LARGE_MODEL_BYTES
 from ortstress.scenario.inputs.finding import TEST_DATA
-from ortstress.scenario.inputs.maker import LARGE_MODEL_BYTES
 from ortstress.scenario.model import inspect_model
 
 MODEL_SUFFIXES = (".onnx", ".ort")

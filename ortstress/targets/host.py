@@ -19,13 +19,14 @@ from typing import NoReturn
 from ortstress.adapters.python import adapt_python
 from ortstress.adapters.world import world
 from ortstress.errors import BadInput, OrtStressError
-from ortstress.model.code import CodePlan, CodeRecord, Inventory
+from ortstress.model.code import CodePlan, CodeRecord, FoundPackages, Inventory
 from ortstress.model.history import History
 from ortstress.model.journal import CLOSING, UNFORKABLE_STATUS, Journal
 from ortstress.model.trial import Mode, Thread, Trial
 from ortstress.scheduler.binding import CoreUnavailable, open_core
 from ortstress.scheduler.libraries import attach_library, attached
 from ortstress.scheduler.python_sites import sites_of
+from ortstress.targets.accesses.packages import PackageTracer
 from ortstress.targets.interface import RunningCode
 from ortstress.targets.inventory import OTHERWISE, describe_uses, every_request, take_inventory
 from ortstress.targets.judging import wording
@@ -34,8 +35,9 @@ from ortstress.targets.judging.observations import Conditions, Request, Seen
 from ortstress.targets.judging.oracle import Oracle
 from ortstress.targets.judging.repeating import Expectations
 from ortstress.targets.judging.values import Comparer
+from ortstress.targets.loading.known_runs import KnownRuns, answer_known_runs, is_about_python, noting_runs
 from ortstress.targets.loading.loader import Loader
-from ortstress.targets.loading.prebuilt import Wanted, hand_over_prebuilt, noting_recipes, prebuild
+from ortstress.targets.loading.prebuilt import Wanted, hand_over_prebuilt, is_large, noting_recipes, prebuild
 from ortstress.targets.loading.preloading import Imports, noting_imports, preload, return_lent_packages, succeeded
 from ortstress.targets.loading.temporary import noting_temporary_paths, remove_temporary
 from ortstress.targets.loading.uses import noting_uses
@@ -62,6 +64,7 @@ class Report:
     uses: Inventory = field(default_factory=Inventory)
     imports: Imports = field(default_factory=Imports)
     sessions: Wanted = field(default_factory=Wanted)
+    runs: KnownRuns = field(default_factory=KnownRuns)
 
 
 class CodeHost:
@@ -76,6 +79,10 @@ class CodeHost:
         self._dry_runs: list[Report] = []
         self._prebuilding_seconds = 0.0
         self._is_known_to_repeat = False
+        self._found_packages = FoundPackages()
+        self._known_runs = KnownRuns()
+        # What has failed with real Runs too.
+        self._confirmed: set[str] = set()
 
     def use(self, plan: CodePlan) -> None:
         """The inventory's plan gives way to the one that it has filled in."""
@@ -93,9 +100,24 @@ class CodeHost:
         if trial.mode is Mode.LEAK:
             code = self.repeated(trial)
             return self._fork(lambda answer: answer(Report(Seen(), self._free_run(run_trial, code)))).history
-        report = self._run_trial(trial, run_trial, Conditions())
+        is_quick = is_about_python(trial) and self._can_save_work
+        history = self._run_and_judge(trial, run_trial, is_quick)
+        if is_quick and not _failures_in(history) <= self._confirmed:
+            history = self._run_and_judge(trial, run_trial, is_quick=False)
+            self._confirmed |= _failures_in(history)
+        return history
+
+    @functools.cached_property
+    def _can_save_work(self) -> bool:
+        wanted = self._dry_runs[0].sessions.by_calls if self._dry_runs else []
+        return bool(self._known_runs.answers) or any(map(is_large, wanted))
+
+    def _run_and_judge(self, trial: Trial, run_trial: Callable[[RunningCode], History], is_quick: bool) -> History:
+        """`is_quick`: known Runs are not computed, and the calls are handed the sessions that they create."""
+        run = functools.partial(self._run_trial, trial, run_trial, is_quick)
+        report = run(Conditions())
         if trial.audit is None:
-            report.history.code = self._judge(trial, report, functools.partial(self._run_trial, trial, run_trial))
+            report.history.code = self._judge(trial, report, run)
         return report.history
 
     def _take_inventory(self) -> Inventory:
@@ -108,6 +130,7 @@ class CodeHost:
             self._oracle.add(complete, dry_runs[-1].seen)
         last = dry_runs[-1].seen
         inventory = take_inventory(self.loader, self._oracle, [report.uses for report in dry_runs], last)
+        inventory.found_packages = self._found_packages
         inventory.session_seconds = self._prebuilding_seconds
         if last.ending and last.ending.failed_check and last.has_started_threads:
             self.loader.plan = dataclasses.replace(self.plan, checks_before_sleeps=True)
@@ -143,6 +166,7 @@ class CodeHost:
         world.label_of = self.loader.label_of
         if self._dry_runs or not self.plan.has_dry_runs:
             return
+        self.loader.control_too(self.plan.found_packages or FoundPackages())
         self._do_here("libraries", self._attach_libraries, lambda: threads_and_files()[0])
         order = every_request(self.plan)
         first = self._run_serially(order, Conditions(), is_dry_run=True)
@@ -152,10 +176,37 @@ class CodeHost:
             self._do_here("sessions", lambda: prebuild(first.sessions, self._show_life), threads_and_files)
         self._prebuilding_seconds = time.monotonic() - began
         self.loader.prepare_to_import(first.uses.sources)
+        self._known_runs = first.runs
+        if self.plan.found_packages is None:
+            self._find_packages(order, first.uses.found_packages)
         # Or else every collection in a fork would walk all that was imported.
         gc.collect()
         gc.freeze()
         self._dry_runs = [first, self._run_again(order, first.seen, has_loaded)]
+        self._known_runs = first.runs.agreeing_with(self._dry_runs[1].runs)
+
+    def _find_packages(self, order: Sequence[Request], holders: FoundPackages) -> None:
+        """The holders of sessions are known. A traced run shows who else has state that the calls share."""
+        self.loader.control_too(holders)
+
+        def work(answer: Answer[Report]) -> None:
+            def conclude(look: Callable[[], Seen | None]) -> None:
+                answer(Report(Seen(), uses=Inventory(found_packages=tracer.packages())))
+
+            self._take_short_cuts()
+            tracer = PackageTracer(self.loader)
+            run_serially(self.loader, order, Conditions(), self._journal, conclude, tracer)
+
+        try:
+            found = self._fork(work).uses.found_packages
+        except (BadInput, ForkDied):
+            found = FoundPackages()  # the next dry run fails in the same way, and deals with that
+        self._found_packages = FoundPackages(found.lines, (*holders.whole, *found.whole))
+        self.loader.control_too(self._found_packages)
+
+    def _take_short_cuts(self) -> None:
+        hand_over_prebuilt(to_calls_too=True)
+        answer_known_runs(self._known_runs)
 
     def _run_again(self, order: Sequence[Request], first: Seen, has_loaded: bool) -> Report:
         try:
@@ -217,9 +268,12 @@ class CodeHost:
 
     def _run_serially(self, order: Sequence[Request], conditions: Conditions, is_dry_run: bool = False) -> Report:
         def work(answer: Answer[Report]) -> None:
-            hand_over_prebuilt()
             notes = contextlib.ExitStack()
-            if is_dry_run:
+            if not is_dry_run:
+                self._take_short_cuts()
+            else:
+                hand_over_prebuilt()
+                runs = notes.enter_context(noting_runs(self._known_runs))
                 imports, sessions = (
                     notes.enter_context(noting_imports(self.loader)),
                     notes.enter_context(noting_recipes()),
@@ -232,7 +286,7 @@ class CodeHost:
                 report = Report(seen)
                 if is_dry_run:
                     notes.close()
-                    report.imports, report.sessions = succeeded(imports), sessions
+                    report.imports, report.sessions, report.runs = succeeded(imports), sessions, runs
                     report.uses = describe_uses(self.loader, uses)
                 answer(report)
 
@@ -240,14 +294,17 @@ class CodeHost:
 
         return self._fork(work)
 
-    def _run_trial(self, trial: Trial, run_trial: Callable[[RunningCode], History], conditions: Conditions) -> Report:
+    def _run_trial(
+        self, trial: Trial, run_trial: Callable[[RunningCode], History], is_quick: bool, conditions: Conditions
+    ) -> Report:
         def work(answer: Answer[Report]) -> None:
             def conclude(look: Callable[[], Seen | None], history: Callable[[], History]) -> None:
                 if (seen := _unless_refused(look, self._forks)) is not None:
                     answer(Report(seen, history()))
 
-            # An audit needs the sessions on its own heap.
-            if trial.audit is None:
+            if is_quick:
+                self._take_short_cuts()
+            elif trial.audit is None:  # an audit needs the sessions on its own heap
                 hand_over_prebuilt()
             code = ScheduledCode(self.loader, trial, conditions, conclude)
             history = run_trial(code)
@@ -277,6 +334,7 @@ class CodeHost:
             self._is_known_to_repeat = True
             record.gaps += [wording.NOT_REPEATABLE] * _differ(report, run_again(Conditions()))
         if record.failures or any(call.mismatch for call in history.calls):
+            record.shared = seen.shared
             record.trail = shown_trail(seen, with_afterwards=any(each.thread is None for each in record.failures))
         return record
 
@@ -287,6 +345,11 @@ def _unless_refused(look: Callable[[], Seen | None], forks: Forks) -> Seen | Non
         return look()
     except OrtStressError as error:
         forks.refuse(error)
+
+
+def _failures_in(history: History) -> set[str]:
+    causes = {failure.cause for failure in history.code.failures} if history.code else set()
+    return causes | {call.mismatch.partition(" differs from")[0] for call in history.calls if call.mismatch}
 
 
 def _troubles(seen: Seen) -> set[str]:
@@ -309,7 +372,7 @@ def _census(threads: Sequence[Thread]) -> Counter[str]:
 
 def key_of(plan: CodePlan) -> str:
     """What an inventory has learnt serves the trials that follow it."""
-    return repr(dataclasses.replace(plan, known_gaps=(), checks_before_sleeps=False))
+    return repr(dataclasses.replace(plan, known_gaps=(), found_packages=None, checks_before_sleeps=False))
 
 
 _hosts: dict[str, CodeHost] = {}

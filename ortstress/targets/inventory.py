@@ -10,8 +10,9 @@ from types import CodeType
 
 from ortstress.adapters import loops
 from ortstress.errors import BadInput
-from ortstress.model.code import CodePlan, Inventory, every_call
+from ortstress.model.code import CodePlan, FoundPackages, Inventory, every_call
 from ortstress.scheduler.python_sites import PLACES, functions_in, sites_of
+from ortstress.targets.accesses.packages import NEVER_CONTROLLED
 from ortstress.targets.judging.observations import Conditions, Request, Seen
 from ortstress.targets.judging.oracle import Oracle
 from ortstress.targets.judging.values import ROOT, Opaque, Result
@@ -46,9 +47,7 @@ def describe_uses(loader: Loader, uses: Uses) -> Inventory:
     inventory.data_files = [path for path in read if is_users_file(loader, path)]
     inventory.has_gil = getattr(sys, "_is_gil_enabled", lambda: True)()
     inventory.missing_packages = loader.missing
-    for package in sorted(uses.uncontrolled_creators):
-        gap = f"{package} creates a session, but its own lines are never preempted. Add it to `control`."
-        inventory.gaps.append(("package_not_controlled", gap))
+    inventory.found_packages = FoundPackages(whole=tuple(sorted(uses.session_holders - NEVER_CONTROLLED)))
     if loops.uvloop_uses:
         inventory.gaps.append(_UVLOOP)
     return inventory
@@ -59,6 +58,8 @@ def take_inventory(loader: Loader, oracle: Oracle, uses: Sequence[Inventory], ru
     inventory = uses[-1]
     for name in ("sources", "models", "data_files", "libraries", "gaps"):
         setattr(inventory, name, sorted({each for one in uses for each in getattr(one, name)}))
+    # A case numbers the libraries, and those that it was stored with keep their numbers.
+    inventory.libraries.sort(key=loader.has_found_library)
     # A temporary one has gone with its process.
     inventory.models, inventory.data_files = _existing(inventory.models), _existing(inventory.data_files)
     results = defaultdict(list)

@@ -13,6 +13,8 @@ from ortstress.model.steps import Idle
 from ortstress.model.trial import Interruption, Trial
 from ortstress.scheduler.control import Control
 from ortstress.scheduler.scheduler import Scheduler
+from ortstress.targets.accesses.contested import contested_in
+from ortstress.targets.accesses.log import AccessLog
 from ortstress.targets.awaiting import Awaited
 from ortstress.targets.fixture import Fixture
 from ortstress.targets.idling import Jumps
@@ -58,6 +60,7 @@ class ScheduledCode:
         self._survey = Survey(trial.survey) if trial.schedule and (trial.survey or trial.lines_only) else None
         self._jumps = Jumps(control)
         tracer = Tracer(self.loader.label_of, trial.schedule, self._survey)
+        self._log = tracer.access_log = AccessLog() if trial.logs_accesses else None
         names = [each.name for each in trial.threads]
         fixture = self._fixture = Fixture(self.loader, control, tracer, names, self.conditions)
         control.on_deadlock = lambda: self.conclude(self._seen_in_deadlock, history_so_far)
@@ -104,6 +107,9 @@ class ScheduledCode:
         seen.calls = [*self._jumps.as_observed(), *seen.calls]
         seen.seconds -= sum(jump.seconds for _, jump in self._jumps.made)
         seen.has_jumps, seen.had_timers = bool(self._jumps.made), self._jumps.had_timers
+        if self._log is not None and (contested := contested_in(self._log, self.loader.label_of)):
+            seen.shared, marks = contested
+            seen.contested_lines = [seen.trail[mark] if mark >= 0 else 0 for mark in marks]
         if self._survey is not None and self.trial.schedule is not None:
             seen.stops, seen.detours = self._survey.stops(), self._survey.detours(self.trial.schedule)
         return seen

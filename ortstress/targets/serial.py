@@ -32,6 +32,7 @@ def run_serially(
     conditions: Conditions,
     journal: Journal,
     conclude: Callable[[Callable[[], Seen | None]], None],
+    tracer: Tracer | None = None,
 ) -> None:
     """In a process of its own. `conclude` is given what was seen, and ends the process."""
     program = [request for request in order if request.thread != AFTERWARDS]
@@ -40,7 +41,7 @@ def run_serially(
     scheduler = Scheduler(Schedule(tuple(range(len(threads)))), False, _SPIN_SECONDS, process)
     with scheduler.setting_up([PROCESS_GROUP]):
         names = [f"thread {each}" for each in threads]
-        fixture = Fixture(loader, scheduler, Tracer(loader.label_of, None, None), names, conditions)
+        fixture = Fixture(loader, scheduler, tracer or Tracer(loader.label_of, None, None), names, conditions)
         scheduler.on_deadlock = lambda: conclude(fixture.seen_in_deadlock)
         fixture.set_up()
     rng = None if conditions.lag is None else random.Random(conditions.lag)

@@ -28,6 +28,7 @@ FULL = Trial(
     load=Load(16.0, 17.0, 18.0, 19, 20),
     survey=True,
     lines_only=True,
+    logs_accesses=True,
     from_template=True,
     shares_inputs=True,
     audit=Audit(True, True),
@@ -43,7 +44,7 @@ FULL_JSON = """{
     "serial": true, "fresh_process": true, "reuse_sessions": true, "leak_seconds": 13.0,
     "look": {"varies": "new shapes", "confirm_seconds": 14.0, "least_bytes": 15.0},
     "load": {"seconds": 16.0, "rate": 17.0, "window_seconds": 18.0, "window_runs": 19, "seed": 20},
-    "survey": true, "skims": true, "from_template": true, "shares_inputs": true,
+    "survey": true, "skims": true, "logs_accesses": true, "from_template": true, "shares_inputs": true,
     "audit": {"shards": true, "names_nodes": true},
     "target": {"site": 21, "memory": "heap", "locking": "none", "node": "node", "op_type": "Add", "stack": [22]}
 }"""

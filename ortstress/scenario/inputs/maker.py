@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from ortstress.errors import suggest
+from ortstress.model.plan import LARGE_MODEL_BYTES
 from ortstress.model.tensors import NUMPY_TYPES, RAW_BITS, STRING, Array, Value, digest_of, resized, tensors_in
 from ortstress.scenario import limits
 from ortstress.scenario.inputs.conversion import packed
@@ -33,7 +34,6 @@ from ortstress.scenario.schema import Input, SizeRange
 from ortstress.scenario.variant import Variant
 
 LEAST_SETS = 4
-LARGE_MODEL_BYTES = 2 << 20
 # The tensors in a generated sequence, and the entries in a generated map.
 _ITEMS = 3
 # The shape of a generated sequence's tensors, which models seldom state.

@@ -170,6 +170,8 @@ class Judge:
             message += f"; {twins[0]} gave the same"
         elif owner := self._oracle.whose_answer(observed):
             message += f"; that is the answer of {owner}"
+        else:
+            self.record.differing_field = wording.lone_field(self._oracle, request, actual, expected)
         if request.thread == AFTERWARDS:
             cause = f"the result of {request.function} afterwards"
             self.record.failures.append(Failure("wrong_output", cause, f"{message}{self._when(observed)}"))

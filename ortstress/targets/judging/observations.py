@@ -4,7 +4,7 @@ import zlib
 from array import array
 from dataclasses import dataclass, field
 
-from ortstress.model.code import Awaits, Detour, Stop, call_text
+from ortstress.model.code import Awaits, Detour, Shared, Stop, call_text
 from ortstress.model.steps import UsersCall
 from ortstress.model.trial import Interruption, Step
 from ortstress.targets.judging.values import Result
@@ -147,6 +147,9 @@ class Seen:
     setup_seconds: float = 0.0
     # For each line that ran: when it began, the number of its thread, and its site.
     trail: "array[int]" = field(default_factory=lambda: array("q"))
+    # If accesses were logged: what was raced, and when the line of each of its accesses began.
+    shared: Shared | None = None
+    contested_lines: list[int] = field(default_factory=list)
     events: list[tuple[int, int, str]] = field(default_factory=list)
     awaits: list[Awaits] = field(default_factory=list)
     loop_threads: list[int] = field(default_factory=list)

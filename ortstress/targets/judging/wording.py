@@ -1,12 +1,14 @@
 """Words for what went wrong in the user's code, and for what could not be judged."""
 
+import re
 from collections.abc import Sequence
 
 from ortstress.model.code import Failure
 from ortstress.targets.judging.observations import Blockage, Observed, Request, ThreadError
 from ortstress.targets.judging.oracle import Oracle
-from ortstress.targets.judging.values import RAISING, ROOT, Result, describe_difference
+from ortstress.targets.judging.values import RAISING, ROOT, Layout, Result, describe_difference
 
+_LAST_FIELD = re.compile(r"(?:\.(\w+)|\['([^'\\]+)'\])$")
 NO_SERIAL_ORDER = (
     "some calls return only while another is in progress, so no serial order exists to compare their results with. "
     "Assert them in your functions, or in `check`."
@@ -105,6 +107,18 @@ def describe_mismatch(oracle: Oracle, request: Request, actual: Result, expected
     difference = describe_difference(actual.parts.get(path), expected.parts.get(path))
     where = "" if path == ROOT else f" at {path}"
     return f"the result of {request.function} differs from every serial order: {request} gives{where} {difference}"
+
+
+def lone_field(oracle: Oracle, request: Request, actual: Result, expected: Result) -> str:
+    """The key or attribute outside of which the two agree, unless nothing else would be left to compare."""
+    paths = list(oracle.differences(request, actual, expected))
+    names = {found[1] or found[2] if (found := _LAST_FIELD.search(path)) else "" for path in paths}
+    if len(names) != 1 or "" in names:
+        return ""
+    rest = [path for path, part in expected.parts.items() if not isinstance(part, Layout)]
+    # An app's status is no answer.
+    has_more = any(not path.startswith((*paths, f"{ROOT}['status']")) for path in rest)
+    return names.pop() if has_more and not actual.raised and paths != [f"{ROOT}['status']"] else ""
 
 
 def describe_blockages(blockages: Sequence[Blockage]) -> str:

@@ -13,7 +13,7 @@ from pathlib import Path
 from types import CodeType, ModuleType
 
 import ortstress
-from ortstress.model.code import CodePlan
+from ortstress.model.code import CodePlan, FoundPackages
 from ortstress.targets.loading import borrowed
 
 _NEVER_OWN = tuple(Path(path).resolve() for path in (sysconfig.get_path("stdlib"), *ortstress.__path__))
@@ -50,6 +50,11 @@ class Loader:
         self._is_name_taken = plan.file is not None and plan.module in {*sys.modules, *sys.stdlib_module_names}
         # The controlled packages' folders, and the names of those not found yet: the code may extend sys.path itself.
         self._packages: list[Path] = []
+        # Those of the packages that were found to hold shared state, and those whose native libraries are left alone.
+        self._found: list[Path] = []
+        self._lines_only: list[Path] = []
+        # By name, until its folder is known: whether its libraries are controlled.
+        self._wanted: dict[str, bool] = {}
         self.missing = [*plan.control, *([] if plan.file else [plan.module.partition(".")[0]])]
 
     def activate(self) -> None:
@@ -67,6 +72,18 @@ class Loader:
                 self.missing.remove(name)
                 self._packages += homes
                 self.labels.clear()
+        if spec is not None and spec.name in self._wanted:
+            homes = _homes_of(spec.name, spec)
+            self._found += homes
+            self._lines_only += [] if self._wanted.pop(spec.name) else homes
+            self.labels.clear()
+
+    def control_too(self, found: FoundPackages) -> None:
+        """Each takes effect here if it can be found by now, and else when the code imports it."""
+        self._wanted = {name: name in found.whole for name in found.names}
+        for name in found.names:
+            with contextlib.suppress(ImportError, ValueError):
+                self._note_packages(importlib.util.find_spec(name))
 
     def prepare_to_import(self, sources: Sequence[str]) -> None:
         """Compiles them, and lists the folders of `sys.path`, so that no fork has to."""
@@ -101,7 +118,7 @@ class Loader:
     def label_of(self, file: str) -> str | None:
         """The short name of a controlled file, as in "service.py". None for any other."""
         if file not in self.labels:
-            homes = [home.parent for home in self._packages if _lies_in(file, home)]
+            homes = [home.parent for home in (*self._packages, *self._found) if _lies_in(file, home)]
             if self.is_own(file):
                 homes += [Path(root) for root in self.plan.roots if _lies_in(file, root)]
             self.labels[file] = min((Path(file).relative_to(home).as_posix() for home in homes), key=len, default=None)
@@ -111,9 +128,16 @@ class Loader:
         return _is_own(file, self.plan.roots)
 
     def owns_library(self, file: str) -> bool:
-        """Wheels keep the libraries that they bundle beside the package, in NAME.libs."""
-        beside = [home.with_name(f"{home.name}.libs") for home in self._packages]
-        return self.label_of(file) is not None or any(_lies_in(file, home) for home in beside)
+        homes = [*self._packages, *(home for home in self._found if home not in self._lines_only)]
+        return self.is_own(file) or _comes_with(file, homes)
+
+    def has_found_library(self, file: str) -> bool:
+        return _comes_with(file, self._found)
+
+
+def _comes_with(library: str, homes: Sequence[Path]) -> bool:
+    """Wheels keep the libraries that they bundle beside the package, in NAME.libs."""
+    return any(_lies_in(library, home) or _lies_in(library, f"{home}.libs") for home in homes)
 
 
 def _lies_in(file: str, home: str | Path) -> bool:

@@ -1,7 +1,7 @@
 """Creates in the worker the sessions that the code's set-up will ask for. Each fork gets them as new: never run.
 
-A session is handed over only for the very recipe that it was made from. Those that calls create are never prebuilt,
-since their creation is part of what is raced.
+A session is handed over only for the very recipe that it was made from. The creation of one in a call is part of what
+is raced, so a call is handed one only in a trial that stops nowhere in native code.
 """
 
 import contextlib
@@ -14,7 +14,8 @@ from typing import Any
 
 from ortstress.adapters.session_hook import LENDING_METHODS, PROVIDER_METHODS, Creation, OptionCall, listen, listening
 from ortstress.adapters.world import world
-from ortstress.model.plan import CPU
+from ortstress.model.outline.reading import read_outline
+from ortstress.model.plan import CPU, LARGE_MODEL_BYTES, MANY_NODES
 from ortstress.scheduler.binding import open_core
 from ortstress.workers.forks import PROCESS_GROUP, thread_groups
 
@@ -68,7 +69,7 @@ def _properties_of(options: Any) -> dict[str, Any]:
     return {name: getattr(value := getattr(options, name), "value", value) for name in names}
 
 
-def _recipe_of(creation: Creation) -> Recipe | None:
+def recipe_of(creation: Creation) -> Recipe | None:
     import onnxruntime
 
     options, calls = creation.options or onnxruntime.SessionOptions(), creation.option_calls
@@ -98,11 +99,11 @@ def _recipe_of(creation: Creation) -> Recipe | None:
     return Recipe(model, tuple(properties.items()), tuple(calls), *chosen)
 
 
-def hand_over_prebuilt() -> None:
+def hand_over_prebuilt(to_calls_too: bool = False) -> None:
     """In a fork."""
 
     def create_or_reuse(creation: Creation, create: Callable[[], None]) -> None:
-        recipe = _recipe_of(creation) if world.is_setting_up and _built else None
+        recipe = recipe_of(creation) if (world.is_setting_up or to_calls_too) and _built else None
         place = next((place for place, each in enumerate(_built) if each.recipe == recipe), None)
         if place is None:
             create()
@@ -120,7 +121,7 @@ def noting_recipes() -> Iterator[Wanted]:
     wanted = Wanted()
 
     def note(creation: Creation, create: Callable[[], None]) -> None:
-        recipe = _recipe_of(creation)
+        recipe = recipe_of(creation)
         create()
         # A device's state does not survive a fork.
         if recipe is not None and creation.session.get_providers() == [CPU]:
@@ -131,13 +132,24 @@ def noting_recipes() -> Iterator[Wanted]:
 
 
 def prebuild(wanted: Wanted, show_life: Callable[[], None]) -> None:
-    for place, recipe in enumerate(wanted.by_set_up):
+    by_calls = [each for place, each in enumerate(wanted.by_calls) if each not in wanted.by_calls[:place]]
+    recipes = [*wanted.by_set_up, *filter(is_large, by_calls)]
+    for place, recipe in enumerate(recipes):
         show_life()
-        if sum(each.recipe == recipe for each in _built) <= wanted.by_set_up[:place].count(recipe):
+        if sum(each.recipe == recipe for each in _built) <= recipes[:place].count(recipe):
             _built.extend(_build(recipe))
     # Only for what ORT does once in a process, which every trial would pay for.
-    for recipe in () if wanted.by_set_up else wanted.by_calls[:1]:
+    for recipe in () if recipes else wanted.by_calls[:1]:
         _build(recipe)
+
+
+def is_large(recipe: Recipe) -> bool:
+    """Whether creating its session and running it are worth saving."""
+    source, size = (recipe.model, len(recipe.model)) if isinstance(recipe.model, bytes) else recipe.model[:2]
+    if size > LARGE_MODEL_BYTES:
+        return True
+    outline = read_outline(source) if isinstance(source, bytes) or os.path.isfile(source) else None
+    return outline is not None and sum(1 for _ in outline.nodes()) > MANY_NODES
 
 
 def _build(recipe: Recipe) -> Sequence[_Built]:

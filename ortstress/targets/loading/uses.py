@@ -14,9 +14,10 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from types import FrameType
+from typing import Any
 
 import ortstress
-from ortstress.adapters.session_hook import Creation, listening
+from ortstress.adapters.session_hook import Creation, RunCall, listening, listening_to_runs
 from ortstress.targets.loading.loader import Loader
 
 _INSTALLATIONS = tuple(os.path.join(each, "") for each in (sys.prefix, sys.base_prefix, *ortstress.__path__))
@@ -27,8 +28,8 @@ class Uses:
     files_read: list[str] = field(default_factory=list)
     models: list[str] = field(default_factory=list)
     libraries: list[str] = field(default_factory=list)
-    # The packages that created a session, and whose lines are not preempted.
-    uncontrolled_creators: set[str] = field(default_factory=set)
+    # The packages that created a session or ran one, and are not controlled.
+    session_holders: set[str] = field(default_factory=set)
     has_pool: bool = False
 
 
@@ -51,10 +52,16 @@ def noting_uses(loader: Loader) -> Iterator[Uses]:
         uses.models += _as_path(creation.model)
         is_parallel = creation.options.execution_mode == onnxruntime.ExecutionMode.ORT_PARALLEL
         uses.has_pool |= is_parallel or creation.options.intra_op_num_threads != 1
+        note_holder()
+
+    def ran(call: RunCall, run: Callable[[], Any]) -> Any:
+        note_holder()
+        return run()
+
+    def note_holder() -> None:
         frame = _caller_outside(("ortstress", "onnxruntime"))
-        package = frame.f_globals.get("__name__", "").partition(".")[0]
-        if loader.label_of(frame.f_code.co_filename) is None and package not in sys.stdlib_module_names:
-            uses.uncontrolled_creators.add(package)
+        if loader.label_of(frame.f_code.co_filename) is None:
+            uses.session_holders.add(frame.f_globals.get("__name__", "").partition(".")[0])
 
     def registered(options: object, path: object) -> None:
         uses.libraries += _as_path(path)
@@ -70,6 +77,7 @@ def noting_uses(loader: Loader) -> Iterator[Uses]:
         _followed_by(os, "open", opened_raw),
         _followed_by(ctypes.CDLL, "__init__", loaded),
         listening(created),
+        listening_to_runs(ran),
         _followed_by(onnxruntime.SessionOptions, "register_custom_ops_library", registered),
     ):
         yield uses

@@ -18,6 +18,7 @@ from ortstress.model.sites import Site
 from ortstress.model.trial import Schedule
 from ortstress.scheduler.binding import api
 from ortstress.scheduler.python_sites import Sites, functions_in, is_known, sites_of
+from ortstress.targets.accesses.log import AccessLog
 from ortstress.targets.points.sharing import Survey
 from ortstress.targets.points.touches import WRITE, paths_by_line
 from ortstress.targets.points.trace_function import set_trace
@@ -44,6 +45,7 @@ class Tracer:
         self._has_schedule = schedule is not None
         self._scheduled = {preemption.at.site for preemption in schedule.preemptions} if schedule else set()
         self.survey = survey
+        self.access_log: AccessLog | None = None
         # By id: the code, so that the id stays its own, its sites, and whether to trace within lines.
         self._functions: dict[int, tuple[CodeType, Sites | None, bool]] = {}
 
@@ -82,6 +84,8 @@ class Tracer:
             on_event = self._making_points(thread, sites, rounds, makes_points)
             if self.survey is not None and makes_points:
                 on_event = _surveying(self.survey, thread, code, sites, on_event)
+            if self.access_log is not None and makes_points and not world.is_setting_up:
+                on_event = self.access_log.following(on_event, lambda: _party_of(thread), lambda: len(self.trail) - 3)
             frame.f_trace, frame.f_trace_opcodes = on_event, within_lines and makes_points
             return on_event
 
@@ -134,6 +138,11 @@ def _column_of(thread: UserThread) -> int:
     """The lines of a call's task are shown as that call's, and not as the loop's."""
     call = current_call() if thread.runs_loop else None
     return int((call.caller if call else thread).record.number)
+
+
+def _party_of(thread: UserThread) -> UserThread:
+    call = current_call()
+    return call.caller if call else thread
 
 
 def _surveying(

@@ -7,6 +7,7 @@ import math
 import re
 from collections.abc import Collection, Sequence
 
+from ortstress.model.code import CONTESTED
 from ortstress.model.sites import Site
 from ortstress.scheduler.python_sites import PLACES
 from ortstress.targets.judging.observations import AFTERWARDS, Seen
@@ -29,17 +30,26 @@ def shown_trail(seen: Seen, with_afterwards: bool) -> list[tuple[int, int, str]]
     later = [call for call in seen.calls if call.request.thread == AFTERWARDS]
     end = math.inf if with_afterwards or not later else later[0].begin
     lines = zip(seen.trail[::3], seen.trail[1::3], map(Site, seen.trail[2::3]), strict=True)
-    rows = _shown_lines([line for line in lines if line[0] < end], {str(call.request) for call in calls})
+    notes = _notes_on(seen)
+    rows = _shown_lines([line for line in lines if line[0] < end], {str(call.request) for call in calls}, notes)
     rows += [(call.end, call.request.thread, str(call.result)[:100]) for call in calls]
     for call in later:
         rows += [(call.begin, seen.director, str(call.request)), (call.end, seen.director, str(call.result)[:100])]
     return [row for row in rows + seen.events if row[0] < end]
 
 
-def _shown_lines(trail: Sequence[Line], titles: Collection[str]) -> list[tuple[int, int, str]]:
+def _notes_on(seen: Seen) -> dict[int, str]:
+    """By when they began: the lines that touch what was raced. They are always shown."""
+    if (shared := seen.shared) is None:
+        return {}
+    pairs = zip(seen.contested_lines, shared.accesses, strict=True)
+    return {when: f"  {CONTESTED} {shared.name} is {shared.verb(access)}" for when, access in pairs}
+
+
+def _shown_lines(trail: Sequence[Line], titles: Collection[str], notes: dict[int, str]) -> list[tuple[int, int, str]]:
     """A lambda that is one of the `titles` of the calls is shown as that already."""
     repeats = {site for _, _, site in trail if "lambda" in _source(site) and any(t in _source(site) for t in titles)}
-    trail = [line for line in trail if line[2] not in repeats]
+    trail = [line for line in trail if line[2] not in repeats or line[0] in notes]
     turns = [list(turn) for _, turn in itertools.groupby(trail, key=lambda line: line[1])]
     # Where a thread stopped, and went on later, is where the race is.
     names: set[str] = set()
@@ -47,10 +57,10 @@ def _shown_lines(trail: Sequence[Line], titles: Collection[str]) -> list[tuple[i
         resumed = next((later for later in turns[number + 1 :] if later[0][1] == turn[0][1]), None)
         if resumed is not None:
             names.update(*(_names_in(site) for _, _, site in [*turn[-_LAST:], *resumed[:_FIRST]]))
-    return [row for turn in turns for row in _rows_of(turn, names)]
+    return [row for turn in turns for row in _rows_of(turn, names, notes)]
 
 
-def _rows_of(turn: list[Line], names: set[str]) -> list[tuple[int, int, str]]:
+def _rows_of(turn: list[Line], names: set[str], notes: dict[int, str]) -> list[tuple[int, int, str]]:
     first_visits = {site: number for number, (_, _, site) in reversed(list(enumerate(turn)))}
     # A loop is shown once.
     firsts = sorted(first_visits.values())
@@ -59,6 +69,7 @@ def _rows_of(turn: list[Line], names: set[str]) -> list[tuple[int, int, str]]:
         related = [number for number in firsts if names & _names_in(turn[number][2])]
         related.sort(key=lambda number: not _ASSIGNMENT.match(_source(turn[number][2])))
         kept = {*firsts[:_FIRST], *related[:_RELATED], *range(len(turn) - _LAST, len(turn))}
+    kept |= {number for number, line in enumerate(turn) if line[0] in notes}
     rows, previous = [], -1
     for number in sorted(kept):
         when, thread, site = turn[number]
@@ -66,7 +77,7 @@ def _rows_of(turn: list[Line], names: set[str]) -> list[tuple[int, int, str]]:
             rows.append((turn[previous + 1][0], thread, f"… {number - previous - 1} more"))
         text = _source(site)
         shortened = text if len(text) <= _MAX_LINE else f"{text[:_MAX_LINE]}…"
-        rows.append((when, thread, f"{PLACES[site][0].rpartition('/')[2]}  {shortened}"))
+        rows.append((when, thread, f"{PLACES[site][0].rpartition('/')[2]}  {shortened}{notes.get(when, '')}"))
         previous = number
     return rows
 
