@@ -30,9 +30,11 @@ from ortstress.model.plan import (
     Plan,
     ProcessPlan,
     SessionPlan,
+    StreamPlan,
 )
 from ortstress.model.tensors import NUMPY_TYPES, Value
 from ortstress.scenario.builtin import MODELS, build_model
+from ortstress.scenario.carry import checked_carry
 from ortstress.scenario.inputs.shapes import dim_ranges
 from ortstress.scenario.model import ModelInfo, inspect_model
 from ortstress.scenario.program import expand_actors, lanes_of
@@ -132,7 +134,9 @@ class Preparer:
 
     def _setup_for(self, binaries: ProcessPlan, plan: SessionPlan, model: ModelInfo) -> SessionSetup:
         options = {key: value for key, value in plan.options.items() if key not in _NOT_IN_REFERENCE}
-        serial = dataclasses.replace(plan, options=options | SERIAL_OPTIONS, guard="none", ranges=())
+        serial = dataclasses.replace(
+            plan, options=options | SERIAL_OPTIONS, guard="none", ranges=(), streams=StreamPlan()
+        )
         essence = [binaries, dataclasses.replace(serial, name=""), model.sha256]
         key = hashlib.sha256(msgspec.json.encode(essence, order="sorted")).hexdigest()
         if key not in self._setups:
@@ -188,6 +192,7 @@ def _session_plan(variant: Variant, name: str, model: ModelInfo) -> SessionPlan:
         is_expensive=model.size > LARGE_MODEL_BYTES or model.node_count > MANY_NODES,
         graph=_graph_plan(variant, name, model) if variant.has_lanes_on(name) else None,
         ranges=dim_ranges(session, model),
+        streams=StreamPlan(checked_carry(variant, name, model)),
     )
 
 

@@ -1,5 +1,6 @@
 """A variant made ready to test: its plan, its program, and what serial runs showed."""
 
+import bisect
 import dataclasses
 import functools
 import random
@@ -78,15 +79,29 @@ class Subject:
         threads = []
         for offset, thread in enumerate(self.threads):
             steps = list(thread.steps)
+            # By session: the input of the thread's last run.
+            last: dict[str, int] = {}
             for number, step in enumerate(steps):
                 if step.action.takes_input:
                     count = self.input_count(step)
                     chosen = rng.randrange(count) if rng else (offset + number) % count
+                    if step.action.runs and self.plan.sessions[step.session].streams.continuing:
+                        chosen = last[step.session] = self._in_stream(step, last.get(step.session), offset, rng)
                     steps[number] = dataclasses.replace(step, input=chosen)
             threads.append(Thread(thread.name, tuple(steps)))
         sessions = self.only_sessions or tuple(self.plan.sessions)
         is_dear = any(session.is_expensive for session in self.plan.sessions.values())
         return Trial(sessions, tuple(threads), reuse_sessions=is_dear, from_template=self.suits_template)
+
+    def _in_stream(self, step: Step, last: int | None, offset: int, rng: random.Random | None) -> int:
+        """The next run of the thread's stream, or else the first of another."""
+        session = self.plan.sessions[step.session]
+        if last is not None and last + 1 in session.streams.continuing:
+            return last + 1
+        starts = sorted(set(range(session.input_count)).difference(session.streams.continuing))
+        if rng is not None:
+            return rng.choice(starts)
+        return starts[(offset if last is None else bisect.bisect(starts, last)) % len(starts)]
 
     @functools.cached_property
     def without_profiling(self) -> "Subject":

@@ -43,13 +43,12 @@ class Watchdog:
 
     def sees_hang(self) -> bool:
         """Call once for every LOOK_SECONDS of waiting."""
-        # Asked first, since finding the children reads the state of every process on the machine.
         if (pulse := self._journal.pulse()) != self._pulse:
             self._pulse, self._asleep, self._cpu_at_stall = pulse, 0.0, None
             return False
         try:
             process = psutil.Process(self._pid)
-            family = [process, *process.children(recursive=True)]
+            family = _with_descendants(process)
             cpu = sum(sum(member.cpu_times()[:2]) for member in family)
             awake = any(map(_is_awake, family))
         except (psutil.Error, OSError):
@@ -68,6 +67,20 @@ class Watchdog:
         )
         asleep_seconds = max(hang_limits.asleep_seconds, _OUTSIDE_SECONDS * self._journal.waits_outside[0])
         return self._asleep > asleep_seconds or cpu - self._cpu_at_stall > hang_limits.cpu_seconds
+
+
+def _with_descendants(process: psutil.Process) -> list[psutil.Process]:
+    """psutil reads the state of every process on the machine to find them, so it is asked only where it must be."""
+    lists = list(Path(f"/proc/{process.pid}/task").glob("*/children"))
+    if not lists:
+        return [process, *process.children(recursive=True)]
+    family = [process]
+    for children in lists:
+        with contextlib.suppress(psutil.Error, OSError):
+            family += [
+                each for pid in children.read_bytes().split() for each in _with_descendants(psutil.Process(int(pid)))
+            ]
+    return family
 
 
 def _is_awake(process: psutil.Process) -> bool:

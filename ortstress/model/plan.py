@@ -55,6 +55,16 @@ class DimRange:
 
 
 @dataclass(frozen=True)
+class StreamPlan:
+    # By input: the output of the thread's last run that feeds it.
+    carry: dict[str, str] = field(default_factory=dict)
+    # The numbers of the inputs that are the next run after the input before them. Any other begins a stream.
+    continuing: tuple[int, ...] = ()
+    # Whether serial runs give the carried outputs to the bit, so that no difference in them is rounding or chance.
+    state_repeats: bool = False
+
+
+@dataclass(frozen=True)
 class SessionPlan:
     name: str
     model: str
@@ -81,6 +91,7 @@ class SessionPlan:
     is_expensive: bool = False
     graph: GraphPlan | None = None
     ranges: tuple[DimRange, ...] = ()
+    streams: StreamPlan = field(default_factory=StreamPlan)
 
     @property
     def profiles_from_start(self) -> bool:

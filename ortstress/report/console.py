@@ -153,7 +153,7 @@ class ConsoleListener:
             kinds = [f.kind for f in report.findings if any(seen.variant == variant.label for seen in f.variants)]
             found = ", ".join(f"{kinds.count(kind)} {kind}" for kind in dict.fromkeys(kinds))
             counts = (f"{count:,}" for count in (variant.trials, variant.overlapped_calls, variant.cut_off_runs))
-            add_row(table, variant.label, found or ("clean" if variant.trials else "not run"), *counts)
+            add_row(table, variant.label, found or words.without_findings(variant), *counts)
         self._line()
         self._block(table)
 

@@ -1,6 +1,6 @@
 """Says the same things about a run in the same way, on the console, in JUnit and in HTML."""
 
-from ortstress.engine.results import Gap, Lead, LoadResult, MemoryUse, Report
+from ortstress.engine.results import Gap, Lead, LoadResult, MemoryUse, Report, VariantResult
 from ortstress.model.memory import UNITS
 from ortstress.text import plural
 
@@ -26,6 +26,12 @@ def ordering_note(report: Report) -> str:
     """Part of a pass, and no gap, since no setting could close it."""
     is_due = report.verdict == "pass" and report.ort is not None and report.ort.orders_memory_weakly
     return " (this processor's weaker memory ordering was not explored)" if is_due else ""
+
+
+def without_findings(variant: VariantResult) -> str:
+    if not variant.trials:
+        return "not run"
+    return f"none; {plural(len(variant.not_compared), 'output')} not compared" if variant.not_compared else "clean"
 
 
 def totals(report: Report) -> str:

@@ -14,7 +14,15 @@ from ortstress.errors import BadInput
 from ortstress.model.outline.parts import Outline
 from ortstress.model.outline.reading import read_outline
 from ortstress.model.outline.side_files import is_inside, side_files
-from ortstress.scenario.model_graph import Usage, Uses, all_nodes, needs_unique_indices, random_outputs, subgraphs
+from ortstress.scenario.model_graph import (
+    Usage,
+    Uses,
+    all_nodes,
+    needs_unique_indices,
+    noise_inputs,
+    random_outputs,
+    subgraphs,
+)
 from ortstress.scenario.model_ort import is_ort_format, outline_of
 
 _CONTROL_FLOW = frozenset({"If", "Loop", "Scan"})
@@ -22,7 +30,7 @@ _CONTROL_FLOW = frozenset({"If", "Loop", "Scan"})
 
 @dataclass(frozen=True)
 class TensorInfo:
-    """An input. For a sequence or a map, the type and shape are those of its values."""
+    """An input or an output. For a sequence or a map, the type and shape are those of its values."""
 
     # 0 for what holds no plain tensors.
     element_type: int
@@ -46,9 +54,12 @@ class ModelInfo:
     sha256: str
     is_ort_format: bool
     inputs: dict[str, TensorInfo]
+    outputs: dict[str, TensorInfo]
     output_types: dict[str, int]
     optional_outputs: tuple[str, ...]
     random_outputs: tuple[str, ...]
+    # The inputs that scale the noise of a random operator, or switch it on.
+    noise_inputs: tuple[str, ...]
     needs_unique_indices: bool
     # "If node 'name'", at any depth.
     control_flow: tuple[str, ...]
@@ -130,9 +141,11 @@ def _inspect(stamp: _Stamp) -> ModelInfo:
         sha256="",
         is_ort_format=is_ort_format(stamp.path),
         inputs=inputs,
+        outputs={value.name: _describe(value, Usage()) for value in graph.output},
         output_types={value.name: value.type.tensor_type.elem_type for value in graph.output},
         optional_outputs=tuple(value.name for value in graph.output if value.type.HasField("optional_type")),
-        random_outputs=random_outputs(model),
+        random_outputs=(random := random_outputs(model)),
+        noise_inputs=noise_inputs(graph, inputs) if random else (),
         needs_unique_indices=needs_unique_indices(graph, inputs),
         control_flow=tuple(
             f"{node.op_type} node '{node.name or node.output[0]}'" for node in nodes if node.op_type in _CONTROL_FLOW

@@ -16,6 +16,8 @@ T = TypeVar("T")
 _PASS_ON = frozenset(
     {"Cast", "Identity", "Reshape", "Squeeze", "Unsqueeze", "Flatten", "Slice", "Gather", "ReduceMax", "ReduceMin"}
 )
+# Where one of their inputs is all zeros, so is the output. Or it is a flag that they pass on.
+_CARRY_A_FACTOR = _PASS_ON | {"Mul", "Div", "Neg", "Abs", "Sqrt", "Expand", "Split", "Transpose", "Tile", "Not"}
 _SCATTERS = frozenset({"Scatter", "ScatterElements", "ScatterND"})
 _COMPARISONS = frozenset({"Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"})
 # A constant with more values than this is data, not something that an input is tested for.
@@ -116,6 +118,23 @@ def random_outputs(model: ModelProto) -> tuple[str, ...]:
     sources = [node for node in model.graph.node if any(map(is_random, all_nodes([node])))]
     tainted = _fed_by({name for node in sources for name in node.output}, model.graph.node)
     return tuple(value.name for value in model.graph.output if value.name in tainted)
+
+
+def noise_inputs(graph: GraphProto, inputs: Iterable[str]) -> tuple[str, ...]:
+    """Those that multiply what a random operator has drawn, or that set an operator's odds or its mode."""
+    nodes, constants = list(all_nodes(graph.node)), _constants(graph)
+    drawing = [node for node in nodes if draws(node, constants)]
+    carrying = [node for node in nodes if node.op_type in _CARRY_A_FACTOR]
+    noise = _fed_by({name for node in drawing for name in node.output}, carrying)
+    settings = {name for node in drawing if node.op_type in TRAINING_MODE for name in node.input[1:]}
+    settings.update(node.input[0] for node in drawing if node.op_type == "Bernoulli")
+    for node in nodes:
+        if node.op_type == "Mul" and not noise.isdisjoint(node.input):
+            settings.update(set(node.input) - noise)
+        is_choice = node.op_type == "Where" and not noise.isdisjoint(node.input[1:])
+        if is_choice or (node.op_type == "If" and any(draws(inner, constants) for inner in all_nodes([node]))):
+            settings.add(node.input[0])
+    return tuple(name for name in inputs if not settings.isdisjoint(_fed_by({name}, carrying)))
 
 
 def _random_functions(model: ModelProto, constants: Mapping[str, TensorProto]) -> set[str]:

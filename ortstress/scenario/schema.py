@@ -98,6 +98,8 @@ class Session(Section, frozen=True):
     samples: list[str] = []
     dims: dict[str, list[Size] | SizeRange] = {}
     inputs: dict[str, Input] = {}
+    # By input: the output that feeds it. An empty one says that nothing is to be carried.
+    carry: dict[str, str] | None = None
     ignore_outputs: list[str] = []
     custom_ops: list[str] = []
     tolerance: Tolerance = Tolerance()

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from ortstress.model.plan import LARGE_MODEL_BYTES
+from ortstress.scenario.carry import usual_carry
 from ortstress.scenario.inputs.finding import TEST_DATA
 from ortstress.scenario.model import inspect_model
 
@@ -12,11 +13,14 @@ MODEL_SUFFIXES = (".onnx", ".ort")
 
 
 def suite_for(path: Path) -> dict[str, Any]:
-    is_large = inspect_model(path).size > LARGE_MODEL_BYTES
+    model = inspect_model(path)
+    is_large = model.size > LARGE_MODEL_BYTES
     callers = {"threads": 3, "steps": ["run", {"run": {"hold": False}}]}
     windows = {"steps": ["start_profiling", {"sleep": "5ms"}, "end_profiling"]}
     churn = {"steps": ["create_session", "run", "drop_session"]}
-    session = {"model": str(path.absolute()), "guard": "drain"}
+    session: dict[str, Any] = {"model": str(path.absolute()), "guard": "drain"}
+    if carry := usual_carry(model):
+        session["carry"] = carry
     if _has_test_data(path):
         session["samples"] = f"{glob.escape(str(path.absolute().parent))}/{TEST_DATA}"
     return {

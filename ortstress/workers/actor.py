@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from ortstress.model.history import Call
-from ortstress.model.tensors import fresh_copy
 from ortstress.model.trial import Step, Thread
 from ortstress.scheduler.control import Control
 from ortstress.targets.interface import RunningCode
@@ -16,6 +15,7 @@ from ortstress.workers.observer import current
 from ortstress.workers.reference import References
 from ortstress.workers.sessions import Instance, Sessions
 from ortstress.workers.steps import code_of
+from ortstress.workers.streams import ThreadStreams
 
 # For each thread, so that long threads on large outputs do not fill the machine.
 _MAX_HELD_BYTES = 1 << 27
@@ -47,6 +47,8 @@ class Actor:
         self.is_watched = is_watched
         # Long runs turn this off, to keep memory flat.
         self.holds_outputs = True
+        # In a load. A step's input is then only where its stream begins.
+        self.repeats_steps = False
         # Set while a listener has raised ORT's log level.
         self.run_log_level: int | None = None
         self.standing_options: Any = None
@@ -57,6 +59,7 @@ class Actor:
         self._in_progress: Call | None = None
         self._held: list[tuple[Call, References, Sequence[Any]]] = []
         self._held_bytes = 0
+        self._streams = ThreadStreams(context.plan)
 
     def take_thread(self) -> None:
         journal = self.context.journal
@@ -81,6 +84,8 @@ class Actor:
             self.index, number, step.kind, step.session, step.input, self.tid
         )
         call.on_twin = step.on_twin
+        if self.repeats_steps and step.action.runs:
+            call.input = self._streams.next_input(step.session, step.input)
         if step.pause_us:
             time.sleep(step.pause_us / 1e6)
         perform, action, pending = code_of(step.kind).perform, step.action, len(self.pending)
@@ -114,7 +119,7 @@ class Actor:
         """The inputs of one call. As a rule they are its own, and go with its last reference to them."""
         if self._shared_feeds:
             return dict(self._shared_feeds[call.session, call.input])
-        return fresh_copy(references.feeds[call.input])
+        return self._streams.feed(call, references)
 
     def await_async(self) -> None:
         for finished in self.pending:
@@ -126,6 +131,7 @@ class Actor:
     def judge(self, call: Call, references: References, outputs: Sequence[Any], hold: bool = True) -> None:
         call.end = time.monotonic_ns()
         call.mismatch = references.mismatch(call.input, outputs)
+        self._streams.note(call, outputs)
         if hold and self.holds_outputs and call.mismatch is None and self._held_bytes < _MAX_HELD_BYTES:
             self._held.append((call, references, outputs))
             self._held_bytes += sum(getattr(output, "nbytes", 0) for output in outputs)

@@ -28,6 +28,13 @@ def read_answer(path: Path) -> Answer:
     return [[next(rest) for _ in range(length)] for length in lengths]
 
 
+class CarriedFeed(dict[str, Value]):
+    """The inputs of a run that was handed the last one's outputs."""
+
+    # Copies of those that differ from the stored ones.
+    as_passed: dict[str, Value]
+
+
 class References:
     def __init__(self, plan: SessionPlan) -> None:
         self._plan = plan
@@ -95,7 +102,7 @@ class References:
 
     def changed_input(self, number: int, feed: Mapping[str, Value]) -> str | None:
         """For the copy of an input that a Run was given. ORT promises to leave it as it is."""
-        for name, original in self.feeds[number].items():
+        for name, original in (self.feeds[number] | getattr(feed, "as_passed", {})).items():
             value = feed[name]
             if isinstance(value, np.ndarray) and value.dtype != object:
                 is_same = value.tobytes() == original.tobytes()

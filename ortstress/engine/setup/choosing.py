@@ -49,6 +49,11 @@ class Chooser:
         """Each distinct input once."""
         return list({each.attempt.digest: each.attempt for each in self._sets}.values())
 
+    @property
+    def starts(self) -> list[tuple[Recipe, Attempt]]:
+        """The same, each with its recipe."""
+        return list({each.attempt.digest: (each.recipe, each.attempt) for each in self._sets}.values())
+
     def choose(self, branches: Branches, pool: Pool | None) -> None:
         self._sets = self._asked_for(Recipe(0))
         if self._has_died:

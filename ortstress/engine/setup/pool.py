@@ -51,6 +51,8 @@ class PoolVerdict:
     # Outputs that the pool steadily rounds otherwise, by more than the tolerance.
     rounded: tuple[str, ...] = ()
     fault: Observation | None = None
+    # One run of each input, if they were right.
+    runs: Observation | None = None
 
 
 class Pool:
@@ -100,7 +102,7 @@ class Pool:
             return PoolVerdict(is_used, fault=observation)
         for number in wrong:
             self._accept(serial, number)
-        return PoolVerdict(is_used, tuple(sorted(observation.differing)))
+        return PoolVerdict(is_used, tuple(sorted(observation.differing)), runs=observation)
 
     def _is_steady(self, serial: SessionPlan, number: int, first: Observation) -> bool:
         """A race does not lose the same updates every time."""

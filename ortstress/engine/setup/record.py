@@ -1,5 +1,6 @@
 """Puts into words what a session's inputs cover, and each gap with its remedy."""
 
+import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -34,9 +35,10 @@ class Facts:
         return [name for name in self.plan.uncompared if name not in self.ignored]
 
 
-def record_of(facts: Facts) -> SessionRecord:
+def record_of(facts: Facts, not_carried: Sequence[str]) -> SessionRecord:
     plan, model = facts.plan, facts.model
     unrun = model.nodes_in_branches if facts.missed is None else sum(branch.nodes for branch in facts.missed)
+    gaps = [*_gaps(facts, unrun), *(("state_not_carried", message) for message in not_carried)]
     return SessionRecord(
         session=plan.name,
         model=model.path.name,
@@ -50,7 +52,7 @@ def record_of(facts: Facts) -> SessionRecord:
         nodes=model.node_count,
         nodes_run=model.node_count - unrun,
         pool_used=bool(facts.pool_used),
-        gaps=tuple(SetupGap(kind, f"Session {plan.name}: {message}") for kind, message in _gaps(facts, unrun)),
+        gaps=tuple(SetupGap(kind, f"Session {plan.name}: {message}") for kind, message in gaps),
     )
 
 
@@ -81,7 +83,7 @@ def _gaps(facts: Facts, unrun: int) -> Iterator[tuple[str, str]]:
     if facts.random:
         is_checked = set(facts.random).isdisjoint(facts.plan.unchecked)
         rest = ", so only type, rank and finiteness are checked" if is_checked else ""
-        remedy = "Give `inputs` that turn the noise off, or accept it with `ignore_outputs`."
+        remedy = f"{_steadying(facts)} accept it with `ignore_outputs`."
         yield "outputs_not_compared", f"a random operator changes {_outputs(facts.random)} in every run{rest}. {remedy}"
     yield from _gaps_in_answers(facts)
     if facts.missed is None:
@@ -95,6 +97,15 @@ def _gaps(facts: Facts, unrun: int) -> Iterator[tuple[str, str]]:
     if facts.pool_used is False:
         remedy = "Give larger `dims` or `samples`, or set `intra_op_num_threads: 1` if real inputs are this small."
         yield "pool_not_used", f"no input is large enough for ORT to give its thread pool any work. {remedy}"
+
+
+def _steadying(facts: Facts) -> str:
+    names = facts.model.noise_inputs
+    if not names:
+        return "No input is seen to scale the noise. Give `inputs` that turn it off if there are any, or"
+    setting = shlex.quote(f"sessions.{facts.plan.name}.inputs.{names[0]}.value=0")
+    inputs = f"{'input' if len(names) == 1 else 'inputs'} {some_of([repr(name) for name in names])}"
+    return f"Zeros in {inputs} might steady it: put them in `samples` or `inputs`, as with --set {setting}. Or"
 
 
 def _gaps_in_answers(facts: Facts) -> Iterator[tuple[str, str]]:

@@ -11,13 +11,15 @@ from ortstress.engine.setup.choosing import Chooser, InputsRefused
 from ortstress.engine.setup.pool import Pool
 from ortstress.engine.setup.record import Facts, record_of, some_of
 from ortstress.engine.setup.references import Attempt, ReferenceMaker
+from ortstress.engine.setup.streams import Streams, continuing, not_carried, runs_in_a_row, state_repeats
 from ortstress.engine.setup.survey import Survey, altered_names, expectation_of, require_replay, survey
 from ortstress.errors import BadInput, CannotRun
 from ortstress.model.coverage import SessionRecord
-from ortstress.model.plan import CPU, Plan, ProcessPlan, SessionPlan
+from ortstress.model.plan import CPU, Plan, ProcessPlan, SessionPlan, StreamPlan
 from ortstress.model.tensors import Value
 from ortstress.scenario.inputs.maker import InputMaker
 from ortstress.scenario.variant import Variant
+from ortstress.text import plural
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,8 @@ class SessionSetup:
         self._references = references
         self._tell = tell
         self._branches = Branches(references)
+        # What the model said when it refused its own state, in the streams that were chosen last.
+        self._refusal = ""
         self._pools: dict[str, Pool] = {}
         # These two by the folder of the inputs.
         self._surveys: dict[str, Survey] = {}
@@ -46,12 +50,15 @@ class SessionSetup:
         self, variant: Variant, process: ProcessPlan, plan: SessionPlan, stored: Sequence[list[Value]] | None
     ) -> ReadySession:
         pool = self._pool(process, plan)
+        self._refusal = ""
         attempts, origin = self._stored(stored) if stored else self._chosen(variant, plan, pool)
         surveyed = self._survey(plan, attempts)
         serial, fault, pool_used = surveyed.plan, surveyed.fault, None
+        serial_runs = [surveyed.runs]
         if pool is not None and fault is None:
             verdict = pool.verdict(serial)
             fault = verdict.fault
+            serial_runs.append(verdict.runs)
             pool_used = verdict.is_used or any(action.is_async for action in variant.actions_on(plan.name))
             if verdict.rounded:
                 names = ", ".join(map(repr, verdict.rounded))
@@ -65,10 +72,12 @@ class SessionSetup:
             input_count=serial.input_count,
             uncompared=serial.uncompared,
             unchecked=serial.unchecked,
+            streams=_stream_plan(plan, attempts, serial_runs),
         )
         ignored = variant.scenario.sessions[plan.name].ignore_outputs
         missed = self._branches.missed_by(attempts)
-        record = record_of(Facts(plan, self._references.model, attempts, origin, ignored, missed, pool_used))
+        facts = Facts(plan, self._references.model, attempts, origin, ignored, missed, pool_used)
+        record = record_of(facts, not_carried(variant, plan, self._references.model, self._refusal))
         expectation = self._expectation(variant, plan, surveyed)
         return ReadySession(plan, surveyed.run_seconds, surveyed.creation_seconds, expectation, record, fault)
 
@@ -105,7 +114,12 @@ class SessionSetup:
         origin = ", ".join([_source(maker), *chooser.additions])
         if chooser.additions or len(maker.found.paths) > len(maker.sample_paths):
             self._tell(f"{plan.name}: inputs are {origin}.")
-        return chooser.attempts, origin
+        if not plan.streams.carry:
+            return chooser.attempts, origin
+        streams = Streams(self._references, maker, plan.streams.carry)
+        attempts = streams.unroll(chooser.starts, runs_in_a_row(variant, plan.name))
+        self._refusal = streams.refusal
+        return attempts, f"{origin}, as the first runs of {plural(len(chooser.starts), 'stream')}"
 
     def _survey(self, plan: SessionPlan, attempts: Sequence[Attempt]) -> Survey:
         serial = self._references.gather(attempts)
@@ -127,6 +141,14 @@ class SessionSetup:
         if plan.folder not in self._expectations:
             self._expectations[plan.folder] = expectation_of(self._references, surveyed.plan)
         return self._expectations[plan.folder]
+
+
+def _stream_plan(plan: SessionPlan, attempts: Sequence[Attempt], seen: Sequence[Observation | None]) -> StreamPlan:
+    carry, observations = plan.streams.carry, [each for each in seen if each is not None]
+    repeats = (
+        plan.provider == CPU and len(observations) == len(seen) and state_repeats(plan, carry, attempts, observations)
+    )
+    return StreamPlan(carry, continuing(attempts, carry), bool(carry) and repeats)
 
 
 def _source(maker: InputMaker) -> str:

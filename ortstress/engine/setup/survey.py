@@ -29,6 +29,8 @@ class Survey:
     run_seconds: float
     creation_seconds: float
     fault: Observation | None
+    # The runs of all inputs on one session, if it came to those and they were right.
+    runs: Observation | None = None
 
 
 def survey(references: ReferenceMaker, plan: SessionPlan, attempts: Sequence[Attempt]) -> Survey:
@@ -49,7 +51,7 @@ def survey(references: ReferenceMaker, plan: SessionPlan, attempts: Sequence[Att
         return Survey(plan, first_seconds, creation_seconds, observation)
     run_seconds = max(run.seconds for run in observation.runs[-plan.input_count :])
     fault = _creep(references, plan, observation, hang_limits)
-    return Survey(plan, run_seconds, observation.answer.creation_seconds, fault)
+    return Survey(plan, run_seconds, observation.answer.creation_seconds, fault, observation)
 
 
 def _creep(

@@ -69,7 +69,7 @@ class Substitutes:
             if name in self.sessions:
                 ignored = [output for output in session.ignore_outputs if output in outputs]
                 sessions[name] = replace(
-                    session, model=str(path), dims={}, inputs={}, samples=[], ignore_outputs=ignored
+                    session, model=str(path), dims={}, inputs={}, samples=[], carry={}, ignore_outputs=ignored
                 )
                 # The trial picks inputs by number, so each session needs as many as it had.
                 count = self._subject.plan.sessions[name].input_count

@@ -27,6 +27,7 @@ from ortstress.scenario.inputs.files import (
 from ortstress.scenario.inputs.finding import find_samples
 from ortstress.scenario.inputs.footprint import check_all_sets, check_set, tensor_bytes
 from ortstress.scenario.inputs.generated import USUAL, Style, check_hint, generate, item_bytes
+from ortstress.scenario.inputs.growing import Growth
 from ortstress.scenario.inputs.shapes import Dim, Sizes, axes_of, listed_sizes, usual_dims
 from ortstress.scenario.inputs.unfit import Unfit
 from ortstress.scenario.model import ModelInfo, TensorInfo
@@ -54,6 +55,8 @@ class Recipe:
     fills: Mapping[str, str | None] = field(default_factory=dict)
     # The given inputs to derive other values for.
     varied: tuple[str, ...] = ()
+    # Which run of its stream it is. Each has other random values.
+    turn: int = 0
 
 
 def picked_samples(variant: Variant, name: str, model: ModelInfo) -> tuple[list[Path], int]:
@@ -76,6 +79,10 @@ class InputMaker:
         self._session = variant.scenario.sessions[name]
         self.inputs = model.inputs
         self._usual = usual_dims(model)
+        self._carry = self._session.carry or {}
+        self.growth = Growth(model, self._carry)
+        # A stream begins with no past.
+        self._usual |= {dim: Dim(self._usual[dim].role, 0) for dim in self.growth.past_dims}
         self._check_dims()
         self._listed = {dim: listed_sizes(sizes) for dim, sizes in self._session.dims.items()}
         self._check_hints()
@@ -120,7 +127,7 @@ class InputMaker:
 
     def dims(self, recipe: Recipe, with_given: bool = False) -> dict[str, Dim]:
         """The dimensions that the scenario leaves open, and perhaps also those that only a sample or a file sets."""
-        fixed = {*self._listed, *self._sizes_in_hints()}
+        fixed = {*self._listed, *self.growth.past_dims, *self._sizes_in_hints()}
         if not with_given:
             fixed.update(self._sizes_in(self.given(recipe.number)))
         sizes = self._sizes(recipe)
@@ -144,12 +151,13 @@ class InputMaker:
             check_set(total, _SMALLER_DIMS)
         return total
 
-    def make(self, recipe: Recipe) -> list[Value]:
-        """One value for each input of the model, in its order."""
+    def make(self, recipe: Recipe, state: Mapping[str, Value] | None = None) -> list[Value]:
+        """One value for each input of the model, in its order. `state` has those that the last run hands on."""
         self.size_of(recipe)
         seed = [self._variant.scenario.seed % (1 << 63), zlib.crc32(self._name.encode()), recipe.number]
+        seed += [recipe.turn] if recipe.turn else []
         random, given, sizes = np.random.default_rng(seed), self.given(recipe.number), self._sizes(recipe)
-        own, to_vary, values = self._sizes_in(given), set(recipe.varied), []
+        own, to_vary, values = self._sizes_in(given), set(recipe.varied), {}
         for name, info in self.inputs.items():
             with self._blaming(f"inputs.{name}"):
                 if name not in given:
@@ -158,8 +166,11 @@ class InputMaker:
                     value = _fitted(given[name], info, own, sizes)
                     if name in to_vary:
                         value = varied(value, info.element_type, random)
-            values.append(_packed(value, info.element_type))
-        return values
+            values[name] = _packed(value, info.element_type)
+        # What the user gave is for a stream's first run.
+        free = [name for name in (self.inputs if state else self.free_inputs) if name not in recipe.fills or state]
+        sized = [name for name in self.inputs if state or (name not in given and self._hint(name).shape is None)]
+        return list(self.growth.keep_up({**values, **(state or {})}, free, sized).values())
 
     def _sizes(self, recipe: Recipe) -> dict[str, int]:
         usual = {name: dim.size for name, dim in self._usual.items()}
@@ -260,7 +271,7 @@ class InputMaker:
                     sample.pop(name, None)
                 elif info.is_optional:
                     sample.setdefault(name, None)
-                elif name not in sample:
+                elif name not in sample and name not in self._carry:
                     raise Unfit(f"lacks the input '{name}'. {why_missing(path, name)}, or describe it in `inputs`.")
         return sample
 

@@ -6,6 +6,7 @@ objects alive, so it runs apart from the search.
 
 import contextlib
 import enum
+import operator
 import zlib
 from collections import deque
 from collections.abc import Callable, Hashable, Iterator
@@ -234,4 +235,6 @@ def _is_same(one: Any, other: Any) -> bool:
 
 
 def _changed(before: dict[str, Any], after: dict[str, Any]) -> list[str]:
+    if len(before) == len(after) and all(map(operator.is_, before.values(), after.values())):
+        return []
     return [name for name in before | after if not _is_same(before.get(name, _MISSING), after.get(name, _MISSING))]

@@ -58,12 +58,14 @@ class PackageTracer(Tracer):
         writers = {
             each.visit.package for each in shared if each.effect is Effect.CHANGES and not label_of(each.visit.file)
         }
-        native = {
-            _native_package(type(log.objects[each.key[0]]))
+        kinds = {
+            type(log.objects[each.key[0]])
             for each in shared
             if each.key[1] == CONTENTS and (each.visit.package in writers or label_of(each.visit.file))
         }
-        return FoundPackages(_uncontrolled(writers, label_of), _uncontrolled(native, label_of))
+        return FoundPackages(
+            _uncontrolled(writers, label_of), _uncontrolled(set(map(_native_package, kinds)), label_of)
+        )
 
 
 def _party(thread: UserThread) -> Hashable:

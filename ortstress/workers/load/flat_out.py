@@ -12,7 +12,7 @@ from ortstress.model.history import Call
 from ortstress.model.load import Label, PackedRows
 from ortstress.model.steps import Run
 from ortstress.model.tensors import fresh_copy
-from ortstress.model.trial import Thread, Trial
+from ortstress.model.trial import Trial
 from ortstress.workers.actor import Actor
 from ortstress.workers.drivers.base import is_from_ort, one_line
 from ortstress.workers.load.handover import take_all
@@ -22,10 +22,11 @@ from ortstress.workers.reference import References
 _MARK_NS = 5_000_000
 
 
-def can_run_flat_out(trial: Trial, thread: Thread) -> bool:
-    """This loop gives `terminate` nothing to hold, and takes its session for granted."""
+def can_run_flat_out(trial: Trial, actor: Actor) -> bool:
+    """This loop gives `terminate` nothing to hold, takes its session for granted, and carries no state."""
+    thread, sessions = actor.thread, actor.context.plan.sessions
     is_disturbed = any(step.action.touches_other_runs or step.action.changes_lifetime for step in trial.steps)
-    is_plain = all(step.action == Run() for step in thread.steps)
+    is_plain = all(step.action == Run() and not sessions[step.session].streams.carry for step in thread.steps)
     return bool(thread.steps) and is_plain and not is_disturbed
 
 

@@ -57,8 +57,8 @@ class _RunningLoad:
         self._offset = wall_offset()
 
     def _caller(self, trial: Trial, actor: Actor) -> FlatOutCaller | SteppingCaller:
-        actor.holds_outputs = False
-        if self._arrivals is None and can_run_flat_out(trial, actor.thread):
+        actor.holds_outputs, actor.repeats_steps = False, True
+        if self._arrivals is None and can_run_flat_out(trial, actor):
             return FlatOutCaller(actor)
         return SteppingCaller(actor, self._arrivals)
 
