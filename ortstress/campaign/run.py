@@ -115,8 +115,8 @@ class Run:
         loads = [load for variant in self._variants if (load := variant.scenario.load)]
         seconds: float = sum(load.duration for load in loads)
         if len(loads) < len(subjects):
-            process = subjects[0].plan.process
-            on_threads(runners[0].stop, [functools.partial(runner.build_of, process) for runner in runners])
+            wanted = subjects[0].plan.process, self._scenario.has_only_code
+            on_threads(runners[0].stop, [functools.partial(runner.build_of, *wanted) for runner in runners])
             left = search.most_seconds - (time.monotonic() - began)
             self.tally.allowed_seconds = max(left, min(search.most_seconds, _LEAST_SEARCH_SECONDS))
             seconds += self.tally.allowed_seconds

@@ -169,7 +169,9 @@ def _why_unfinished(failure: Exception | None) -> str:
 def on_threads(stop: threading.Event, tasks: Sequence[Callable[[], object]]) -> None:
     """Runs the tasks side by side. If one fails, the others are told to stop, and its error is raised."""
     with ThreadPoolExecutor(len(tasks)) as pool:
-        for future in as_completed([pool.submit(task) for task in tasks]):
-            if (error := future.exception()) is not None:
-                stop.set()
-                raise error
+        try:
+            for future in as_completed([pool.submit(task) for task in tasks]):
+                future.result()
+        except BaseException:
+            stop.set()
+            raise

@@ -36,7 +36,7 @@ class Tally:
         self.bus = bus
         self.cases = cases
         self._policy = policy or Policy()
-        self._subjects: Sequence[Subject] = ()
+        self.subjects: Sequence[Subject] = ()
         # When the first trial began, and how long the search then took. None until each is known.
         self._began: float | None = None
         self._search_seconds: float | None = None
@@ -59,7 +59,7 @@ class Tally:
         self._busiest: Outcome | None = None
 
     def begin(self, subjects: Sequence[Subject], planned_seconds: float = 0.0) -> None:
-        self._subjects, self._planned_seconds = subjects, planned_seconds
+        self.subjects, self._planned_seconds = subjects, planned_seconds
         self.bus.emit(Started(subjects[0].variant.scenario.name, subjects[0].build, subjects))
         self.start_clock()
 
@@ -90,7 +90,7 @@ class Tally:
             return self._counts.explored.has_more_to_try
 
     def advice(self, unfinished: str = "") -> Advice:
-        search = self._subjects[0].variant.scenario.search if self._subjects else Search()
+        search = self.subjects[0].variant.scenario.search if self.subjects else Search()
         return Advice(self._policy.caller, search, self.ending, unfinished)
 
     def progress(self, activity: str) -> Progressed:
@@ -160,12 +160,12 @@ class Tally:
 
     def unmatched_known(self) -> list[str]:
         with self._lock:
-            return self._findings.unmatched([subject.variant for subject in self._subjects])
+            return self._findings.unmatched([subject.variant for subject in self.subjects])
 
     def report(self, unfinished: str = "") -> Report:
         """The run as it stands. `unfinished` says why, with no failure, it still cannot pass."""
         with self._lock:
-            counts, subjects, advice = self._counts, self._subjects, self.advice(unfinished)
+            counts, subjects, advice = self._counts, self.subjects, self.advice(unfinished)
             report = Report(
                 trials=counts.trials,
                 runs=counts.total("runs"),

@@ -17,9 +17,9 @@ from ortstress.errors import CannotRun, OrtStressError
 from ortstress.model.plan import Build, ProcessPlan
 from ortstress.model.scratch import scratch_folder
 from ortstress.scenario.sources import tree_of, variants_of
+from ortstress.search.boundary import walk_from
 from ortstress.search.pairs import VICTIM, pairs_of
 from ortstress.search.rounds import drive, positions_of, surveyed_sites
-from ortstress.search.boundary import walk_from
 
 
 def examine_machine(ort: str | None, python: str | None) -> int:

@@ -139,6 +139,8 @@ class Trial:
     lines_only: bool = False
     # Also report the moves of the user's code, and which of them conflict. The schedule must have `turns`.
     records_moves: bool = False
+    # If it fails, also report what of the user's state it raced.
+    logs_accesses: bool = False
     # Under control, it runs in a new process with sessions that have never run, and ORT's own threads are controlled.
     from_template: bool = False
     # Calls with the same input are given the very same arrays.

@@ -98,6 +98,8 @@ class Session(Section, frozen=True):
     samples: list[str] = []
     dims: dict[str, list[Size] | SizeRange] = {}
     inputs: dict[str, Input] = {}
+    # By input: the output that feeds it. An empty one says that nothing is to be carried.
+    carry: dict[str, str] | None = None
     ignore_outputs: list[str] = []
     custom_ops: list[str] = []
     tolerance: Tolerance = Tolerance()
@@ -224,3 +226,8 @@ class Scenario(Section, frozen=True, kw_only=True):
     search: Search = Search()
     load: Load | None = None
     profiling: Profiling = Profiling()
+
+    @property
+    def has_only_code(self) -> bool:
+        """Then all its trials are forks of a template, and it needs no other worker."""
+        return self.code is not None and not self.sessions and self.load is None
