@@ -12,7 +12,7 @@ from support.racy import RACES, RacyLibrary
 
 from ortstress.search.hunt import Reproducer
 
-STRATEGIES = ("auto", "audit", "boundary", "random", "pct", "hypothesis", "stress")
+STRATEGIES = ("auto", "audit", "random", "hypothesis", "stress")
 # No schedule finds these sooner than a single trial or a look at memory does, and each try takes many seconds.
 NOT_SEARCHED = ("event-cap", "string-inputs-leak")
 

@@ -45,7 +45,7 @@ def deep_model(lab, folder):
     def create():
         ort.InferenceSession(keys["model"], options)
 
-    outcomes = Portfolio(make_searchers([subject], "pct", 1, None)).outcomes(lab.runner.run_some)
+    outcomes = Portfolio(make_searchers([subject], "random", 1, None)).outcomes(lab.runner.run_some)
     kept = ratios(lambda: [next(outcomes) for _ in range(PCT_ROUND)], lambda: [create() for _ in range(PCT_ROUND)], 3)
     row("A controlled trial of 300 nodes, over one session's creation", with_interval(kept), "at most 0.25", "PCT")
     forked = dataclasses.replace(subject.program(), schedule=schedule([0, 1]), from_template=True)
@@ -56,7 +56,7 @@ def deep_model(lab, folder):
 def pooled_trial(lab):
     subject = lab.prepare(scenario(*TWO_RUNS, model=minilm(), dims=SENTENCES, options={"intra_op_num_threads": 2}))
     session, feed = bare_session(minilm()), References(subject.plan.sessions["main"]).feeds[0]
-    outcomes = Portfolio(make_searchers([subject], "pct", 1, None)).outcomes(
+    outcomes = Portfolio(make_searchers([subject], "random", 1, None)).outcomes(
         lambda subject, trials: [lab.runner.run(subject, trials[0])]
     )
     costs = ratios(lambda: next(outcomes), lambda: [session.run(None, feed) for _ in range(2)], 5)

@@ -64,21 +64,60 @@ GAPS = """
     import pytest
 
     def race(**more):
-        return ortstress.race(list, lambda s: len(s), lambda s: len(s) + 1, **more)
+        return ortstress.race(list, lambda s: len(s), lambda s: (len(s), object()), **more)
 
     def test_a_gap_warns():
-        with pytest.warns(UserWarning, match="used its trials. Raise race's `trials`"):
-            assert race(trials=2).gaps
+        with pytest.warns(UserWarning, match="cannot be compared"):
+            assert race().gaps
 
     def test_a_gap_fails_on_request():
-        with pytest.raises(AssertionError, match="(?s)left gaps.*Raise race's `trials`"):
-            race(trials=2, fail_on_gaps=True)
+        with pytest.raises(AssertionError, match="(?s)left gaps.*cannot be compared"):
+            race(fail_on_gaps=True)
 
     def test_no_gap_passes():
-        assert race(trials=120, fail_on_gaps=True).gaps == ()
+        assert ortstress.race(list, len, len, fail_on_gaps=True).complete
 """
 
 
-def test_gaps_warn_or_fail_and_name_the_arguments_of_race(pytester):
+def test_gaps_warn_or_fail(pytester):
     pytester.makepyfile(GAPS)
     pytester.runpytest_subprocess().assert_outcomes(passed=3)
+
+
+WARM = """
+    import importlib, os, pathlib
+    import ortstress
+    import pytest
+    import counter
+
+    def race():
+        return ortstress.race(counter.Counter, counter.add, counter.add, check=counter.is_two)
+
+    def test_a_warm_worker_sees_what_has_changed(monkeypatch):
+        assert race().complete
+        monkeypatch.setenv("UNLOCKED", "1")
+        with pytest.raises(AssertionError, match="check fails"):
+            race()
+        file = pathlib.Path(counter.__file__)
+        file.write_text(file.read_text().replace("UNLOCKED", "ANOTHER_NAME"))
+        assert race().complete
+"""
+COUNTER = """
+    import contextlib, os, threading
+
+    class Counter:
+        def __init__(self):
+            self.value, self.lock = 0, contextlib.nullcontext() if "UNLOCKED" in os.environ else threading.Lock()
+
+    def add(counter):
+        with counter.lock:
+            counter.value += 1
+
+    def is_two(counter):
+        return counter.value == 2
+"""
+
+
+def test_races_share_a_worker_only_while_the_code_and_the_environment_stay(pytester):
+    pytester.makepyfile(WARM, counter=COUNTER)
+    pytester.runpytest_subprocess().assert_outcomes(passed=1)

@@ -37,7 +37,7 @@ class Run:
     """A job for a supervisor.
 
     `watcher` hears of loads as they go. `remote` searches in place of the workers. `inputs`, by the
-    variant's label, are used in place of those that set-up would make.
+    variant's label, are used in place of those that set-up would make. `is_brief` is as for `Triage`.
     """
 
     def __init__(
@@ -48,6 +48,7 @@ class Run:
         watcher: LoadWatcher | None = None,
         remote: Remote | None = None,
         inputs: Mapping[str, StoredInputs] | None = None,
+        is_brief: bool = False,
     ) -> None:
         self.tally = tally
         self.workers = workers
@@ -55,6 +56,7 @@ class Run:
         self._scenario = variants[0].scenario
         self._watcher = watcher or LoadWatcher()
         self._remote = remote
+        self._is_brief = is_brief
         self._inputs = inputs or {}
         self._statistics = self._new_statistics(0)
         self._activity = "setting up"
@@ -152,7 +154,7 @@ class Run:
 
     def _explain(self, runner: Runner, entry: Entry, seconds: float) -> None:
         finding, cases = entry.finding, self.tally.cases
-        triage = Triage(runner, entry, seconds * _SHRINKING_SHARE, cases is not None and cases.private)
+        triage = Triage(runner, entry, seconds * _SHRINKING_SHARE, cases is not None and cases.private, self._is_brief)
         outcome = self._explained[id(finding)] = triage.explain()
         elsewhere = triage.elsewhere()
         if cases is not None:

@@ -10,9 +10,8 @@ from dataclasses import dataclass
 from ortstress.checks.evidence import Expectation
 from ortstress.model.code import Inventory
 from ortstress.model.coverage import Setup
-from ortstress.model.plan import CPU, SERIAL_OPTIONS, Build, Plan
+from ortstress.model.plan import CPU, LARGE_MODEL_BYTES, SERIAL_OPTIONS, Build, Plan
 from ortstress.model.trial import Step, Thread, Trial
-from ortstress.scenario.inputs.maker import LARGE_MODEL_BYTES
 from ortstress.scenario.model import ModelInfo
 from ortstress.scenario.variant import Variant
 

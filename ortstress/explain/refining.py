@@ -17,6 +17,8 @@ from ortstress.search.rounds import along_walk
 _FIRST_TRIES = 5
 _TRIES = 20
 _UNSTEADY_TRIES = 200
+# For a test, whose whole time counts.
+_BRIEF_TRIES = 3
 # The search begins with an audit, which takes about this long.
 _LEAST_SEARCH_SECONDS = 2.0
 # Two threads, three steps, one preemption: a fresh search of the pairs would find nothing smaller.
@@ -26,7 +28,8 @@ _FEW_PREEMPTIONS = 3
 
 
 class Refiner:
-    def __init__(self, reproducer: Reproducer, subject: Subject, seconds: float) -> None:
+    def __init__(self, reproducer: Reproducer, subject: Subject, seconds: float, is_brief: bool = False) -> None:
+        self._first_count, self._count = (1, _BRIEF_TRIES) if is_brief else (_FIRST_TRIES, _TRIES)
         self._reproducer = reproducer
         self._subject = subject
         self._seconds = seconds
@@ -45,7 +48,7 @@ class Refiner:
     def _first_tries(self, trial: Trial) -> tuple[Catch, bool]:
         """And whether more can be afforded. If one overran the allowance, they would only overrun it further."""
         began = time.monotonic()
-        catch = self._measure(trial, 0.1, _FIRST_TRIES)
+        catch = self._measure(trial, 0.1, self._first_count)
         return catch, (time.monotonic() - began) / catch.rate.tries < self._seconds / 4
 
     def _measure(self, trial: Trial, share: float, tries: int) -> Catch:
@@ -72,7 +75,7 @@ class Refiner:
             most = max(_FEW_PREEMPTIONS, len(trial.schedule.preemptions))
             smaller = self._under_control(trial, rate, most_preemptions=most)
             trial = min(trial, self._shrunk(*smaller), key=size_of) if smaller else trial
-        catch = self._measure(trial, 0.2, _TRIES if rate.hits == rate.tries else _UNSTEADY_TRIES)
+        catch = self._measure(trial, 0.2, self._count if rate.hits == rate.tries else _UNSTEADY_TRIES)
         if trial != original and catch.rate.hits < catch.rate.tries:
             # Smaller is no gain if it fails far less often.
             again = self._measure(original, 0.1, _UNSTEADY_TRIES)

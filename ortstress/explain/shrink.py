@@ -122,12 +122,15 @@ def _parts_of(items: Sequence[T]) -> Iterator[Sequence[T]]:
 
 
 def shrink(trial: Trial, fails: Callable[[Trial], bool], out_of_time: Callable[[], bool]) -> Trial:
+    passing: list[Trial] = []
     while True:
         for candidate in _simpler(trial):
             if out_of_time():
                 return trial
-            if candidate.threads and fails(candidate):
-                trial = candidate
-                break
+            if candidate.threads and candidate not in passing:
+                if fails(candidate):
+                    trial = candidate
+                    break
+                passing.append(candidate)
         else:
             return trial

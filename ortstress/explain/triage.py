@@ -33,7 +33,11 @@ _FAULTS_OF_NODES = ("wrong_output", "run_error", "crash", "hang", "lock_order")
 
 
 class Triage:
-    def __init__(self, runner: Runner, entry: Entry, seconds: float, private: bool = False) -> None:
+    def __init__(
+        self, runner: Runner, entry: Entry, seconds: float, private: bool = False, is_brief: bool = False
+    ) -> None:
+        """`is_brief`: a steady failure is replayed only a few times, and nothing is taken away to see what it needs."""
+        self._is_brief = is_brief
         # As the returned trial shows it. A smaller model has other names for its outputs.
         self.cause = entry.key[1]
         self.provenance = Provenance(entry.best.subject)
@@ -47,16 +51,17 @@ class Triage:
         """Fills in the finding, and returns the trial that it now describes. That may be on a smaller model."""
         finding, outcome = self._finding, self._entry.best
         if outcome.trial.load is None:
-            catch = Refiner(self._reproducer, outcome.subject, self._seconds).refine(outcome.trial)
+            catch = Refiner(self._reproducer, outcome.subject, self._seconds, self._is_brief).refine(outcome.trial)
             catch = self._on_generated_inputs(catch)
             self._describe(catch.outcome or outcome)
             # A try at a leak takes seconds, and a reduction takes dozens.
             if outcome.trial.mode is not Mode.LEAK:
                 catch = self._on_smaller_model(catch)
             outcome, finding.replay = catch.outcome or outcome, catch.rate
-            finding.needs, finding.undetermined = find_needs(
-                self._reproducer, outcome, finding.kind, catch.rate, self._seconds * 0.2
-            )
+            if not self._is_brief:
+                finding.needs, finding.undetermined = find_needs(
+                    self._reproducer, outcome, finding.kind, catch.rate, self._seconds * 0.2
+                )
             explain_memory_options(self._reproducer, outcome, finding, self._seconds * 0.2)
         finding.notes[:0] = self._describe(outcome).notes()
         if outcome.trial.schedule and has_free_pool(outcome.subject, outcome.trial):

@@ -27,7 +27,7 @@ def run_in_process(
     worker.runner.stop.clear()
     worker.runner.tell = tally.note
     try:
-        run = Run(variants_of(tree_of(scenario, _SOURCE), Path.cwd() / _SOURCE, []), tally)
+        run = Run(variants_of(tree_of(scenario, _SOURCE), Path.cwd() / _SOURCE, []), tally, is_brief=True)
         run.perform([worker.runner])
     except BadInput as error:
         # The place in the scenario means nothing to someone who never saw it.

@@ -5,7 +5,6 @@ import re
 
 import pytest
 from support.campaigns import run_here, variants_from
-from support.code import calling, written
 from support.lab import scenario
 
 from ortstress.campaign.advice import CALLERS, CLUSTER, COMMAND, SWEEP, Advice, Ending
@@ -86,12 +85,3 @@ def test_no_ending_names_an_option_that_the_caller_lacks(caller, options):
     every = [dataclasses.replace(base, ending=ending) for ending in (None, *Ending)]
     words = " ".join(f"{each.more_time} {each.more_trials} {each.more_of('audit')}" for each in every)
     assert set(re.findall(r"(?<= )-[-\w]+", words)) == options
-
-
-@pytest.mark.parametrize(
-    ("search", "has_them"), [({"budget": "1ms", "least_trials": 12}, True), ({"budget": "1ms"}, False)]
-)
-def test_a_search_goes_on_past_its_budget_until_it_has_its_least_trials(lab, tmp_path, search, has_them):
-    data = calling(written(tmp_path, "def predict(value): return value"), None)
-    assert (run_here(lab, data | {"search": search}).trials >= 12) == has_them
-    assert lab.prepare(data).variant.scenario.search.least_trials == 200

@@ -18,8 +18,7 @@ def test_findings_and_trials_do_not_depend_on_the_number_of_workers(cli):
     assert tried_by_one.total() == tried_by_three.total() == 100
     # The others follow ORT's own instructions, which vary from process to process, or take over from one that does.
     blind = [
-        {key: n for key, n in tried.items() if key[0] in ("pct", "hypothesis")}
-        for tried in (tried_by_one, tried_by_three)
+        {key: n for key, n in tried.items() if key[0] in ("hypothesis",)} for tried in (tried_by_one, tried_by_three)
     ]
     assert blind[0] == blind[1] and blind[0]
     assert {strategy for strategy, _ in tried_by_one} == {strategy for strategy, _ in tried_by_three}

@@ -4,7 +4,7 @@ import resource
 
 import pytest
 from support.lab import ONE_THREAD, PROFILED, kinds, replays, scenario, trials
-from support.racy import RACES
+from support.racy import DEEPER_RACES, RACES
 
 from ortstress.model.sites import is_in_other_library
 from ortstress.search.portfolio import Portfolio, make_searchers
@@ -137,3 +137,11 @@ def test_a_focus_on_nodes_races_orts_other_writes_in_far_fewer_trials(new_lab, r
     assert len(list(portfolio.outcomes(lab.runner.run_some))) < 30
     writes = portfolio.explored.writes.values()
     assert any(write.is_unlocked for write in writes) and all(write.raced for write in writes)
+
+
+@pytest.mark.parametrize("op", DEEPER_RACES)
+def test_races_that_need_more_than_one_stop_are_found_and_their_twins_are_quiet(lab, racy, op):
+    callers = [["run"]] * DEEPER_RACES[op]
+    subject, twin = (lab.prepare(scenario(*callers, **racy.session(op, fixed, nodes=4))) for fixed in (False, True))
+    assert replays(lab, lab.hunt(subject, trials=80, strategy="audit"), times=3) == 3
+    assert lab.hunt(twin, trials=40, strategy="audit") is None

@@ -306,7 +306,9 @@ def test_a_library_loaded_by_ctypes_is_preempted_inside(lab, tmp_path):
     ]
     subprocess.run(library, check=True)
     file = written(tmp_path, "import ctypes\npredict = ctypes.CDLL('./echo.so').echo")
-    found = lab.hunt(lab.prepare(calling(file, None, [PREDICT], [PREDICT])), "wrong_output", trials=60, strategy="pct")
+    found = lab.hunt(
+        lab.prepare(calling(file, None, [PREDICT], [PREDICT])), "wrong_output", trials=60, strategy="random"
+    )
     assert any(switch.where.startswith("echo+") for switch in found.history.switches)
 
 
