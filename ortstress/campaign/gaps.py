@@ -76,7 +76,7 @@ def _from_search(subject: Subject, counts: Counts, advice: Advice) -> Iterator[G
         return
     if explored.audit_problem:
         problem = f"Writes to shared memory could not be watched: {explored.audit_problem.rstrip('.')}."
-        yield Gap("audit_impossible", f"{problem} The audit needs the CPU provider, on Linux with glibc.")
+        yield Gap("audit_impossible", f"{problem} That needs the CPU provider, on Linux with glibc.")
     else:
         yield Gap(
             "audit_unfinished", f"Not all of ORT's writes to shared memory were listed. {advice.more_of('audit')}"
@@ -90,8 +90,8 @@ def _from_lost_control(counts: Counts) -> Iterator[Gap]:
         yield Gap(
             "control_lost",
             f"{sum(by_variant.values()):,} of {plural(controlled, 'scheduled trial')} lost control: a thread waited "
-            "in a way that the scheduler cannot see, such as on a lock of a native library, and the others were let "
-            "go on. From there the order of the threads was left to chance, so a race behind that wait may be missed. "
+            "in a way that the scheduler cannot see, such as on a lock of a native library, so the others had to "
+            "run on. From there the order of the threads was left to chance, so a race behind that wait may be missed. "
             "If the library belongs to a package, add that to `control`.",
             tuple(filter(None, by_variant)),
         )
@@ -132,6 +132,6 @@ def _from_writes(counts: Counts, advice: Advice) -> Iterator[Gap]:
         unlocked = sum(write.is_unlocked for write in left)
         yield Gap(
             "shared_writes_not_raced",
-            f"{len(left):,} of {plural(len(writes), 'shared write')} had no rival run beside them "
-            f"({unlocked or 'none'} of these with no lock held). {advice.more_trials}",
+            f"{len(left):,} of {plural(len(writes), 'shared write')} were not raced against another thread "
+            f"({unlocked or 'none'} of these made with no lock held). {advice.more_trials}",
         )

@@ -162,7 +162,7 @@ class Run:
             cases.save_elsewhere(finding, entry.key[1], elsewhere)
 
     def _name_leads(self, runner: Runner, subjects: Sequence[Subject]) -> None:
-        self._activity = "naming leads"
+        self._activity = "naming functions"
         for write in self.tally.unlocked_writes():
             # Variants may load different libraries, and a site numbers those of its own.
             owners = [each for each in subjects if describe_site(write.site, each.build.modules) == write.where]

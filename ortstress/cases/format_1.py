@@ -96,6 +96,7 @@ class StoredSchedule(Struct, frozen=True):
     interruptions: tuple[tuple[int, int, int, bool], ...] = ()
     turns: tuple[int, ...] | None = None
     new_threads_go_first: bool = False
+    shuts_down_early: bool = False
 
     @classmethod
     def of(cls, schedule: Schedule) -> "StoredSchedule":
@@ -109,6 +110,7 @@ class StoredSchedule(Struct, frozen=True):
             interruptions=interruptions,
             turns=schedule.turns,
             new_threads_go_first=schedule.new_threads_go_first,
+            shuts_down_early=schedule.shuts_down_early,
         )
 
     def opened(self) -> Schedule:
@@ -122,6 +124,7 @@ class StoredSchedule(Struct, frozen=True):
             interruptions=interruptions,
             turns=self.turns,
             new_threads_go_first=self.new_threads_go_first,
+            shuts_down_early=self.shuts_down_early,
         )
 
 

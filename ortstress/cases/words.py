@@ -79,5 +79,5 @@ def place_sentence(finding: Finding) -> str:
     elif finding.op_type:
         parts.append(f"a {finding.op_type} node")
     if finding.function:
-        parts.append(f"in {finding.function} (guess)" if finding.function_is_guess else f"in {finding.function}")
+        parts.append(f"probably in {finding.function}" if finding.function_is_guess else f"in {finding.function}")
     return ", ".join(parts)

@@ -28,5 +28,5 @@ def check_leak(evidence: Evidence) -> Iterator[Symptom | GaveUp]:
     elif len(record.samples) < 2:
         yield GaveUp("leak", f"memory was not measured: a {unit} takes too long for this budget.", needs_time=True)
     elif growth.is_clear or (growth.is_steady and calls >= _CALLS_TO_SUSPECT):
-        problem = f"memory still grew by {kept} when the look ended, too soon to tell a leak from a warm-up."
+        problem = f"memory still grew by {kept} when the measurement ended, too soon to tell a leak from a warm-up."
         yield GaveUp("leak", problem, needs_time=True)

@@ -123,7 +123,7 @@ class _Visit:
         was_interrupted = False
         if self._detail:
             if self._detail == "detailed" and not request.as_json:
-                output.say("Loading a profiled twin of each session. The window opens when they are loaded.")
+                output.say("Loading a profiled copy of each session. The window opens when they are loaded.")
             bound = request.max_events or DEFAULT_MAX_EVENTS
             self._ask("open_window", detail=self._detail, max_events=bound, keep_traces=out is not None)
             was_interrupted = self._follow(self._seconds or _WINDOW_SECONDS, self._are_windows_full)

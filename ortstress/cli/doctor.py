@@ -89,7 +89,7 @@ def _try_scheduler(runner: Runner) -> str:
     points = positions_of(surveyed_sites(runner.run(subject, pair.trial(None, survey=True)), VICTIM, 0))
     if not drive(walk_from(pair, points[len(points) // 2]), lambda trial: runner.run(subject, trial)):
         raise CannotRun("threads stop at calls inside ORT, but single-stepping does not work here")
-    return f"stops threads at any instruction inside ORT ({len(points)} points in a small run)"
+    return f"stops threads at any instruction inside ORT (it passed {len(points)} hooks in a small run)"
 
 
 def _try_c_api(runner: Runner) -> str:

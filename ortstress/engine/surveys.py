@@ -33,8 +33,8 @@ def unless_survey_caused(outcome: Outcome, run_again: Callable[[Trial], Outcome]
 def _as_gap(symptom: Symptom) -> GaveUp:
     return GaveUp(
         "code",
-        "a trial failed only while it was surveyed, which keeps objects alive, so some lines may not have been raced. "
-        f"What failed was a {symptom.kind}: {symptom.message.rstrip('.')}. "
+        "some trials failed only because ortstress keeps your objects alive while it records what each line uses, "
+        f"so some lines may not have been raced. The failure was a {symptom.kind}: {symptom.message.rstrip('.')}. "
         "Release what you hold with `with`, and not in `__del__`.",
         cause=f"surveyed {symptom.kind} {symptom.cause}",
     )

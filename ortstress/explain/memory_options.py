@@ -12,7 +12,7 @@ from ortstress.model.trial import Trial
 from ortstress.search.hunt import Reproducer
 
 ARENA, PATTERNS, REUSE = "enable_cpu_mem_arena", "enable_mem_pattern", "enable_mem_reuse"
-_NAMES = {ARENA: "the arena", PATTERNS: "memory patterns", REUSE: "memory reuse"}
+_NAMES = {ARENA: "ORT's memory arena", PATTERNS: "memory patterns", REUSE: "memory reuse"}
 _KINDS = ("leak", "wrong_output")
 
 
@@ -56,11 +56,13 @@ def _without(subject: Subject, option: str) -> Subject:
 
 
 def _in_words(by_effect: dict[Effect, list[str]]) -> str:
-    sentences = [f"It goes away with {_NAMES[option]} off ({option}: false)." for option in by_effect[Effect.STOPS]]
+    sentences = [
+        f"Turning off {_NAMES[option]} makes it go away ({option}: false)." for option in by_effect[Effect.STOPS]
+    ]
     if staying := by_effect[Effect.STILL_FAILS]:
-        sentences.append(f"It stays with {_either(staying)} off.")
+        sentences.append(f"Turning off {_either(staying)} does not help.")
     if unknown := by_effect[Effect.UNDETERMINED]:
-        sentences.append(f"There was too little time to tell whether it stays with {_either(unknown)} off.")
+        sentences.append(f"There was too little time to tell whether turning off {_either(unknown)} helps.")
     return " ".join(sentences)
 
 

@@ -42,7 +42,7 @@ _MEMORY = {
     "heap": "the heap",
     "global": "a global",
     "input": "the caller's input",
-    "shard": "memory that the shards of a parallel loop share",
+    "shard": "memory that two threads of one Run both write",
 }
 _LOCKING = {
     "none": "with no lock held",

@@ -67,7 +67,9 @@ class Triage:
         if outcome.trial.schedule and has_free_pool(outcome.subject, outcome.trial):
             finding.notes.append("ORT's own pool threads ran free, so the schedule alone does not fix the outcome.")
         if outcome.history.control_losses:
-            finding.notes.append("A thread blocked in something that the scheduler does not model, and was let go.")
+            finding.notes.append(
+                "A thread waited in a way that ortstress cannot see, so this may not replay every time."
+            )
         finding.notes += code_notes(self._reproducer, outcome)
         name_what_is_shared(self._reproducer, outcome, finding)
         return outcome

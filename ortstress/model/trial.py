@@ -95,6 +95,8 @@ class Schedule:
     turns: tuple[int, ...] | None = None
     # A thread that is started gets in line before those that are preempted, and not behind them.
     new_threads_go_first: bool = True
+    # The app is shut down as soon as its requests have ended or been cancelled, while their jobs may still be at work.
+    shuts_down_early: bool = False
 
 
 @dataclass(frozen=True)

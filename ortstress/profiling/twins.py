@@ -126,7 +126,7 @@ class Twin(InferenceSession):  # type: ignore[misc]
         if are_equal(answers[0], answers[-1]):
             return True
         if not are_close(answers[0], answers[-1]):
-            raise DependsOnPast("a twin gave one request two different answers")
+            raise DependsOnPast("its profiled copy gave one request two different answers")
         return False
 
     def takes(self, binding: Any) -> bool:
@@ -181,7 +181,7 @@ class Twins:
         if model.drawing_operator:
             self.why_harmful = str(DependsOnPast(f"its {model.drawing_operator} node draws random numbers"))
         elif _config_entry(self._options, COMPILE_KEY) == "1":
-            self.why_harmful = f"it has {COMPILE_KEY} set, and a twin would write the compiled model again"
+            self.why_harmful = f"it has {COMPILE_KEY} set, and a profiled copy would write the compiled model again"
         self.wants_sample = not self.why_harmful
         self.sample: Feed | None = None
         # When the latest twin began to record.

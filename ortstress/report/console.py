@@ -25,7 +25,6 @@ from ortstress.text import indented, one_line, plural
 _VERDICT_STYLES = {"pass": "bold green", "fail": "bold red", "inconclusive": "bold yellow"}
 # These keep the summary to about a screen. The report has the rest.
 _SHOWN_OPERATIONS = 8
-_SHOWN_LEADS = 3
 _SHOWN_GAPS = 12
 
 
@@ -109,7 +108,6 @@ class ConsoleListener:
         self._show_coverage(report)
         if (self._out / "report.html").exists():
             self._line(f"  {'Report':<15}{self._out / 'report.html'}")
-        self._show_some("lead", [words.lead_sentence(lead) for lead in report.leads], _SHOWN_LEADS, "dim")
         self._show_some("gap", [words.gap_sentence(gap, report) for gap in report.gaps], _SHOWN_GAPS, "yellow")
         style = "bold yellow" if report.verdict == "pass" and report.gaps else _VERDICT_STYLES[report.verdict]
         self._console.print(Text(indented(words.headline(report)), style), soft_wrap=True)
@@ -150,11 +148,11 @@ class ConsoleListener:
             self._line(f"  {finding.command}", "bold")
 
     def _show_variants(self, report: Report) -> None:
-        table = plain_table("variant", "findings", "trials", "overlapped", "cut off", left=2)
+        table = plain_table("variant", "findings", "trials", "overlapped calls", left=2)
         for variant in report.variants:
             kinds = [f.kind for f in report.findings if any(seen.variant == variant.label for seen in f.variants)]
             found = ", ".join(f"{kinds.count(kind)} {kind}" for kind in dict.fromkeys(kinds))
-            counts = (f"{count:,}" for count in (variant.trials, variant.overlapped_calls, variant.cut_off_runs))
+            counts = (f"{count:,}" for count in (variant.trials, variant.overlapped_calls))
             add_row(table, variant.label, found or words.without_findings(variant), *counts)
         self._line()
         self._block(table)

@@ -61,7 +61,7 @@ def render_junit(report: Report) -> bytes:
     if report.verdict == "inconclusive":
         suite.add("verdict", "error", "inconclusive", report.reason)
     lines = [f"{title}: {sentence}" for title, sentence in coverage_rows(report)]
-    lines += [f"Lead: {lead_sentence(lead)}" for lead in report.leads]
+    lines += [f"Harmless here: {lead_sentence(lead)}" for lead in report.leads]
     return suite.finish("\n".join([*lines, headline(report)]))
 
 

@@ -12,7 +12,7 @@ _MEMORY_NAMES = {
     "heap": "the heap",
     "global": "a global",
     "input": "the caller's input",
-    "shard": "memory that the shards of a parallel loop share",
+    "shard": "memory that two threads of one Run both write",
 }
 
 
@@ -61,17 +61,23 @@ def coverage_rows(report: Report) -> list[tuple[str, str]]:
     writes = coverage.shared_writes
     if writes.seen:
         raced = f"{writes.raced:,} of {writes.seen:,} raced"
-        rows.append(("Shared writes", f"{raced}, {writes.unlocked or 'none'} made with no lock held"))
+        rows.append(
+            ("Shared writes", f"{raced}, {writes.unlocked or 'none'} made with no lock held{_where_listed(report)}")
+        )
     if controlled := sum(variant.controlled_trials for variant in report.variants):
         paths = plural(coverage.distinct_paths, "distinct path")
         sentence = f"{plural(controlled, 'trial')} took {paths} through the code"
         if coverage.trials_with_lapses:
-            sentence += f"; in {coverage.trials_with_lapses:,} a blocked thread had to be let go"
+            sentence += f"; in {coverage.trials_with_lapses:,} a thread waited in a way that cannot be scheduled"
         rows.append(("Schedules", sentence))
     rows += _extent_rows(report)
     if report.memory:
         rows.append(("Memory", memory_sentence(report.memory)))
     return rows
+
+
+def _where_listed(report: Report) -> str:
+    return " (the report lists those that did no harm)" if report.leads else ""
 
 
 def _extent_rows(report: Report) -> list[tuple[str, str]]:

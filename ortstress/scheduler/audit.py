@@ -23,7 +23,7 @@ def begin_audit(audit: Audit) -> None:
     """From here on, controlled code allocates from the audit's heap. Call it before any session is created."""
     core = open_core()
     if core.audit_take_over_heap():
-        raise CoreUnavailable("the system refuses the address space that the audit needs: lift `ulimit -v`")
+        raise CoreUnavailable("the system refuses the address space that this needs: lift `ulimit -v`")
     core.audit_watch_main_heap(main_heap_begin())
     if not audit.names_nodes:  # which goes by the profiler's times
         core.audit_slow_clock()

@@ -104,6 +104,7 @@ class Scheduler:
             is_in_python=_IS_IN_PYTHON,
             has_gil=self._has_gil,
             new_threads_go_first=schedule.new_threads_go_first,
+            tears_down_first=schedule.shuts_down_early,
         )
         if schedule.turns is not None:
             settings.follows_turns = True

@@ -134,6 +134,18 @@ class Fixture:
         for request in afterwards:
             assert request.thread == AFTERWARDS
             self.call(self._director, request)
+        self._shut_down(ending)
+
+    def end_early(self) -> None:
+        """As a server does whose time for a graceful shutdown is up. What the jobs then raise harms nobody."""
+        self.scheduler.core.sched_begin_teardown()
+        ending = self._ending = Ending()
+        world.note_event(self._director, "the app is shut down")
+        self._shut_down(ending)
+        self._stage = ""
+        self.scheduler.core.sched_rest(api.NO_TIMERS)
+
+    def _shut_down(self, ending: Ending) -> None:
         self._stage = "shutdown"
         if (failed := self._direct(self._state.shut_down)) is not None:
             ending.thread_errors.append(ThreadError("", None, failed, "shutdown"))

@@ -87,7 +87,9 @@ class ScheduledCode:
         return next((each for each in planned if (each.thread, each.step) == (call.thread, call.step)), None)
 
     def end(self, history: History) -> None:
-        if self.trial.audit is None:
+        if self.trial.schedule is not None and self.trial.schedule.shuts_down_early:
+            self._fixture.end_early()
+        elif self.trial.audit is None:
             self._fixture.end(self._calls_afterwards())
 
     def _calls_afterwards(self) -> list[Request]:

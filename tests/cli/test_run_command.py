@@ -122,7 +122,7 @@ def test_gaps_end_the_console_and_fail_only_on_request(cli):
     result = cli("run", scenario(["run"] * 50, ["run"] * 50, dims={"batch": 512}), *options)
     assert (result.status, result.report["verdict"]) == (3, "pass")
     assert [gap["kind"] for gap in result.report["gaps"]] == ["no_controlled_trial"]
-    assert result.text.splitlines()[-1] == "PASS, with 1 gap" and "Use --strategy auto" in result.text
+    assert result.text.splitlines()[-1].startswith("PASS, with 1 gap") and "Use --strategy auto" in result.text
 
 
 def test_samples_start_from_the_working_directory_and_may_be_expanded_by_a_shell(cli):

@@ -36,7 +36,7 @@ def test_an_object_that_a_survey_keeps_alive_is_a_gap_that_shows_what_failed(lab
     subject, seen = lab.prepare(calling(written(tmp_path, LEASE), None)), []
     assert lab.hunt(subject, trials=25, strategy="shared_state", on_outcome=seen.append) is None
     message = seen[0].gave_up[0].message
-    assert "only while it was surveyed" in message and "hang: deadlock" in message and "service.py:8" in message
+    assert "keeps your objects alive" in message and "hang: deadlock" in message and "service.py:8" in message
 
 
 @pytest.mark.parametrize("kind", ["survey", "lines_only"])

@@ -30,14 +30,14 @@ def test_a_wrong_answer_that_needs_the_arena_is_told_so(lab, leaky, tmp_path):
     finding = explained(lab, subject, subject.program(), "wrong_output")
     assert finding.stopped_by == ["enable_cpu_mem_arena"]
     (note,) = finding.notes
-    assert "goes away with the arena off" in note and "stays with memory patterns or memory reuse off" in note
+    assert "off ORT's memory arena makes it go away" in note and "memory patterns or memory reuse does not help" in note
 
 
 def test_a_wrong_answer_that_no_option_stops_is_tried_with_those_that_are_on(lab, leaky):
     data = scenario(["run"] * 102, top={"api": "c"}, **leaky("WrongOnce"))
     subject = lab.prepare(data, "sessions.main.options.enable_mem_pattern=false")
     finding = explained(lab, subject, subject.program(), "wrong_output")
-    assert (finding.stopped_by, finding.notes) == ([], ["It stays with the arena off."])
+    assert (finding.stopped_by, finding.notes) == ([], ["Turning off ORT's memory arena does not help."])
 
 
 def test_a_kernels_own_leak_is_stopped_by_no_option(lab, leaky):

@@ -28,7 +28,7 @@ def shown(report, tmp_path, capsys):
 def test_the_console_shows_coverage_and_gaps_and_ends_with_the_verdict(tmp_path, capsys):
     text = shown(passed(), tmp_path, capsys)
     assert all(part in text for part in ("1 of 2 outputs compared", "15 of 16 raced", "gap: y is random. Ignore it."))
-    assert text.splitlines()[-1] == "PASS, with 2 gaps"
+    assert text.splitlines()[-1] == "PASS, with 2 gaps: no finding"
 
 
 def test_a_fault_that_needs_nothing_fails_serially(tmp_path, capsys):

@@ -157,3 +157,36 @@ def test_a_bad_request_is_named(lab, api, request_, words):
 @pytest.mark.parametrize(("app", "status"), [("Faulty", 1), ("Fixed", 0)])
 def test_the_bundled_service(cli, app, status):
     assert cli("run", "batching", f"--set=code.app={app}", "--strategy=explore", *trials(12)).status == status
+
+
+CLOSING = """
+    import asyncio, contextlib
+    from concurrent.futures import ThreadPoolExecutor
+    from fastapi import FastAPI
+
+    pool, busy = ThreadPoolExecutor(1), []
+
+    @contextlib.asynccontextmanager
+    async def lifespan(app):
+        yield
+        pool.shutdown(wait={waits})
+        assert not busy, "the model is closed while it is in use"
+
+    app = FastAPI(lifespan=lifespan)
+
+    def work():
+        busy.append(1)
+        busy.pop()
+        return 1
+
+    @app.get("/work")
+    async def answer():
+        return await asyncio.get_running_loop().run_in_executor(pool, work)
+"""
+
+
+@pytest.mark.parametrize("waits", [False, True])
+def test_the_app_is_shut_down_while_a_cancelled_request_is_still_at_work(lab, tmp_path, waits):
+    subject = lab.prepare(sending(written(tmp_path, CLOSING.format(waits=waits)), "/work"))
+    found = lab.hunt(subject, trials=60, strategy="shared_state")
+    assert found is None if waits else "closed while it is in use" in found.symptoms[0].message

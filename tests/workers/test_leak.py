@@ -91,7 +91,7 @@ def test_a_cache_that_grows_with_new_shapes_is_a_leak_that_memory_patterns_expla
     result = cli("run", data, "--strategy=stress", "--set=search.stop_at=leak", *trials(40))
     finding = result.finding("leak")
     assert "each new shape" in finding["message"] and finding["stopped_by"] == ["enable_mem_pattern"], result.text
-    assert "goes away with memory patterns off" in result.text
+    assert "Turning off memory patterns makes it go away" in result.text
     assert cli("replay", result.case("leak"), "--times=1").status == 1
 
 

@@ -143,7 +143,7 @@ class SessionWindow:
         if request.answer is not None and not are_equal(request.answer, answer):
             self._stop_answering()
             if not are_close(request.answer, answer):
-                raise DependsOnPast("a twin gave another answer to a live request")
+                raise DependsOnPast("its profiled copy gave another answer to a live request")
         return True
 
     def _warm_up(self, request: Request) -> None:

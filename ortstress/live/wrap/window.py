@@ -30,7 +30,7 @@ def _why_a_twin_would_harm(watched: Watched) -> str:
     if reason := watched.known_harm or watched.twins.why_harmful:
         return reason
     if watched.twins.profiles_itself:
-        return "it has enable_profiling set, and a twin would take runs out of its own trace"
+        return "it has enable_profiling set, and a profiled copy would take runs out of its own trace"
     if WEBGPU in session.get_providers():
         return "it is on WebGPU, where ORT can crash if two sessions use the device at once"
     for options in session.get_provider_options().values():

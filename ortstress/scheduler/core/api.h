@@ -52,6 +52,8 @@ typedef struct {
   const int64_t* turns;
   // A thread that is started gets in line before those that are preempted.
   int64_t new_threads_go_first;
+  // So does the director, when it tears down.
+  int64_t tears_down_first;
   // A thread that computes this long without a point may be spinning on something that a parked one holds.
   int64_t spin_limit_ns;
   int64_t is_survey;

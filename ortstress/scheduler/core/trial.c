@@ -183,6 +183,7 @@ EXPORT void sched_begin_teardown(void) {
   go_to_the_back(self);
   for (sched_thread* thread = threads + program_threads; thread < threads + thread_count; thread++)
     if (!thread->record.began_ns) go_to_the_back(thread);
+  if (settings.tears_down_first) go_before_the_preempted(self);
   self->state = ABSENT;
   self->is_calling = true;
   absent++;

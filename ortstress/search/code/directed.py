@@ -16,7 +16,7 @@ from ortstress.model.sites import STEP_ENTRY, TAKING_GIL
 from ortstress.model.steps import Idle
 from ortstress.model.trial import Preemption, Schedule, Trial
 from ortstress.search.code.interruptions import interrupted
-from ortstress.search.code.programs import duels_after_a_deadline, in_order, programs_of
+from ortstress.search.code.programs import duels_after_a_deadline, in_order, lone_requests, programs_of
 from ortstress.search.rounds import Round, Search, Steps, in_turns, interleave, shortened
 
 # Programs that take turns, so that one with many places does not starve the rest.
@@ -25,6 +25,7 @@ _PROGRAMS_AT_ONCE = 8
 _FIRST_PLACES = 24
 _SECOND_PLACES = 12
 _ABANDONED_PLACES = 4
+_TRIALS_BEFORE_SHUTDOWNS = 50
 # For each thread. Shrinking must get rid of them again.
 _LOCKSTEP_PLACES = 16
 _TRIALS_PER_SURVEY = 20
@@ -41,7 +42,9 @@ def search_directed(subject: Subject) -> Round:
         for duel in duels_after_a_deadline(subject)
     ]
     programs = interleave(map(_search_program, programs_of(subject)), _PROGRAMS_AT_ONCE)
-    yield from in_turns(programs, in_turns(*map(_search_abandoned_jobs, timed_out)))
+    races = in_turns(programs, in_turns(*map(_search_abandoned_jobs, timed_out)))
+    shutdowns = interleave(map(_search_shutdown, lone_requests(subject)), 1)
+    yield from interleave([races, shutdowns], 2, head_start=_TRIALS_BEFORE_SHUTDOWNS)
 
 
 def search_lockstep(subject: Subject) -> Round:
@@ -179,6 +182,20 @@ def _search_abandoned_jobs(late: Trial) -> Round:
         rivals = [stop for stop in (yield from _survey(late, first)) if stop.thread != first.thread]
         for second in [stop for stop in rivals if stop.conflicts_with(first)][:_SECOND_PLACES]:
             yield _preempted(late, first, second)
+
+
+def _search_shutdown(program: Trial) -> Round:
+    """A server that may wait no longer cancels a request and shuts the app down, while the request's job stands still."""
+    record = (yield from _look(program, lines_only=True)).history.code
+    for cancelled in interrupted(program, record.awaits if record else ()):
+        assert cancelled.schedule is not None
+        if cancelled.schedule.interruptions[0].disconnects:
+            continue
+        early = dataclasses.replace(cancelled, schedule=dataclasses.replace(cancelled.schedule, shuts_down_early=True))
+        passed = _of_started_threads(program, _stops_in((yield from _look(cancelled, lines_only=True))))
+        jobs = [stop for stop in passed if not stop.is_on_loop]
+        for stop in jobs[:: max(1, len(jobs) // _ABANDONED_PLACES)]:
+            yield _preempted(early, stop)
 
 
 def _writes_first(stops: Iterable[Stop]) -> list[Stop]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from ortstress.engine.subject import Subject
 from ortstress.model.code import Inventory
-from ortstress.model.steps import Idle, UsersCall
+from ortstress.model.steps import Idle, SendRequest, UsersCall
 from ortstress.model.trial import Preemption, Schedule, Step, Thread, Trial
 from ortstress.search.pairs import pairs_of
 from ortstress.search.rounds import shortened
@@ -32,6 +32,15 @@ def duels_after_a_deadline(subject: Subject) -> Iterator[Trial]:
         action = pair.program.threads[0].steps[-1].action
         if len(pair.program.steps) == 2 and isinstance(action, UsersCall) and action.function in functions:
             yield _with_inputs(subject, in_order(pair.program, [0, 1]), apart=True)
+
+
+def lone_requests(subject: Subject) -> Iterator[Trial]:
+    """Each different request to an app, as a program of its own."""
+    program = subject.program()
+    requests = {step.signature: Thread(thread.name, (step,)) for thread in program.threads for step in thread.steps}
+    for thread in requests.values():
+        if isinstance(thread.steps[0].action, SendRequest):
+            yield in_order(dataclasses.replace(program, threads=(thread,)), [0])
 
 
 def _candidates(subject: Subject) -> Iterator[Trial]:

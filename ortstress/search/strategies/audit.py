@@ -40,7 +40,7 @@ def search_shared_writes(given: Assignment) -> Round:
     if subject.build.control != "instructions":
         explored.audit_problem = subject.build.control_note
     elif any(session.provider != CPU for session in subject.plan.sessions.values()):
-        explored.audit_problem = "only sessions on the CPU provider can be audited"
+        explored.audit_problem = "a session is not on the CPU provider"
     else:
         # Noted before the first trial, so that an audit which never gets a turn is a gap too.
         explored.audits_begun.add(subject.variant.label)
@@ -230,5 +230,5 @@ def _is_after(lead: Lead, at: Position) -> bool:
 
 def _problem_with(audited: History) -> str:
     if audited.death:
-        return f"the audit's process {'hung' if audited.death.kind == 'hang' else 'crashed'}"
+        return f"the process that lists them {'hung' if audited.death.kind == 'hang' else 'crashed'}"
     return audited.audit_problem

@@ -14,7 +14,7 @@ REPRO: dict[str, str] = {}
 def breach(plan: Plan, trial: Trial) -> Breach | None:
     if trial.target is not None and trial.target.memory == "shard":
         return None  # the race lies inside one Run
-    return Breach(USER_CODE, "the threads share your code's state, so look there before you look at ORT")
+    return Breach(USER_CODE, "the threads share your code's state, so the cause is likelier to be there than in ORT")
 
 
 def perform(actor: Actor, action: CallCode, call: Call) -> None:
