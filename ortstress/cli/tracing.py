@@ -79,7 +79,7 @@ def _show(summary: dict[str, Any]) -> None:
     for file in summary["files"]:
         if count := file["threads_without_final_run"]:
             lines.append(
-                f"{file['file']}: on {plural(count, 'thread')}, events belong to no run (the trace began or ended during one, or the session uses ORT_PARALLEL)."
+                f"{file['file']}: on {plural(count, 'thread')}, events belong to no run that is whole in the trace."
             )
     lines += [f"{finding['file']}: {finding['kind']}: {finding['message']}" for finding in summary["findings"]]
     events = sum(file["events"] for file in summary["files"])

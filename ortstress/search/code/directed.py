@@ -185,7 +185,7 @@ def _search_abandoned_jobs(late: Trial) -> Round:
 
 
 def _search_shutdown(program: Trial) -> Round:
-    """A server that may wait no longer cancels a request and shuts the app down, while the request's job stands still."""
+    """A server that can wait no longer cancels a request and shuts the app down, while its job stands still."""
     record = (yield from _look(program, lines_only=True)).history.code
     for cancelled in interrupted(program, record.awaits if record else ()):
         assert cancelled.schedule is not None
