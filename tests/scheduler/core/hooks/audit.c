@@ -30,6 +30,26 @@ static access_record* only(const void* word, int is_read) {
 static void add_plainly(int thread) { subject_add_plainly(); }
 static void add_atomically(int thread) { subject_add_atomically(); }
 
+static long addend;
+static uint64_t digest;
+static void count_references(void) { digest = digest * 31 + subject_count_references(addend); }
+
+// The audit makes atomic additions in the thread's place, with the same values and flags.
+static void check_additions(void) {
+  const long addends[] = {0, 1, 3, -1, 0x7FFFFFFF, 1L << 40, INT64_MIN};
+  for (int i = 0; i < sizeof addends / sizeof *addends; i++) {
+    addend = addends[i];
+    *shared = (counters){0};
+    digest = 0;
+    count_references();
+    count_references();
+    uint64_t unwatched = digest;
+    digest = 0;
+    audit(count_references);
+    CHECK(digest == unwatched && audit_access_count >= 6);
+  }
+}
+
 // Thread 1 runs while thread 0 stands just before the access, or just after it.
 static void race(void (*function)(int), site_id site, int is_after) {
   preemption stop = {.site = first_point_of(function), .address = site, .instructions = is_after, .passes = 1};
@@ -42,6 +62,7 @@ int main(int count, char** arguments) {
   attach(arguments[1]);
   CHECK(!audit_take_over_heap());
 
+  check_additions();
   audit(subject_add_plainly);
   CHECK(audit_access_count == 1 && !only(&shared->plain, 0)->is_atomic && shared->plain == 2);
   race(add_plainly, audit_accesses[0].site, 0);

@@ -58,6 +58,17 @@ void subject_add_atomically(void) {
     continue;
 }
 
+uint64_t subject_count_references(long by) {
+  pass_point();
+  uint64_t sum = __atomic_fetch_add(&shared.added, by, __ATOMIC_ACQ_REL);
+  sum = sum * 31 + __atomic_fetch_add(&shared.references, (int)by, __ATOMIC_ACQ_REL);
+  __atomic_add_fetch(&shared.references, 2, __ATOMIC_RELAXED);
+  BRANCH(!__atomic_sub_fetch(&shared.references, 3, __ATOMIC_ACQ_REL))
+  BRANCH(__atomic_add_fetch(&shared.added, -2, __ATOMIC_ACQ_REL) < 0)
+  BRANCH(!__atomic_sub_fetch(&shared.added, 1, __ATOMIC_ACQ_REL))
+  return (sum * 31 + shared.added) * 31 + shared.references;
+}
+
 void subject_add_under_spin_lock(void) {
   volatile long* counter = &shared.guarded;
   pass_point();

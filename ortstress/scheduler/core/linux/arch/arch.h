@@ -68,4 +68,10 @@ typedef struct {
 } memory_access;
 // Of a fault in controlled code. It may move the thread back to where the access can be tried again.
 memory_access decode_access(ucontext_t* context);
+
+// additions.c
+// The bytes that the present instruction changes, if it is an atomic addition that can be carried out here. Else 0.
+int addition_size(const ucontext_t* context);
+// Takes the value in memory, moves `context` past the instruction, and returns the value to store.
+uint64_t carry_out_addition(ucontext_t* context, uint64_t old);
 #endif

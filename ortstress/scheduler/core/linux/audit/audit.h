@@ -33,6 +33,10 @@ span fresh_memory(void);
 void note_escape(span block);
 bool is_read_watched(uintptr_t address);
 void open_page(uintptr_t address, bool for_writing);
+void open_own_memory(void);
+// These two reach a word through the kernel, whatever its page allows. The first returns whether that is possible.
+bool read_unopened(uintptr_t address, uint64_t* value, int size);
+void write_unopened(uintptr_t address, uint64_t value, int size);
 void close_last_page(void);
 void close_pages(void);
 void watch_mapping(void* address, size_t size);

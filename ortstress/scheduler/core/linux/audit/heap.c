@@ -1,14 +1,16 @@
-// The audit's heap. It never reuses an address, so "older than this step" is one range of pages.
-// Pages whose blocks are all freed go back to the kernel.
+// The audit's heap. It never reuses an address of an earlier step, so "older than this step" is one range of pages.
+// Pages whose blocks are all freed go back to the kernel, except a few large blocks that the same step may use again.
 #include "audit.h"
 
 #include <malloc.h>
+#include <string.h>
 #include <sys/mman.h>
 
 // Address space only. A session's creation passes a few times its model's size through it.
 enum { MOST_HEAP_BITS = 38 };
 // Small blocks share a chunk, which one long-lived block keeps whole. So chunks are small too.
 enum { CHUNK_PAGES = 4 };
+enum { SPARE_BLOCKS = 8 };
 enum { MAGIC = 0x0A0D17ED };
 
 typedef struct {
@@ -37,6 +39,12 @@ static THREAD_LOCAL struct {
   int32_t owner;
 } chunk;
 
+// The first pages of the large blocks that this thread has freed last. New pages cost more than a tensor's arithmetic.
+static THREAD_LOCAL struct {
+  uint32_t first_pages[SPARE_BLOCKS];
+  int count;
+} spare;
+
 static void* reserve(size_t size) {
   void* memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   return memory == MAP_FAILED ? NULL : memory;
@@ -55,6 +63,7 @@ EXPORT int64_t audit_take_over_heap(void) {
   // Any library may come to free a block of ours, and std::string allocates in the C++ runtime.
   redirect_everywhere(release_hooks);
   redirect_in_cxx_runtime(allocator_hooks);
+  open_own_memory();
   is_auditing = true;
   return 0;
 }
@@ -80,9 +89,39 @@ static uintptr_t new_chunk(size_t size) {
   return begin;
 }
 
+static uintptr_t address_of_page(uint32_t page) { return (uintptr_t)region + (size_t)page * page_size; }
+
+static void give_back(uint32_t first_page) {
+  madvise((void*)address_of_page(first_page), (size_t)pages[first_page].pages * page_size, MADV_DONTNEED);
+}
+
+static uint32_t remove_spare(int place) {
+  uint32_t first_page = spare.first_pages[place];
+  for (spare.count--; place < spare.count; place++) spare.first_pages[place] = spare.first_pages[place + 1];
+  return first_page;
+}
+
 static void drop_reference(uint32_t first_page) {
-  if (!__atomic_sub_fetch(&pages[first_page].live_blocks, 1, __ATOMIC_ACQ_REL))
-    madvise(region + (size_t)first_page * page_size, (size_t)pages[first_page].pages * page_size, MADV_DONTNEED);
+  if (__atomic_sub_fetch(&pages[first_page].live_blocks, 1, __ATOMIC_ACQ_REL)) return;
+  bool is_own_and_new = pages[first_page].owner == chunk.owner && address_of_page(first_page) >= sealed;
+  if (!is_watching || !is_own_and_new || pages[first_page].pages <= CHUNK_PAGES) return give_back(first_page);
+  if (spare.count == SPARE_BLOCKS) give_back(remove_spare(0));
+  spare.first_pages[spare.count++] = first_page;
+}
+
+// 0 if none fits. It is cleared, since every block of this heap begins as zeros.
+static uintptr_t spare_chunk(size_t size) {
+  for (int place = spare.count - 1; place >= 0; place--) {
+    page_record* first = &pages[spare.first_pages[place]];
+    size_t room = (size_t)first->pages * page_size;
+    if (address_of_page(spare.first_pages[place]) < sealed) {
+      give_back(remove_spare(place));
+    } else if (size <= room && room < size + page_size) {
+      first->live_blocks = 1;
+      return (uintptr_t)memset((void*)address_of_page(remove_spare(place)), 0, room);
+    }
+  }
+  return 0;
 }
 
 static void* place(uintptr_t from, size_t size, size_t alignment, uint32_t first_page) {
@@ -97,7 +136,8 @@ void* heap_take(size_t size, size_t alignment) {
   if (size > region_bytes / 16 || alignment > region_bytes / 16 || alignment & (alignment - 1)) return NULL;
   size_t room = size + alignment + sizeof(header);
   if (room > page_size) {
-    uintptr_t own = new_chunk(room);
+    uintptr_t own = spare_chunk(room);
+    if (!own) own = new_chunk(room);
     return own ? place(own, size, alignment, page_of(own)) : NULL;
   }
   if (chunk.next < sealed || chunk.next + room > chunk.end) {

@@ -5,6 +5,8 @@
 // A block that the step allocates becomes shared when its address is stored in shared memory: it escapes.
 #include "audit.h"
 
+#include <fcntl.h>
+#include <pthread.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -12,6 +14,7 @@
 enum { MAX_SPANS = 1024, MAX_ESCAPES = 512, MAX_READ_WATCHES = 256 };
 // Each open page splits a mapping, and the kernel allows about 65,000.
 enum { MAX_OPEN = 4096 };
+enum { FAR_DESCRIPTOR = 900 };
 enum { READ_WRITE = PROT_READ | PROT_WRITE };
 
 typedef struct {
@@ -154,6 +157,31 @@ void open_page(uintptr_t address, bool for_writing) {
   if (open_count >= MAX_OPEN) close_pages();
   open_pages[__atomic_fetch_add(&open_count, 1, __ATOMIC_RELAXED) % MAX_OPEN] = address & -page_size;
   mprotect((void*)(address & -page_size), page_size, for_writing ? READ_WRITE : PROT_READ);
+}
+
+// Far from the descriptors that the controlled code counts on. -1 where it cannot be had.
+static int own_memory = -1;
+
+// A child's copy would still show its parent's memory.
+static void forget_own_memory(void) { own_memory = -1; }
+
+void open_own_memory(void) {
+  int low = open("/proc/self/mem", O_RDWR | O_CLOEXEC);
+  own_memory = fcntl(low, F_DUPFD_CLOEXEC, FAR_DESCRIPTOR);
+  close(low);
+  pthread_atfork(NULL, NULL, forget_own_memory);
+}
+
+bool read_unopened(uintptr_t address, uint64_t* value, int size) {
+  *value = 0;
+  return pread(own_memory, value, size, address) == size;
+}
+
+// A kernel may be set up to refuse it.
+void write_unopened(uintptr_t address, uint64_t value, int size) {
+  if (pwrite(own_memory, &value, size, address) == size) return;
+  open_page(address, true);
+  memcpy((void*)address, &value, size);
 }
 
 void close_last_page(void) {

@@ -10,7 +10,7 @@
 // over a buffer, and the page that it is working on stays open until the next point.
 enum { MOST_STEPPED_WRITES = 4096 };
 // A loop of reads tells nothing new much sooner. Reads of other words on a watched page tell nothing at all.
-enum { MOST_STEPPED_READS = 64, MOST_IDLE_READS = 4000 };
+enum { MOST_STEPPED_READS = 64, MOST_IDLE_READS = 1000 };
 // The widest store whose value is searched for pointers.
 enum { POINTERS_IN_A_STORE = 2 };
 // At least this much of glibc's dynamic loader is its own code and data.
@@ -109,6 +109,26 @@ static bool note_access(sched_thread* self, const memory_access* access, uintptr
   return record->count < (is_write ? MOST_STEPPED_WRITES : MOST_STEPPED_READS);
 }
 
+// Nearly all of a Run's shared writes change a reference count. Making those here saves a trap and two changes of
+// protection. Only the thread that has the turn runs, so the addition is still atomic.
+static bool add_in_place(sched_thread* self, ucontext_t* context, uintptr_t address) {
+  int size = addition_size(context);
+  uint64_t old;
+  // At the start of a page, it may be the second half of a word that straddles two.
+  if (!size || address % size || address % page_size == 0 || !read_unopened(address, &old, size)) return false;
+  runtime_depth++;
+  self->progress++;
+  memory_access access = decode_access(context);
+  note_access(self, &access, address, true);
+  stepping.address = 0;
+  uint64_t sum = carry_out_addition(context, old);
+  write_unopened(address, sum, size);
+  if (old & 1 && !(sum & 1)) watch_unlock((void*)address);
+  runtime_depth--;
+  close_pages();
+  return true;
+}
+
 static void on_fault(int number, siginfo_t* info, void* given) {
   ucontext_t* context = given;
   uintptr_t address = (uintptr_t)info->si_addr;
@@ -126,6 +146,11 @@ static void on_fault(int number, siginfo_t* info, void* given) {
   bool is_write = is_write_fault(context);
   sched_thread* self = is_watching && !runtime_depth && !closes_at ? me() : NULL;
   site_id site = site_of(program_counter(context));
+  bool is_plain = self && site && !(must_step || has_loop_page || stepping.pages || watches_shards);
+  if (is_plain && add_in_place(self, context, address)) {
+    errno = saved_errno;
+    return;
+  }
   if (self && site && has_loop_page && !stepping.pages) {
     has_loop_page = false;
     // Two pages stay open, since a loop's store may straddle them.
@@ -180,8 +205,8 @@ void finish_access(ucontext_t* context) {
   runtime_depth++;
   if (written) infer_lock(written);
   // What is linked in under a lock is ORT's bookkeeping, and would only multiply its records.
-  bool is_bookkeeping = site_of(program_counter(context)) >> MODULE_SHIFT == ORT_MODULE &&
-                        (holds_exclusive_lock() || holds_gil());
+  bool is_bookkeeping =
+      site_of(program_counter(context)) >> MODULE_SHIFT == ORT_MODULE && (holds_exclusive_lock() || holds_gil());
   if (written && !is_bookkeeping) follow_pointers(written);
   runtime_depth--;
   if (!has_loop_page && !watches_shards) close_pages();
