@@ -1,8 +1,11 @@
 """The `ortstress_runner` fixture, and scenario files as tests. Loaded by every pytest run, so it imports little."""
 
 import itertools
+import json
 import os
 import re
+import subprocess
+import sys
 from collections.abc import Generator, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -106,6 +109,15 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Col
     return None
 
 
+def _run_command(scenario: Path, out: Path) -> tuple["subprocess.CompletedProcess[str]", dict[str, Any] | None]:
+    """One `ortstress run`, and its report if it got that far."""
+    options = racing.options
+    command = [sys.executable, "-P", "-m", "ortstress", "run", str(scenario), f"--out={out}", *options.arguments]
+    command.append("--caller=pytest-with-budget" if options.budget else "--caller=pytest")
+    done = subprocess.run(command, capture_output=True, encoding="utf-8", errors="replace", check=False)
+    return done, json.loads((out / "report.json").read_bytes()) if (out / "report.json").exists() else None
+
+
 class ScenarioFile(pytest.File):
     def collect(self) -> Iterator[pytest.Item]:
         yield ScenarioItem.from_parent(self, name=self.path.stem)
@@ -114,7 +126,7 @@ class ScenarioFile(pytest.File):
 class ScenarioItem(pytest.Item):
     def runtest(self) -> None:
         out = _new_output(self.config, self.name)
-        done, report = racing.run_command(self.path, out, "pytest")
+        done, report = _run_command(self.path, out)
         if report is not None:
             racing.options.on_report(report, out)
         if done.returncode == 3 and report is not None and report.get("unavailable"):

@@ -1,25 +1,23 @@
 """`ortstress.race`: races a test's own functions. A worker imports the test's module too, so this imports little."""
 
 import contextlib
-import json
 import shutil
 import site
-import subprocess
 import sys
 import sysconfig
-import tempfile
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar, get_args
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from ortstress.errors import BadInput, CannotRun
 
+if TYPE_CHECKING:
+    from ortstress.engine.results import Finding
+    from ortstress.engine.warm import WarmWorker
+
 State = TypeVar("State")
-_DEFAULT_BUDGET = "5s"
-# With a number of trials, time is only a last resort.
-_BUDGET_WITH_TRIALS = "10m"
 
 
 @dataclass
@@ -49,6 +47,8 @@ class Passed:
     trials: int
     # What was not covered. Each is also a warning.
     gaps: tuple[str, ...]
+    # Whether every schedule with up to `preemptions` was run.
+    complete: bool
     # The folder of its report, if that was asked for.
     report: Path | None = None
 
@@ -60,6 +60,7 @@ def race(
     control: str | Sequence[str] = (),
     budget: str | None = None,
     trials: int | None = None,
+    preemptions: int = 2,
     rtol: float | None = None,
     atol: float | None = None,
     ignore: str | Sequence[str] = (),
@@ -79,12 +80,12 @@ def race(
         raise BadInput('race was called on import. Call it in a test, or under `if __name__ == "__main__":`.')
     if not threads:
         raise BadInput("race needs a function for each thread, after the set-up.")
-    from ortstress.scenario.harness import Harness
-    from ortstress.scenario.schema import LEAST_TRIALS_OF_CODE, Kind
-    from ortstress.scenario.sources import to_yaml
+    from ortstress.engine.warm import warm_worker
 
-    with tempfile.TemporaryDirectory(prefix="ortstress-") as folder:
-        harness = Harness(Path(folder))
+    with warm_worker(options.ort, options.python) as worker, worker.new_harness_file() as file:
+        from ortstress.scenario.harness import Harness
+
+        harness = Harness(file)
         code = {
             "file": str(harness.file),
             "setup": harness.add(setup),
@@ -100,13 +101,11 @@ def race(
         }
         harness.save()
         code["path"] = _own_folders([*harness.roots, *map(Path, sys.path)])
-        usual = _BUDGET_WITH_TRIALS if trials else _DEFAULT_BUDGET
-        search: dict[str, Any] = {"budget": budget or usual, "trials": trials, "stop_at": list(get_args(Kind))}
-        if not (budget or trials or options.budget):
-            search["least_trials"] = LEAST_TRIALS_OF_CODE
-        scenario = Path(folder, "race.yaml")
-        scenario.write_text(to_yaml({"code": code, "actors": actors, "search": search}), encoding="utf-8")
-        passed = _run(scenario, f"race-{code['setup']}", options.keep_reports if keep_report is None else keep_report)
+        search = {"budget": options.budget or budget, "trials": trials, "preemptions": preemptions}
+        scenario = {"name": "race", "code": code, "actors": actors, "search": search}
+        passed = _run(
+            worker, scenario, f"race-{code['setup']}", options.keep_reports if keep_report is None else keep_report
+        )
     if passed.gaps and (options.fail_on_gaps if fail_on_gaps is None else fail_on_gaps):
         raise AssertionError(gaps_as_failure(passed.gaps))
     for gap in passed.gaps:
@@ -129,51 +128,41 @@ def _own_folders(folders: Sequence[Path]) -> list[str]:
     return [str(each) for each in resolved if not any(each.is_relative_to(Path(home).resolve()) for home in homes)]
 
 
-def run_command(
-    scenario: Path, out: Path, caller: str
-) -> tuple["subprocess.CompletedProcess[str]", dict[str, Any] | None]:
-    """One `ortstress run`, and its report if it got that far. `caller` is "race" or "pytest", for the advice."""
-    command = [sys.executable, "-P", "-m", "ortstress", "run", str(scenario), f"--out={out}", *options.arguments]
-    command.append(f"--caller={caller}-with-budget" if options.budget else f"--caller={caller}")
-    done = subprocess.run(command, capture_output=True, encoding="utf-8", errors="replace", check=False)
-    return done, json.loads((out / "report.json").read_bytes()) if (out / "report.json").exists() else None
-
-
-def _run(scenario: Path, name: str, keeps_report: bool) -> Passed:
+def _run(worker: "WarmWorker", scenario: dict[str, Any], name: str, keeps_report: bool) -> Passed:
     __tracebackhide__ = True
-    from ortstress.model.files import new_folder
-    from ortstress.text import file_name
-
-    had_folder = options.out.exists()
-    out = new_folder(options.out.absolute(), file_name(name))
-    done, report = run_command(scenario, out, "race")
-    is_kept = report is not None and (done.returncode == 1 or keeps_report)
-    if report is not None:
-        options.on_report(report, out if is_kept else None)
-    if done.returncode == 1 and report is not None:
-        raise AssertionError(_failure(report))
-    if not is_kept:
-        shutil.rmtree(out, ignore_errors=True)
-    if not had_folder:
-        with contextlib.suppress(OSError):  # another test may have failed meanwhile
-            options.out.rmdir()
-    if done.returncode or report is None:
-        error = BadInput if done.returncode == BadInput.exit_status else CannotRun
-        words = report["reason"] if report else done.stderr.strip()
-        # The place in the scenario means nothing to someone who never saw it.
-        raise error(words.split(": ", 3)[-1] if str(scenario) in words.partition("\n")[0] else words)
-    return Passed(report["trials"], tuple(gap["message"] for gap in report["gaps"]), out if is_kept else None)
-
-
-def _failure(report: dict[str, Any]) -> str:
     import msgspec
 
+    from ortstress.campaign.advice import CALLERS
+    from ortstress.model.files import new_folder
+    from ortstress.report.in_process import run_in_process
+    from ortstress.text import file_name
+
+    had_folder, is_kept = options.out.exists(), False
+    out = new_folder(options.out.absolute(), file_name(name))
+    try:
+        caller = CALLERS["race-with-budget" if options.budget else "race"]
+        report = run_in_process(worker, scenario, out, caller, keeps_report)
+        is_kept = report.verdict == "fail" or keeps_report
+    finally:
+        if not is_kept:
+            shutil.rmtree(out, ignore_errors=True)
+        if not (is_kept or had_folder):
+            with contextlib.suppress(OSError):  # another test may have failed meanwhile
+                options.out.rmdir()
+    options.on_report(msgspec.to_builtins(report), out if is_kept else None)
+    if report.verdict == "fail":
+        raise AssertionError(_failure(report.findings[0]))
+    if report.verdict != "pass":
+        raise CannotRun(report.reason)
+    gaps = tuple(gap.message for gap in report.gaps)
+    return Passed(report.trials, gaps, report.search.complete, out if is_kept else None)
+
+
+def _failure(finding: "Finding") -> str:
     from ortstress.cases.columns import columns_as_text
     from ortstress.cases.words import holdings_lines, with_heading
-    from ortstress.engine.results import Finding
     from ortstress.text import printable
 
-    finding = msgspec.convert(report["findings"][0], Finding)
     title = f"{finding.kind}: " + with_heading(finding, "\n")
     parts = [title, columns_as_text(finding.interleaving), finding.stderr.strip()]
     parts += [*finding.notes, "\n".join(holdings_lines(finding))]

@@ -33,6 +33,7 @@ def with_code(runner: Runner, subject: Subject, tell: Callable[[str], None]) -> 
         plan,
         has_dry_runs=history.death is None,
         checks_before_sleeps=inventory.checks_before_sleeps,
+        calls_can_repeat=inventory.calls_can_repeat,
         found_packages=inventory.found_packages,
     )
     if names := inventory.found_packages.names:
@@ -73,7 +74,7 @@ def _inventory_of(runner: Runner, subject: Subject, plan: CodePlan) -> tuple[Inv
 
 def _using(subject: Subject, code: CodePlan) -> Subject:
     """Code that differs in any of these would find another's modules, or libraries, in a shared worker."""
-    key = repr((code.module, code.roots, code.control, code.libraries))
+    key = repr((None if code.file else code.module, code.roots, code.control, code.libraries))
     process = dataclasses.replace(subject.plan.process, code=key)
     return dataclasses.replace(subject, plan=dataclasses.replace(subject.plan, process=process, code=code))
 

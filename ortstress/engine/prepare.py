@@ -66,7 +66,7 @@ class Preparer:
         process = _process_plan(variant, plans)
         if self._starts_template:
             self._runner.start_early(process, is_template=True)
-        build = self._runner.build_of(process)
+        build = self._runner.build_of(process, is_template=variant.scenario.has_only_code)
         require_features(variant, build)
         ready = {
             name: self._make_ready(variant, process, plan, models[name], (stored or {}).get(name))

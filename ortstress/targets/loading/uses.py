@@ -31,6 +31,7 @@ class Uses:
     # The packages that created a session or ran one, and are not controlled.
     session_holders: set[str] = field(default_factory=set)
     has_pool: bool = False
+    model_bytes: int = 0
 
 
 @contextlib.contextmanager
@@ -50,6 +51,9 @@ def noting_uses(loader: Loader) -> Iterator[Uses]:
     def created(creation: Creation, create: Callable[[], None]) -> None:
         create()
         uses.models += _as_path(creation.model)
+        uses.model_bytes += (
+            len(creation.model) if isinstance(creation.model, bytes) else os.path.getsize(creation.model)
+        )
         is_parallel = creation.options.execution_mode == onnxruntime.ExecutionMode.ORT_PARALLEL
         uses.has_pool |= is_parallel or creation.options.intra_op_num_threads != 1
         note_holder()
