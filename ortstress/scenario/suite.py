@@ -4,7 +4,6 @@ import glob
 from pathlib import Path
 from typing import Any
 
-from ortstress.model.plan import LARGE_MODEL_BYTES
 from ortstress.scenario.carry import usual_carry
 from ortstress.scenario.inputs.finding import TEST_DATA
 from ortstress.scenario.model import inspect_model
@@ -14,7 +13,6 @@ MODEL_SUFFIXES = (".onnx", ".ort")
 
 def suite_for(path: Path) -> dict[str, Any]:
     model = inspect_model(path)
-    is_large = model.size > LARGE_MODEL_BYTES
     callers = {"threads": 3, "steps": ["run", {"run": {"hold": False}}]}
     windows = {"steps": ["start_profiling", {"sleep": "5ms"}, "end_profiling"]}
     churn = {"steps": ["create_session", "run", "drop_session"]}
@@ -35,8 +33,6 @@ def suite_for(path: Path) -> dict[str, Any]:
                 {"callers": callers | {"threads": 2}, "churn": churn},
             ],
         },
-        # A large model needs the longer time for every shared write to be raced, and its memory measured.
-        "search": {"budget": "60s" if is_large else "30s"},
     }
 
 

@@ -34,7 +34,7 @@ from ortstress.targets.judging.observations import Conditions, Request, Seen
 from ortstress.targets.judging.oracle import Oracle
 from ortstress.targets.judging.repeating import Expectations
 from ortstress.targets.judging.values import Comparer
-from ortstress.targets.loading.known_runs import KnownRuns, answer_known_runs, is_about_python, noting_runs
+from ortstress.targets.loading.known_runs import KnownRuns, answer_known_runs, is_about_python, note_runs
 from ortstress.targets.loading.loader import Loader
 from ortstress.targets.loading.prebuilt import Wanted, hand_over_prebuilt, is_large, noting_recipes, prebuild
 from ortstress.targets.loading.preloading import Imports, noting_imports, preload, return_lent_packages, succeeded
@@ -277,7 +277,7 @@ class CodeHost:
                 self._take_short_cuts()
             else:
                 hand_over_prebuilt()
-                runs = notes.enter_context(noting_runs(self._known_runs))
+                runs = note_runs(self._known_runs)
                 imports, sessions = (
                     notes.enter_context(noting_imports(self.loader)),
                     notes.enter_context(noting_recipes()),

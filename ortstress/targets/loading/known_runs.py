@@ -4,16 +4,15 @@ That holds for a large model that draws no random numbers and has no custom oper
 processes gave the same bytes. A trial that stops inside native code always makes real Runs.
 """
 
-import contextlib
 import hashlib
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from ortstress.adapters.session_hook import Creation, RunCall, listen, listen_to_runs, listening, listening_to_runs
+from ortstress.adapters.session_hook import Creation, listen
 from ortstress.model.outline.chance import drawing_operator
 from ortstress.model.outline.reading import read_outline
 from ortstress.model.plan import CPU
@@ -42,71 +41,77 @@ class KnownRuns:
         return _digest_of(recipe) in self.answers
 
 
-class _Sessions:
-    """Which live sessions have answers. One that has been given other providers, or torn down by hand, has none."""
-
-    def __init__(self, known: KnownRuns, admits: Callable[[Recipe], bool]) -> None:
-        self._known = known
-        self._admits = admits
-        self._recipes: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
-
-    def on_creation(self, creation: Creation, create: Callable[[], None]) -> None:
-        recipe = recipe_of(creation)
-        create()
-        if recipe is not None and creation.session.get_providers() == [CPU] and self._admits(recipe):
-            self._recipes[creation.session._sess] = _digest_of(recipe)
-            self._known.answers.setdefault(_digest_of(recipe), {})
-
-    def answers_of(self, session: Any) -> dict[str, list[Array]] | None:
-        native = vars(session).get("_sess")
-        return self._known.answers[self._recipes[native]] if native is not None and native in self._recipes else None
-
-    def wants(self, session: Any) -> bool:
-        return self.answers_of(session) is not None
+Answers = dict[str, list[Array]]
+# Is given the session's answers, the request, its feed, and a function that makes the real Run.
+Interceptor = Callable[[Answers, str, dict[str, Array], Callable[[], Any]], Any]
 
 
 def is_about_python(trial: Trial) -> bool:
-    """Whether it stops at the user's lines, or looks at them, and has no interest in what happens inside a Run."""
+    """Whether it orders the user's lines, or looks at them, and has no interest in what happens inside a Run."""
     if trial.schedule is None or trial.audit is not None:
         return False
     stops = [preemption.at for preemption in trial.schedule.preemptions]
     if any(is_native(at.site) or at.instructions or at.address != NO_SITE for at in stops):
         return False
-    return trial.lines_only or any(module_of(at.site) == PYTHON_MODULE for at in stops)
+    orders_lines = trial.schedule.turns is not None or any(module_of(at.site) == PYTHON_MODULE for at in stops)
+    return orders_lines or trial.lines_only
 
 
-@contextlib.contextmanager
-def noting_runs(known_already: KnownRuns) -> Iterator[KnownRuns]:
+def note_runs(known_already: KnownRuns) -> KnownRuns:
+    """In a fork. What it returns grows from here on."""
     known, kept_bytes = KnownRuns(), 0
-    sessions = _Sessions(known, lambda recipe: known_already.knows(recipe) or _is_worth_knowing(recipe))
 
-    def note(call: RunCall, run: Callable[[], Any]) -> Any:
+    def note(answers: Answers, request: str, feed: dict[str, Array], run: Callable[[], Any]) -> Any:
         nonlocal kept_bytes
-        request, answers = _request_of(call), sessions.answers_of(call.session)
-        outputs = run()
-        if request and answers is not None and kept_bytes < _MAX_KEPT_BYTES and request == _request_of(call):
-            # An output that is its input changes with it, which a copy would not.
-            is_apart = all(_is_plain(each) and not _overlaps(each, call.feed.values()) for each in outputs)
-            if is_apart and request not in answers:
-                answers[request] = [each.copy() for each in outputs]
-                kept_bytes += sum(each.nbytes for each in outputs)
+        before, outputs = digest_of(list(feed.values())), run()
+        # An output that is its input changes with it, which a copy would not.
+        is_apart = all(_is_plain(each) and not _overlaps(each, feed.values()) for each in outputs)
+        is_new = request not in answers and kept_bytes < _MAX_KEPT_BYTES
+        if is_apart and is_new and before == digest_of(list(feed.values())):
+            answers[request] = [each.copy() for each in outputs]
+            kept_bytes += sum(each.nbytes for each in outputs)
         return outputs
 
-    with listening(sessions.on_creation), listening_to_runs(note, sessions.wants):
-        yield known
+    _intercept_runs(known, lambda recipe: known_already.knows(recipe) or _is_worth_knowing(recipe), note)
+    return known
 
 
 def answer_known_runs(known: KnownRuns) -> None:
     """In a fork."""
-    sessions = _Sessions(known, known.knows)
 
-    def answer(call: RunCall, run: Callable[[], Any]) -> Any:
-        outputs = (sessions.answers_of(call.session) or {}).get(_request_of(call))
-        return run() if outputs is None else [each.copy() for each in outputs]
+    def answer(answers: Answers, request: str, feed: dict[str, Array], run: Callable[[], Any]) -> Any:
+        return [each.copy() for each in answers[request]] if request in answers else run()
 
     if known.answers:
-        listen(sessions.on_creation)
-        listen_to_runs(answer, sessions.wants)
+        _intercept_runs(known, known.knows, answer)
+
+
+def _intercept_runs(known: KnownRuns, admits: Callable[[Recipe], bool], interceptor: Interceptor) -> None:
+    """Beneath ORT's Python wrapper, so that a trial passes the same lines whether or not it computes."""
+    from onnxruntime.capi._pybind_state import InferenceSession
+
+    real_run = InferenceSession.run
+    # By id, since a WeakKeyDictionary's own lines would be traced.
+    sessions: dict[int, tuple[weakref.ref[Any], Answers]] = {}
+
+    def on_creation(creation: Creation, create: Callable[[], None]) -> None:
+        recipe = recipe_of(creation)
+        create()
+        native = creation.session._sess
+        if recipe is not None and native.get_providers() == [CPU] and admits(recipe):
+            sessions[id(native)] = weakref.ref(native), known.answers.setdefault(_digest_of(recipe), {})
+            InferenceSession.run = run
+
+    def run(native: Any, names: Any, feed: Any, options: Any) -> Any:
+        reference, answers = sessions.get(id(native), (None, {}))
+        # Run options can end a run, or make it write a trace.
+        is_plain = options is None and type(feed) is dict and all(map(_is_plain, feed.values()))
+        if reference is None or reference() is not native or not is_plain:
+            return real_run(native, names, feed, options)
+        request = repr([names, [(name, each.dtype.str) for name, each in feed.items()], digest_of([*feed.values()])])
+        return interceptor(answers, request, feed, lambda: real_run(native, names, feed, options))
+
+    listen(on_creation)
 
 
 def _digest_of(recipe: Recipe) -> str:
@@ -122,19 +127,9 @@ def _is_worth_knowing(recipe: Recipe) -> bool:
     return outline is not None and not drawing_operator(outline)
 
 
-def _request_of(call: RunCall) -> str:
-    """Empty for all but a plain run on plain arrays. Run options can end a run, or make it write a trace."""
-    feed, names = call.feed, call.arguments.get("output_names")
-    if call.method != "run" or call.arguments.get("run_options") is not None or type(feed) is not dict:
-        return ""
-    if not all(map(_is_plain, feed.values())):
-        return ""
-    return repr([names, [(name, value.dtype.str) for name, value in feed.items()], digest_of(list(feed.values()))])
-
-
 def _is_plain(value: Any) -> bool:
     return type(value) is np.ndarray and value.dtype.kind in "biuf"
 
 
-def _overlaps(array: Array, others: Any) -> bool:
+def _overlaps(array: Array, others: Iterable[Array]) -> bool:
     return any(np.may_share_memory(array, other) for other in others)
