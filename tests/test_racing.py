@@ -1,4 +1,5 @@
 import re
+from xml.etree import ElementTree
 
 import pytest
 from support.code import with_wrappers
@@ -121,3 +122,27 @@ COUNTER = """
 def test_races_share_a_worker_only_while_the_code_and_the_environment_stay(pytester):
     pytester.makepyfile(WARM, counter=COUNTER)
     pytester.runpytest_subprocess().assert_outcomes(passed=1)
+
+
+IN_CI = """
+    import ortstress
+
+    def test_nothing_is_returned():
+        ortstress.race(list, lambda s: None, lambda s: s.clear())
+
+    def test_gaps_are_accepted():
+        passed = ortstress.race(list, lambda s: None, lambda s: s.clear(), fail_on_gaps=False)
+        assert (passed.report / "report.html").exists()
+"""
+
+
+def test_pytests_options_fail_on_gaps_and_keep_reports_and_junit_has_the_properties(pytester):
+    pytester.makepyfile(IN_CI)
+    result = pytester.runpytest_subprocess("--ortstress-fail-on-gaps", "--ortstress-keep-reports", "--junitxml=j.xml")
+    result.assert_outcomes(passed=1, failed=1)
+    for case in ElementTree.parse(pytester.path / "j.xml").iter("testcase"):
+        properties = {each.get("name"): each.get("value") for each in case.iter("property")}
+        assert (properties["ortstress.verdict"], properties["ortstress.gaps"]) == ("pass", "1")
+        assert "return nothing" in properties["ortstress.gap.1.outputs_not_compared"]
+        assert int(properties["ortstress.coverage.trials_by_strategy.shared_state"]) > 0
+        assert (pytester.path / properties["ortstress.report"] / "report.json").exists()

@@ -4,6 +4,7 @@ from support.lab import PROFILED, scenario
 
 from ortstress.campaign.events import Bus
 from ortstress.campaign.tally import Tally
+from ortstress.cases.words import heading
 from ortstress.cases.writer import CaseWriter
 from ortstress.engine.runtime import Runtime
 from ortstress.explain.triage import Triage
@@ -38,6 +39,7 @@ def test_a_crash_gets_its_function_and_a_stack_with_none_of_our_frames(lab, plan
     assert finding.function == "CheckThenUse"
     (crashed,) = [stack for stack in finding.stacks if stack.title.endswith("which crashed")]
     assert crashed.frames[0].startswith("CheckThenUse")
+    assert heading(finding) == "in CheckThenUse"
     modules = {frame.rpartition("[")[2].partition("+")[0] for stack in finding.stacks for frame in stack.frames}
     assert modules <= {"faulty", "onnxruntime_pybind11_state", "libc"}
 

@@ -282,13 +282,14 @@ def test_a_custom_operator_in_the_codes_own_session_is_preempted_inside(lab, tmp
     assert lab.hunt(lab.prepare(calling(written(tmp_path, source), "make")), "wrong_output", strategy="audit")
 
 
-def test_an_uncontrolled_package_that_creates_a_session_is_a_gap(lab, tmp_path):
+def test_a_package_that_holds_a_session_is_controlled_without_being_named(lab, tmp_path):
     with_wrappers(tmp_path)
     (tmp_path / "site-packages").mkdir()
     (tmp_path / "racy.py").rename(tmp_path / "site-packages/vendor.py")
     file = written(tmp_path, "import sys\nsys.path.append('site-packages')\nfrom vendor import Counter")
-    assert [kind for kind, _ in lab.prepare(calling(file, "Counter")).inventory.gaps] == ["package_not_controlled"]
-    assert lab.prepare(calling(file, "Counter", control=["vendor"])).inventory.gaps == []
+    subject = lab.prepare(calling(file, "Counter"))
+    assert (subject.inventory.found_packages.whole, subject.inventory.gaps) == (("vendor",), [])
+    assert lab.hunt(subject, "wrong_output", strategy="shared_state")
 
 
 def test_a_library_loaded_by_ctypes_is_preempted_inside(lab, tmp_path):
