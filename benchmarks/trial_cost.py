@@ -99,7 +99,7 @@ def watched_run(lab):
         calls = lab.runner.run(subject, watched).history.calls[:3]
         watched_seconds = statistics.mean(call.end - call.begin for call in calls) / 1e9
         costs.append(watched_seconds / seconds_each(lambda: session.run(None, feed), 5))
-    row("A watched Run of MiniLM, over a plain one", with_interval(costs), "at most 10", "128 tokens")
+    row("A watched Run of MiniLM, over a plain one", with_interval(costs), "at most 3", "128 tokens")
     detail = f"{watched_memory / 1e6:.0f} MB, its session's creation included"
     row("Its process's peak memory, over a plain trial's", f"{watched_memory / plain_memory:.2f}", "at most 2", detail)
 
