@@ -19,6 +19,7 @@ from ortstress.workers.reference import References
 ROUNDS = 8
 # A survey, the trials that follow from it, and the last of those in a new process.
 PCT_ROUND = 41
+EXPLORED = 300
 SENTENCES = {"batch_size": 1, "sequence_length": 128}
 TWO_RUNS = ["run"], ["run"]
 
@@ -28,6 +29,18 @@ def seconds_each(work, times):
     for _ in range(times):
         work()
     return (time.perf_counter() - began) / times
+
+
+def cpu_seconds_each(work, times):
+    """With that of the workers, so that a busy machine changes it little."""
+
+    def so_far():
+        return sum(sum(each.cpu_times()[:4]) for each in [psutil.Process(), *psutil.Process().children(recursive=True)])
+
+    began = so_far()
+    for _ in range(times):
+        work()
+    return (so_far() - began) / times
 
 
 def ratios(measured, baseline, times):
@@ -48,6 +61,12 @@ def deep_model(lab, folder):
     outcomes = Portfolio(make_searchers([subject], "random", 1, None)).outcomes(lab.runner.run_some)
     kept = ratios(lambda: [next(outcomes) for _ in range(PCT_ROUND)], lambda: [create() for _ in range(PCT_ROUND)], 3)
     row("A controlled trial of 300 nodes, over one session's creation", with_interval(kept), "at most 0.25", "PCT")
+    explored = Portfolio(make_searchers([subject], "explore", 1, None)).outcomes(lab.runner.run_some)
+    # Past the audit, which is made once.
+    for _ in range(EXPLORED):
+        next(explored)
+    rates = [cpu_seconds_each(create, 30) / cpu_seconds_each(lambda: next(explored), EXPLORED) for _ in range(ROUNDS)]
+    row("Trials of `explore` on 300 nodes, in the time of one creation", with_interval(rates), "at least 4", "CPU time")
     forked = dataclasses.replace(subject.program(), schedule=schedule([0, 1]), from_template=True)
     cold = ratios(lambda: lab.runner.run(subject, forked), create, 15)
     row("The same from a template, as the first runs of a process", with_interval(cold), "", "")

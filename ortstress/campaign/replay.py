@@ -126,6 +126,7 @@ class Replay:
             report.verdict, report.reason = self._without_a_hit(report)
             return Finished(report, [(None, self.tally.busiest)] if self.tally.busiest else [])
         describe(finding, catch.outcome, self._symptom)
+        finding.shared, finding.crashed_in = recorded.shared, recorded.crashed_in
         report.verdict, report.reason = "fail", f"reproduced in {catch.rate} tries"
         return Finished(report, [(finding, catch.outcome)])
 

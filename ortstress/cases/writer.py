@@ -143,7 +143,7 @@ class CaseWriter:
             if trial.target is not None:
                 trial = dataclasses.replace(trial, target=dataclasses.replace(trial.target, node=""))
             if subject.variant.scenario.code is not None:
-                stored.interleaving = Interleaving()  # its rows quote the code
+                stored.interleaving, stored.shared = Interleaving(), None  # they quote the code
         origin = Origin({part.place: str(part.source.absolute()) for part in contents.left_out})
 
         def hidden(text: str) -> str:

@@ -25,6 +25,9 @@ _LEAST_SEARCH_SECONDS = 2.0
 _AS_SMALL_AS_A_PAIR = (2, 3, 1)
 # A search puts no more than this in most of its schedules.
 _FEW_PREEMPTIONS = 3
+_TRIALS_TO_FIND_AGAIN = 20
+_TRIES_TO_SHRINK = 40
+_MOST_SECONDS = 120.0
 
 
 class Refiner:
@@ -39,11 +42,25 @@ class Refiner:
         if trial.mode is Mode.LEAK:
             # It confirms itself, over seconds.
             return self._measure(trial, 0, tries=1)
+        if self._subject.plan.code and self._subject.is_large and self._subject.variant.scenario.search.budget is None:
+            trial = self._given_enough_time(trial)
         catch, is_affordable = self._first_tries(trial)
         # A worker's first try at the user's code also runs its serial orders, which it then keeps.
         if not is_affordable and catch.outcome and catch.outcome.history.code and not self._subject.plan.sessions:
             catch, is_affordable = self._first_tries(trial)
         return self._improve(trial, catch) if is_affordable else catch
+
+    def _given_enough_time(self, trial: Trial) -> Trial:
+        """With no budget to keep, slow code gets the tries that it takes to stop it at a line and to shrink that."""
+        if trial.schedule is None:
+            narrowed = narrowed_to(self._subject, trial)
+            found = self._reproducer.search([narrowed], "shared_state", math.inf, trials=_TRIALS_TO_FIND_AGAIN).outcome
+            trial = found.trial.without_survey() if found else trial
+        began = time.monotonic()
+        self._reproducer.attempt(self._subject, trial)
+        needed = _TRIES_TO_SHRINK * (time.monotonic() - began)
+        self._seconds = max(self._seconds, min(needed, _MOST_SECONDS))
+        return trial
 
     def _first_tries(self, trial: Trial) -> tuple[Catch, bool]:
         """And whether more can be afforded. If one overran the allowance, they would only overrun it further."""

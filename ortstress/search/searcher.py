@@ -69,7 +69,8 @@ class Searcher:
     @property
     def lacks_overlap(self) -> bool:
         """A verdict needs calls that overlapped, however short the budget. One trial of free threads gives that."""
-        return self.strategy == "stress" and self.subject.is_large and not self.trials
+        has_budget = self.subject.variant.scenario.search.budget is not None
+        return self.strategy == "stress" and self.subject.is_large and has_budget and not self.trials
 
     @property
     def is_opening(self) -> bool:

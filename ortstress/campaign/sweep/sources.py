@@ -161,6 +161,7 @@ def _scenario_of_operator(model: CorpusModel, folder: Path) -> tuple[Node, Path]
     session: dict[str, Any] = {
         "model": str(path),
         "samples": [f"{glob.escape(str(folder))}/test_data_set_*"],
+        "carry": {},
         # An optimizer would fold or replace the one node that is under test.
         "options": {"graph_optimization_level": "ORT_DISABLE_ALL", "intra_op_num_threads": 2 if model.is_large else 1},
     }

@@ -6,6 +6,7 @@ and names a site, not a count, so it keeps its meaning while the steps around it
 """
 
 import dataclasses
+import random
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -21,6 +22,8 @@ from ortstress.search.rounds import Assignment, Search, Steps, interleave, short
 
 # Hypothesis begins each run with simple examples, and needs this many to reach larger ones.
 _EXAMPLES_PER_BATCH = 25
+# Drawing a program costs more than running it, so each is also run with its stops in so many other places.
+_VARIATIONS = 7
 
 
 @dataclass(frozen=True)
@@ -110,7 +113,21 @@ def search_generated(given: Assignment) -> Search:
     subject, rng = given.subject, given.rng
     positions = yield from survey_positions(subject, boundary_trials=0)
     while True:
-        yield _examples(trials(subject, positions), rng.getrandbits(64))
+        examples = _examples(trials(subject, positions), rng.getrandbits(64))
+        yield examples
+        preempted = [each for each in examples if each.schedule and each.schedule.preemptions]
+        for _ in range(_VARIATIONS if preempted else 0):
+            yield [_stopped_elsewhere(each, positions, rng) for each in preempted]
+
+
+def _stopped_elsewhere(trial: Trial, positions: StepPositions, rng: random.Random) -> Trial:
+    assert trial.schedule is not None
+    moved = []
+    for each in trial.schedule.preemptions:
+        places = positions.points.get(trial.threads[each.thread].steps[each.step].signature) or [Position()]
+        at = dataclasses.replace(rng.choice(places), instructions=each.at.instructions)
+        moved.append(dataclasses.replace(each, at=at))
+    return dataclasses.replace(trial, schedule=dataclasses.replace(trial.schedule, preemptions=tuple(moved)))
 
 
 def _examples(strategy: st.SearchStrategy[Trial], seed: int) -> list[Trial]:

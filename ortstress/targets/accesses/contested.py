@@ -57,11 +57,12 @@ def _may_be_contested(log: AccessLog, accesses: Sequence[Access], label_of: Call
         return False
     (owner, attribute), effects = accesses[0].key, {access.effect for access in accesses}
     kind = type(log.objects[owner])
+    package = str(kind.__module__).partition(".")[0]
     if Effect.CHANGES in effects:
-        return kind.__module__.partition(".")[0] not in ("threading", "queue", "asyncio", "logging", "ortstress")
+        return package not in ("threading", "queue", "asyncio", "logging", "ortstress")
     # What the methods of a controlled class do is in the log itself.
     is_opaque = label_of(getattr(sys.modules.get(kind.__module__), "__file__", None) or "") is None
-    is_safe = kind.__module__.partition(".")[0] in _THREAD_SAFE or hasattr(kind, "get_providers")
+    is_safe = package in _THREAD_SAFE or hasattr(kind, "get_providers")
     return attribute == CONTENTS and Effect.CALLS in effects and is_opaque and not is_safe
 
 

@@ -1,7 +1,7 @@
 """Finds the installed packages that hold state which the calls share, from one serial run with every package traced."""
 
 import sys
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable
 from importlib.machinery import EXTENSION_SUFFIXES
 from types import FrameType
@@ -18,6 +18,10 @@ from ortstress.targets.points.tracing import Tracer
 # The scheduler has its own way with each of these, or they only compute.
 NEVER_CONTROLLED = frozenset({*sys.stdlib_module_names, "", "__main__", "ortstress", "onnxruntime", "numpy", "anyio"})
 
+# Within one of the program's calls: of each function, and of each line in one call of that. Logging is slow.
+_MOST_CALLS = 16
+_MOST_ROUNDS = 8
+
 
 class PackageTracer(Tracer):
     """It makes no points. A package is followed only beneath controlled code: a web framework is no part of its app."""
@@ -26,15 +30,29 @@ class PackageTracer(Tracer):
         super().__init__(loader.label_of, None, None)
         self._loader = loader
         self._accesses = AccessLog()
+        self._calls = Counter[tuple[int, Hashable]]()
 
     def start(self, thread: UserThread, makes_points: bool = True) -> None:
         keep_from_spinning = self._trace_function(thread, makes_points=False)
 
         def on_call(frame: FrameType, event: str, argument: object) -> Any:
             inner = keep_from_spinning(frame, event, argument)
-            if world.is_setting_up or not self._is_followed(frame):
+            key = id(frame.f_code), _party(thread)
+            if world.is_setting_up or self._calls[key] == _MOST_CALLS or not self._is_followed(frame):
                 return inner
-            return self._accesses.following(inner or (lambda *event: None), lambda: _party(thread), lambda: 0)
+            self._calls[key] += 1
+            logged = self._accesses.following(inner or (lambda *event: None), lambda: _party(thread), lambda: 0)
+            visits = Counter[int]()
+
+            def on_event(frame: FrameType, event: str, argument: object) -> Any:
+                visits[frame.f_lineno] += event == "line"
+                if event == "return" or visits[frame.f_lineno] <= _MOST_ROUNDS:
+                    logged(frame, event, argument)
+                elif inner is not None:
+                    inner(frame, event, argument)
+                return on_event
+
+            return on_event
 
         set_trace(on_call)
 
@@ -82,9 +100,9 @@ def _native_package(kind: type) -> str:
     package = str(kind.__module__).partition(".")[0]
     if package in NEVER_CONTROLLED or hasattr(kind, "__array__"):
         return ""
-    modules = [module for name, module in list(sys.modules.items()) if name.partition(".")[0] == package]
-    extensions = [each for each in modules if str(vars(each).get("__file__")).endswith(tuple(EXTENSION_SUFFIXES))]
-    return package if any(vars(each).get(kind.__name__) is kind for each in extensions) else ""
+    modules = [getattr(each, "__dict__", {}) for name, each in list(sys.modules.items()) if name.startswith(package)]
+    extensions = [each for each in modules if str(each.get("__file__")).endswith(tuple(EXTENSION_SUFFIXES))]
+    return package if any(each.get(kind.__name__) is kind for each in extensions) else ""
 
 
 def _uncontrolled(packages: set[str], label_of: Callable[[str], str | None]) -> tuple[str, ...]:
