@@ -14,6 +14,7 @@ from ortstress.adapters.loops import watch_loops
 from ortstress.adapters.randomness import replace_randomness
 from ortstress.adapters.threads import replace_threads
 from ortstress.adapters.world import leave_child_process_alone, world
+from ortstress.scheduler.libraries import control_when_loaded
 
 
 @functools.cache
@@ -35,6 +36,7 @@ def _then_hooking_waits(load: Any) -> Any:
     @functools.wraps(load)
     def load_and_hook(*arguments: Any) -> Any:
         loaded = load(*arguments)
+        control_when_loaded()
         if world.scheduler is not None:
             world.scheduler.core.sched_hook_waits()
         return loaded

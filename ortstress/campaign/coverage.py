@@ -11,6 +11,7 @@ from ortstress.engine.subject import Subject
 from ortstress.explain.findings import Entry
 from ortstress.model.coverage import SessionRecord
 from ortstress.model.plan import SessionPlan
+from ortstress.search.explored import SharedWrite
 
 
 def coverage_of(subjects: Sequence[Subject], counts: Counts) -> Coverage:
@@ -27,12 +28,20 @@ def coverage_of(subjects: Sequence[Subject], counts: Counts) -> Coverage:
         nodes_run=sum(_fullest(records).nodes_run for records in models),
         nodes=sum(_fullest(records).nodes for records in models),
         pool_used=any(record.pool_used for records in models for record in records),
-        shared_writes=SharedWrites(
-            seen=len(writes),
-            raced=sum(write.raced for write in writes),
-            unlocked=sum(write.is_unlocked for write in writes),
-        ),
+        shared_writes=_counted(list(writes)),
+        shared_writes_by_library={
+            library: _counted([write for write in writes if _library(write) == library])
+            for library in sorted(set(map(_library, writes)))
+        },
     )
+
+
+def _library(write: SharedWrite) -> str:
+    return write.where.rpartition("+")[0]
+
+
+def _counted(writes: Sequence[SharedWrite]) -> SharedWrites:
+    return SharedWrites(len(writes), sum(write.raced for write in writes), sum(write.is_unlocked for write in writes))
 
 
 def result_of(subject: Subject, counts: Counts) -> VariantResult:
@@ -46,7 +55,7 @@ def result_of(subject: Subject, counts: Counts) -> VariantResult:
 
 def _settings_of(plan: SessionPlan) -> str:
     entries = {**plan.provider_options, **plan.options, **plan.config, "guard": plan.guard}
-    return ", ".join([plan.provider, *(f"{key}={value}" for key, value in entries.items())])
+    return ", ".join([plan.traits.label, *(f"{key}={value}" for key, value in entries.items())])
 
 
 def sessions_of(subjects: Sequence[Subject]) -> list[SessionRecord]:

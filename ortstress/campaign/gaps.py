@@ -69,12 +69,12 @@ def _from_search(subject: Subject, counts: Counts, advice: Advice) -> Iterator[G
         return
     if pool_works and label not in counts.with_pool_control:
         problem = "ORT's pool threads ran free, so a narrow race between them would be missed."
-        yield Gap("pool_not_controlled", f"{problem} Run the model alone, on the CPU provider, to have them scheduled.")
+        yield Gap("pool_not_controlled", f"{problem} Run the model alone, and not on a GPU, to have them scheduled.")
     if label in explored.audits_finished:
         return
     if explored.audit_problem:
         problem = f"Writes to shared memory could not be watched: {explored.audit_problem.rstrip('.')}."
-        yield Gap("audit_impossible", f"{problem} The audit needs the CPU provider, on Linux with glibc.")
+        yield Gap("audit_impossible", f"{problem} The audit needs Linux with glibc, and a provider that uses no GPU.")
     else:
         yield Gap("audit_unfinished", f"The look for writes to shared memory did not finish. {advice.more_of('audit')}")
 

@@ -8,6 +8,8 @@ from pathlib import Path, PurePosixPath
 
 from ortstress.cases.harmless import CONFIG_KEYS, PROVIDER_KEYS, RUN_KEYS
 from ortstress.errors import BadInput
+from ortstress.model.providers import provider_of
+from ortstress.scenario.rules import provider_name
 from ortstress.scenario.schema import Scenario
 from ortstress.text import one_line
 
@@ -71,6 +73,9 @@ def _powers(scenario: Scenario) -> Iterator[tuple[str, str]]:
     if scenario.code:
         yield CODE, scenario.code.file or scenario.code.module or ""
     for name, session in scenario.sessions.items():
+        provider = provider_of(provider_name(session))
+        if provider.library or not provider.name:
+            yield NATIVE, session.provider
         for library in session.custom_ops:
             yield NATIVE, library
         yield from _unlisted(f"sessions.{name}.config", session.config, CONFIG_KEYS)

@@ -31,8 +31,13 @@ _WEBGPU = """
     maxNumPendingDispatches maxStorageBufferBindingSize powerPreference preferredLayout preserveDevice
     queryResolveBufferCacheMode storageBufferCacheMode uniformBufferCacheMode validationMode
 """
+_QNN_AND_OPENVINO = """
+    backend_type enable_htp_fp16_precision htp_arch htp_graph_finalization_optimization_mode htp_performance_mode
+    offload_graph_io_quantization profiling_level qnn_context_priority rpc_control_latency soc_model vtcm_mb
+    device_type disable_dynamic_shapes enable_qdq_optimizer model_priority num_of_threads num_streams precision
+"""
 
-PROVIDER_KEYS = frozenset([*_CPU_AND_CUDA.split(), *_WEBGPU.split()])
+PROVIDER_KEYS = frozenset([*_CPU_AND_CUDA.split(), *_WEBGPU.split(), *_QNN_AND_OPENVINO.split()])
 CONFIG_KEYS = frozenset(
     [
         *(f"session.{key}" for key in _SESSION.split()),

@@ -10,7 +10,7 @@ from ortstress.cases.record import CaseRecord
 from ortstress.cases.templating import render
 from ortstress.engine.outcome import Outcome
 from ortstress.engine.results import Finding
-from ortstress.model.plan import CUDA
+from ortstress.model.providers import CUDA
 from ortstress.scenario.sources import to_yaml
 from ortstress.text import one_line
 

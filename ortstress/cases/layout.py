@@ -13,6 +13,8 @@ from ortstress.cases.machine_paths import MachinePaths, home_folder
 from ortstress.engine.subject import Subject
 from ortstress.errors import BadInput
 from ortstress.model.code import CodePlan, Inventory
+from ortstress.model.providers import names_a_library
+from ortstress.model.sites import noted_libraries
 from ortstress.scenario.harness import Harness
 from ortstress.scenario.inputs.maker import picked_samples
 from ortstress.scenario.model import inspect_model
@@ -75,6 +77,8 @@ def lay_out(subject: Subject) -> Layout:
         if "custom_ops" in session:
             libraries = [variant.file("custom_ops", each) for each in session["custom_ops"]]
             session["custom_ops"] = [_add_library(layout, each) for each in libraries]
+        if names_a_library(session.get("provider", "")):
+            session["provider"] = _add_plugin(layout, subject, variant.file("provider", session["provider"]))
         _add_session(layout, subject, name, session_folder(number))
     if subject.plan.code is not None and subject.inventory is not None:
         _add_code(layout, subject.plan.code, subject.inventory)
@@ -85,6 +89,14 @@ def lay_out(subject: Subject) -> Layout:
 def _add_library(layout: Layout, library: Path) -> str:
     layout.parts.append(Part(Kind.LIBRARY, library, f"native/{file_name(library.name)}"))
     return layout.parts[-1].place
+
+
+def _add_plugin(layout: Layout, subject: Subject, library: Path) -> str:
+    """One that loads more libraries from around itself would not find them from the case, so it stays where it is."""
+    around = library.resolve().parent.parent
+    loaded = [Path(path) for path in noted_libraries().values()]
+    others = [path.resolve() for path in loaded if path.name in subject.build.modules and path.name != library.name]
+    return str(library) if any(path.is_relative_to(around) for path in others) else _add_library(layout, library)
 
 
 def _add_session(layout: Layout, subject: Subject, name: str, home: str) -> None:

@@ -12,10 +12,12 @@ from ortstress.checks.causes import essence
 from ortstress.engine.outcome import Outcome
 from ortstress.engine.results import Finding
 from ortstress.model.memory import NEW_SHAPES
-from ortstress.model.plan import CPU, WEBGPU, SessionPlan
+from ortstress.model.plan import SessionPlan
+from ortstress.model.providers import WEBGPU
 from ortstress.model.steps import Seconds, Sleep
 from ortstress.model.tensors import NUMPY_TYPES, STRING, read_arrays
 from ortstress.model.trial import Step, Trial
+from ortstress.profiling.qnn import PATH_KEY
 from ortstress.workers import comparison
 from ortstress.workers.steps import code_of
 
@@ -38,6 +40,11 @@ def why_no_repro(finding: Finding, outcome: Outcome, private: bool, lacks_inputs
         (
             finding.kind in ("protocol", "lock_order", "threshold"),
             "a plain script cannot observe this kind of finding",
+        ),
+        (
+            finding.kind.startswith("trace_")
+            and any(each.torn or each.problem for each in outcome.history.provider_profiles),
+            "a plain script does not read the provider's own profile",
         ),
         (outcome.subject.has_lanes, "graph lanes need ortstress's device code"),
         (any(session.provider == WEBGPU for session in plan.sessions.values()), "WebGPU needs a plugin"),
@@ -90,7 +97,8 @@ def render_repro(finding: Finding, outcome: Outcome, scenario: dict[str, Any]) -
         plain_runs=plain_runs,
         has_async=any(action.is_async for action in actions),
         needs_options=any(action.run_config or action.touches_other_runs for action in actions),
-        needs_gpu=any(session.provider != CPU for session in used.values()),
+        needs_provider=not all(session.traits.is_orts_own for session in used.values()),
+        has_plugin=any(session.traits.package or session.traits.library for session in used.values()),
         is_race=is_race,
         shares_inputs=trial.shares_inputs,
         profiles=outcome.subject.uses_profiler(trial),
@@ -104,11 +112,16 @@ def render_repro(finding: Finding, outcome: Outcome, scenario: dict[str, Any]) -
 
 
 def _described(session: SessionPlan, stored: dict[str, Any]) -> dict[str, Any]:
+    provider = session.traits
+    is_plugin = provider.package or provider.library
+    own_profile = {PATH_KEY: "provider_profile.csv"} if session.provider_profiles else {}
     return {
         "folder": os.path.dirname(stored["model"]),
         "model": stored["model"],
         "inputs": list(session.input_types),
-        "provider": (session.provider, session.provider_options),
+        "provider": (provider.label, provider.with_defaults(session.provider_options) | own_profile),
+        **({"plugin": stored["provider"] if provider.library else provider.package} if is_plugin else {}),
+        **({"dims": session.fixed_dims} if session.fixed_dims else {}),
         "options": session.options,
         "config": session.config,
         "custom_ops": stored.get("custom_ops", []),

@@ -12,6 +12,7 @@ from ortstress.checks.exclusion import check_exclusion
 from ortstress.checks.leak import check_leak
 from ortstress.checks.linearizability import check_linearizability
 from ortstress.checks.locks import check_lock_order, check_locks_released
+from ortstress.checks.provider_profiles import check_provider_profiles
 from ortstress.checks.results import check_results
 from ortstress.checks.run_traces import check_run_traces
 from ortstress.checks.thresholds import check_thresholds
@@ -46,6 +47,7 @@ CHECKS = (
     Check(check_thresholds, Scope.WHOLE),
     Check(check_locks_released, Scope.CALLS),
     Check(check_lock_order, Scope.WHOLE),
+    Check(check_provider_profiles, Scope.WHOLE),
     Check(check_exclusion, Scope.WINDOW, layer=1),
     Check(check_linearizability, Scope.WHOLE, layer=2),
     Check(check_trace_files, Scope.WINDOW, layer=3),

@@ -50,6 +50,8 @@ def _examine_ort(python: str) -> bool:
         _try("C API", lambda: _try_c_api(runner))
         _try("CUDA graphs", lambda: _try_lanes(runner, "cuda"))
         _try("WebGPU graphs", lambda: _try_lanes(runner, "webgpu"))
+        _try("QNN", lambda: _try_provider(runner, "qnn"))
+        _try("OpenVINO", lambda: _try_provider(runner, "openvino"))
     return True
 
 
@@ -78,7 +80,7 @@ def _subject(runner: Runner, step: str = "run", api: str = "python", provider: s
         "actors": {"callers": {"threads": 2, "steps": [step]}},
     }
     (variant,) = variants_of(tree_of(scenario, "doctor"), Path("doctor"))
-    return Preparer(runner, tell).prepare(variant)
+    return Preparer(runner, lambda note: None).prepare(variant)
 
 
 def _try_scheduler(runner: Runner) -> str:
@@ -95,6 +97,12 @@ def _try_scheduler(runner: Runner) -> str:
 def _try_c_api(runner: Runner) -> str:
     features = _subject(runner, api="c").build.features
     return "with run-level profiling" if "run_profiling" in features else "run-level profiling needs ORT 1.25"
+
+
+def _try_provider(runner: Runner, provider: str) -> str:
+    modules = _subject(runner, provider=provider).build.modules[1:]
+    controlled = f"threads stop inside {', '.join(modules)}" if modules else "threads cannot be stopped inside it"
+    return f"a small model ran, and {controlled}"
 
 
 def _try_lanes(runner: Runner, provider: str) -> str:

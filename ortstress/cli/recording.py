@@ -9,7 +9,7 @@ from typing import Any
 
 from ortstress.live.target import Message
 from ortstress.model.files import new_folder, write_new
-from ortstress.model.plan import CPU
+from ortstress.model.providers import CPU
 from ortstress.scenario.sources import to_yaml
 from ortstress.text import one_line
 

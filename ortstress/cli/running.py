@@ -27,7 +27,8 @@ from ortstress.live.lttng.building import provider_library
 from ortstress.live.lttng.provider import load_provider
 from ortstress.live.sink import INFO
 from ortstress.model.files import write_new
-from ortstress.model.plan import CUDA, LOG_LEVELS
+from ortstress.model.plan import LOG_LEVELS
+from ortstress.model.providers import CUDA, names_a_library
 from ortstress.report.console import ConsoleListener
 from ortstress.report.files import ReportFiles
 from ortstress.report.log import EventLog
@@ -66,14 +67,17 @@ def tell(text: str) -> None:
 
 
 def settings_from(
-    texts: Sequence[str] | None, samples: Sequence[str] | None = None, **options: object
+    texts: Sequence[str] | None, samples: Sequence[str] | None = None, provider: str | None = None, **options: object
 ) -> list[Setting]:
-    """`--set` texts, `--samples` patterns and the options of _OPTION_KEYS, as changes to a scenario."""
+    """`--set` texts, `--samples` patterns, `--provider` and the options of _OPTION_KEYS, as changes to a scenario."""
     settings = [parse_setting(text) for text in texts or ()]
     if samples:
         # On a command line a path starts from the working directory, and not from the scenario's folder.
         patterns = [Node(os.path.abspath(os.path.expanduser(pattern)), "--samples") for pattern in samples]
         settings.append(("sessions.*.samples", Node(patterns, "--samples")))
+    if provider is not None:
+        written = os.path.abspath(os.path.expanduser(provider)) if names_a_library(provider) else provider
+        settings.append(("sessions.*.provider", Node(written, "--provider")))
     for name, value in options.items():
         if value is not None:
             settings.append((_OPTION_KEYS[name], Node(str(value), f"--{name}")))

@@ -37,15 +37,16 @@ def with_code(runner: Runner, subject: Subject) -> Subject:
         python_site(name)
     attached = [os.path.realpath(library) for library in subject.plan.process.custom_ops]
     libraries = tuple(library for library in inventory.libraries if library not in attached)
+    ort_users = tuple(library for library in inventory.ort_users if library not in attached)
     if subject.build.control != "instructions":
-        libraries = ()
+        libraries = ort_users = ()
     gaps = tuple(message for _, message in inventory.gaps)
-    subject = _using(subject, dataclasses.replace(plan, libraries=libraries, known_gaps=gaps))
-    modules = (*subject.build.modules, *map(os.path.basename, libraries))
+    subject = _using(subject, dataclasses.replace(plan, libraries=libraries, ort_users=ort_users, known_gaps=gaps))
+    build = dataclasses.replace(subject.build, modules=(*subject.build.modules, *map(os.path.basename, libraries)))
     return dataclasses.replace(
         subject,
         plan=dataclasses.replace(subject.plan, run_seconds=max(subject.plan.run_seconds, inventory.call_seconds)),
-        build=dataclasses.replace(subject.build, modules=modules),
+        build=build,
         creation_seconds=max(subject.creation_seconds, inventory.setup_seconds),
         inventory=inventory,
     )
@@ -67,7 +68,7 @@ def _inventory_of(runner: Runner, subject: Subject, plan: CodePlan) -> tuple[Inv
 
 def _using(subject: Subject, code: CodePlan) -> Subject:
     """Code that differs in any of these would find another's modules, or libraries, in a shared worker."""
-    key = repr((code.module, code.roots, code.control, code.libraries))
+    key = repr((code.module, code.roots, code.control, code.libraries, code.ort_users))
     process = dataclasses.replace(subject.plan.process, code=key)
     return dataclasses.replace(subject, plan=dataclasses.replace(subject.plan, process=process, code=code))
 

@@ -14,13 +14,21 @@ from ortstress.engine.runner import Runner
 from ortstress.engine.setup.asking import Asker
 from ortstress.engine.setup.choosing import InputsRefused
 from ortstress.engine.setup.faults import serial_fault
+from ortstress.engine.setup.providers import (
+    blame_provider,
+    resolved_provider,
+    with_fixed_dims,
+    with_identity_of,
+    with_libraries,
+)
 from ortstress.engine.setup.references import ModelRefused, ReferenceMaker
 from ortstress.engine.setup.session import ReadySession, SessionSetup
 from ortstress.engine.setup.support import require_features, require_types
 from ortstress.engine.subject import Subject
 from ortstress.errors import BadInput, suggest
 from ortstress.model.coverage import Setup
-from ortstress.model.plan import LOG_LEVELS, SERIAL_OPTIONS, WEBGPU, GraphPlan, Plan, ProcessPlan, SessionPlan
+from ortstress.model.plan import LOG_LEVELS, SERIAL_OPTIONS, GraphPlan, Plan, ProcessPlan, SessionPlan
+from ortstress.model.providers import provider_of
 from ortstress.model.tensors import NUMPY_TYPES, Value
 from ortstress.scenario.builtin import MODELS, build_model
 from ortstress.scenario.inputs.maker import LARGE_MODEL_BYTES
@@ -54,6 +62,9 @@ class Preparer:
         """With `stored`, a session gets exactly those inputs."""
         models = {name: self._model(variant, name) for name in variant.scenario.sessions}
         plans = {name: _session_plan(variant, name, model) for name, model in models.items()}
+        plans = {
+            name: with_fixed_dims(variant, plan, models[name], (stored or {}).get(name)) for name, plan in plans.items()
+        }
         process = _process_plan(variant, plans)
         if self._starts_template:
             self._runner.start_early(process, is_template=True)
@@ -74,10 +85,11 @@ class Preparer:
                 expectations[lane] = each.expectation
             if each.fault is not None and (fault := serial_fault(each.fault, threads, lanes)):
                 faults.append(fault)
+        loaded = {number: path for each in ready.values() for number, path in each.libraries.items()}
         subject = Subject(
             variant=variant,
             plan=Plan(process, sessions, max((each.run_seconds for each in ready.values()), default=0.0)),
-            build=build,
+            build=with_identity_of(build, loaded),
             threads=threads,
             models=models,
             input_folders={name: each.plan.folder for name, each in ready.items()},
@@ -85,7 +97,9 @@ class Preparer:
             creation_seconds=max((each.creation_seconds for each in ready.values()), default=0.0),
             setup=Setup(tuple(each.record for each in ready.values()), tuple(faults)),
         )
-        return with_code(self._runner, subject)
+        subject = with_code(self._runner, subject)
+        loaded |= subject.inventory.loaded if subject.inventory else {}
+        return dataclasses.replace(subject, build=with_libraries(subject.build, loaded))
 
     def _model(self, variant: Variant, name: str) -> ModelInfo:
         written, key = variant.scenario.sessions[name].model, f"sessions.{name}.model"
@@ -117,6 +131,9 @@ class Preparer:
         try:
             with contextlib.closing(setup):
                 return setup.make_ready(variant, process, plan, stored)
+        except BadInput as error:
+            blame_provider(variant, plan.name, error)
+            raise
         except ModelRefused as error:
             variant.fail(f"{key}.model", f"ORT refuses it, with these options.\n  {error}")
         except InputsRefused as error:
@@ -166,7 +183,7 @@ def _session_plan(variant: Variant, name: str, model: ModelInfo) -> SessionPlan:
         input_count=0,
         input_types={each: info.element_type for each, info in model.inputs.items()},
         output_types=model.output_types,
-        provider=provider_name(session),
+        provider=resolved_provider(variant, name),
         provider_options=_flags_as_digits(session.provider_options),
         options=options,
         config=_flags_as_digits(session.config),
@@ -199,5 +216,6 @@ def _graph_plan(variant: Variant, name: str, model: ModelInfo) -> GraphPlan:
     if any(kind not in NUMPY_TYPES for kind in [*kinds, *model.output_types.values()]):
         variant.fail(key, "lanes need inputs and outputs that are tensors of a numpy number type.")
     graph = session.graph
-    device_lock = provider_name(session) == WEBGPU if graph.device_lock is None else graph.device_lock
+    usual = provider_of(provider_name(session)).needs_device_lock
+    device_lock = usual if graph.device_lock is None else graph.device_lock
     return GraphPlan(graph.capture, device_lock, graph.racing_captures, graph.shared_session)

@@ -11,7 +11,7 @@ import psutil
 from ortstress.checks.evidence import Symptom
 from ortstress.errors import CannotRun
 from ortstress.model.gpu_errors import GPU_IS_FULL, LIBRARY_HAS_NO_ROOM
-from ortstress.model.plan import CPU, Plan
+from ortstress.model.plan import Plan
 
 _NO_MEMORY = re.compile(
     r"bad_alloc|Failed to allocate memory|out of memory|Cannot allocate memory|pthread_create failed", re.I
@@ -42,7 +42,7 @@ def rule_out_shortage(symptoms: Sequence[Symptom], stderr: str, traces: Path, pi
 
 def _is_device_full(plan: Plan, failure: str) -> bool:
     sessions = plan.sessions.values()
-    if all(session.provider == CPU for session in sessions):
+    if not any(provider.leaves_process for provider in plan.providers):
         return False
     # While another lane captures, CUDA refuses any allocation. That is what the setting is there to show.
     if any(session.graph and session.graph.racing_captures for session in sessions):

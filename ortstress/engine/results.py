@@ -147,6 +147,7 @@ class Coverage(Struct):
     nodes: int = 0
     pool_used: bool = False
     shared_writes: SharedWrites = field(default_factory=SharedWrites)
+    shared_writes_by_library: dict[str, SharedWrites] = {}
 
 
 class Sample(Struct):

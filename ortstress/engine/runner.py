@@ -26,7 +26,7 @@ from ortstress.engine.worker import Ended, Worker
 from ortstress.errors import CannotRun
 from ortstress.model.history import History
 from ortstress.model.journal import UNFORKABLE_STATUS
-from ortstress.model.plan import CPU, Build, ProcessPlan
+from ortstress.model.plan import Build, ProcessPlan
 from ortstress.model.trial import Mode, Trial
 from ortstress.profiling.statistics import Statistics
 from ortstress.profiling.trace import read_trace
@@ -251,7 +251,7 @@ def _may_have_damaged_process(outcome: Outcome) -> bool:
         return False  # a fork takes its damage with it
     if _runs_code(outcome.subject, outcome.trial):
         return True  # a load has set the code up in the worker itself
-    if outcome.symptoms and (plan.uses_pool or any(session.provider != CPU for session in plan.sessions.values())):
+    if outcome.symptoms and (plan.uses_pool or not all(provider.is_orts_own for provider in plan.providers)):
         return True
     return any(symptom.kind in ("wrong_output", "lock_order", "leak") for symptom in outcome.symptoms)
 

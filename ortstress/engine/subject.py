@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from ortstress.checks.evidence import Expectation
 from ortstress.model.code import Inventory
 from ortstress.model.coverage import Setup
-from ortstress.model.plan import CPU, SERIAL_OPTIONS, Build, Plan
+from ortstress.model.plan import SERIAL_OPTIONS, Build, Plan
 from ortstress.model.trial import Step, Thread, Trial
 from ortstress.scenario.model import ModelInfo
 from ortstress.scenario.variant import Variant
@@ -53,13 +53,14 @@ class Subject:
 
     @functools.cached_property
     def allows_template(self) -> bool:
-        is_on_cpu = all(session.provider == CPU for session in self.plan.sessions.values())
-        return is_on_cpu and self.plan.code is None and self.build.control == "instructions"
+        stays_in_process = not any(provider.leaves_process for provider in self.plan.providers)
+        return stays_in_process and self.plan.code is None and self.build.control == "instructions"
 
     @functools.cached_property
     def suits_template(self) -> bool:
-        """Whether a controlled trial is better forked, so that ORT's own threads are controlled too."""
-        return self.allows_template and self.plan.uses_pool
+        """Whether a controlled trial is better forked, so that the threads of ORT and its provider are controlled."""
+        has_libraries = any(provider.is_controlled_as_loaded for provider in self.plan.providers)
+        return self.allows_template and (self.plan.uses_pool or has_libraries)
 
     @functools.cached_property
     def names_its_traces(self) -> bool:

@@ -17,7 +17,7 @@ from ortstress.explain.interleaving import interleaving_of
 from ortstress.explain.names import Place, locate
 from ortstress.explain.names.spelling import shortened
 from ortstress.model.history import Death, Frame
-from ortstress.model.sites import Site, is_native, module_of, offset_of
+from ortstress.model.sites import Site, is_native, library_of, noted_libraries, offset_of
 
 # Enough to get from inside a kernel to the executor. stacks.txt has the rest.
 _MOST_FRAMES = 10
@@ -60,7 +60,7 @@ class _Stack(NamedTuple):
 
 def _library_paths(runner: Runner, subject: Subject) -> list[str]:
     """By module number. A library whose path is not known keeps its bare name, and gets no names."""
-    known = list(runner.worker_for(subject.plan.process).libraries)
+    known = [*noted_libraries().values(), *runner.worker_for(subject.plan.process).libraries]
     if subject.inventory is not None:
         known += subject.inventory.libraries
     by_name = {os.path.basename(path): path for path in known}
@@ -69,7 +69,7 @@ def _library_paths(runner: Runner, subject: Subject) -> list[str]:
 
 def place_of(runner: Runner, subject: Subject, site: Site) -> Place:
     """For a native site."""
-    return locate(_library_paths(runner, subject)[module_of(site) - 1], offset_of(site))
+    return locate(library_of(site, _library_paths(runner, subject)), offset_of(site))
 
 
 class Places:
@@ -141,7 +141,7 @@ class Places:
         return None
 
     def _locate(self, site: Site, returned_to: bool = False) -> Place:
-        return locate(self._libraries[module_of(site) - 1], offset_of(site), returned_to)
+        return locate(library_of(site, self._libraries), offset_of(site), returned_to)
 
     def _at_preemptions(self, runner: Runner) -> Iterator[_Stack]:
         trial = self._outcome.trial

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from ortstress.model.sites import ORT_MODULE, Site, module_of
+from ortstress.model.sites import ORT_MODULE, Site, is_named_by_build_id, module_of
 
 # "shard" is memory that two shards of one parallel section both write.
 Memory = Literal["heap", "global", "input", "shard"]
@@ -60,9 +60,10 @@ class Access:
 
     @property
     def is_routine(self) -> bool:
-        """Like ORT's bookkeeping in every Run: a reference count, or what is written under a lock."""
+        """Like the bookkeeping of ORT or a provider in every Run: a reference count, or what is written under a lock."""
         is_locked = any(lock.mode != "reader" for lock in self.locks)
-        return module_of(self.site) == ORT_MODULE and (self.is_atomic or is_locked)
+        is_in_runtime = module_of(self.site) == ORT_MODULE or is_named_by_build_id(self.site)
+        return is_in_runtime and (self.is_atomic or is_locked)
 
 
 @dataclass(frozen=True)

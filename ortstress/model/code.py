@@ -29,6 +29,7 @@ class CodePlan:
     ignore: tuple[str, ...] = ()
     # These come from the inventory.
     libraries: tuple[str, ...] = ()
+    ort_users: tuple[str, ...] = ()
     # False once the code has died in one. Then the worker loads nothing for it.
     has_dry_runs: bool = True
     # `check` holds only before the sleeps of background work have ended.
@@ -63,6 +64,10 @@ class Inventory:
     data_files: list[str] = field(default_factory=list)
     # Native libraries to control.
     libraries: list[str] = field(default_factory=list)
+    # Others that call ORT's C API, and the copies of ORT that they call. They are controlled once they are loaded.
+    ort_users: list[str] = field(default_factory=list)
+    # By module number: the path of each library that came under control as it was loaded.
+    loaded: dict[int, str] = field(default_factory=dict)
     # So that the supervisor can name a site after the worker has died.
     site_names: list[str] = field(default_factory=list)
     # Those in `control` that were never found.

@@ -36,6 +36,8 @@ class SessionRecord:
     # Whether a thread of ORT's pools did any of a serial run's work.
     pool_used: bool = False
     gaps: tuple[SetupGap, ...] = ()
+    # On another provider: how many nodes of each operator fell back to the CPU, once the graph was optimised.
+    fell_back: dict[str, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

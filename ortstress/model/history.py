@@ -169,6 +169,19 @@ class Death:
 
 
 @dataclass
+class ProviderProfile:
+    """What a provider's own profile of a session showed, against the runs that were made on it."""
+
+    session: str
+    runs: int = 0
+    # The first line that is no whole record, and how the records differ from the runs.
+    torn: str = ""
+    problem: str = ""
+    # Whether it is known how many records a run should leave.
+    is_counted: bool = True
+
+
+@dataclass
 class History:
     calls: list[Call] = field(default_factory=list)
     windows: list[Window] = field(default_factory=list)
@@ -195,5 +208,6 @@ class History:
     audit_problem: str = ""
     death: Death | None = None
     stderr: str = ""
+    provider_profiles: list[ProviderProfile] = field(default_factory=list)
     # What the user's code did, beyond its calls.
     code: CodeRecord | None = None

@@ -4,10 +4,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ortstress.model.code import CodePlan
+from ortstress.model.providers import CPU, Provider, provider_of
 
-CPU = "CPUExecutionProvider"
-CUDA = "CUDAExecutionProvider"
-WEBGPU = "WebGpuExecutionProvider"
 LOG_LEVELS = ("verbose", "info", "warning", "error", "fatal")
 SERIAL_OPTIONS = {"intra_op_num_threads": 1, "inter_op_num_threads": 1, "execution_mode": "ORT_SEQUENTIAL"}
 
@@ -62,6 +60,7 @@ class SessionPlan:
     input_types: dict[str, int]
     # 0 for all but plain tensors.
     output_types: dict[str, int]
+    # ORT's name for it, or a plugin's package, or the path of a plugin's library.
     provider: str = CPU
     provider_options: dict[str, str] = field(default_factory=dict)
     options: dict[str, Any] = field(default_factory=dict)
@@ -78,6 +77,19 @@ class SessionPlan:
     is_expensive: bool = False
     graph: GraphPlan | None = None
     ranges: tuple[DimRange, ...] = ()
+    # For a provider that takes no open dimension: the one size of each.
+    fixed_dims: dict[str, int] = field(default_factory=dict)
+    # Why its provider's own profile cannot be judged: what was wrong with it even after one serial run.
+    serial_profile_problem: str = ""
+
+    @property
+    def provider_profiles(self) -> bool:
+        level = self.provider_options.get("profiling_level", "").lower()
+        return self.traits.has_own_profile and level in ("basic", "detailed")
+
+    @property
+    def traits(self) -> Provider:
+        return provider_of(self.provider)
 
     @property
     def profiles_from_start(self) -> bool:
@@ -95,6 +107,15 @@ class Plan:
     # The slowest serial run: it scales the patience of the scheduler and the watchdog.
     run_seconds: float = 0.0
     code: CodePlan | None = None
+
+    @property
+    def providers(self) -> list[Provider]:
+        return [session.traits for session in self.sessions.values()]
+
+    @property
+    def has_other_kernels(self) -> bool:
+        """Whether native code that is not ORT's, and is controlled, computes any node."""
+        return bool(self.process.custom_ops) or any(provider.is_controlled_as_loaded for provider in self.providers)
 
     @property
     def uses_pool(self) -> bool:
@@ -121,6 +142,7 @@ class Build:
     # "instructions", or "steps" with the reason in `control_note`.
     control: str
     control_note: str = ""
+    # The file names of the controlled libraries: first those that sites count from 1, then those known by build id.
     modules: tuple[str, ...] = ()
     features: tuple[str, ...] = ()
     # Its processor may show one thread another's writes out of order, which no schedule does.

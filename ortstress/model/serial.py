@@ -1,6 +1,6 @@
 """What set-up asks of a worker, and gets back: runs of one new session, on one thread."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -40,3 +40,9 @@ class SerialAnswer:
     refusal: str = ""
     # Whether it was forked after all, so that nothing has run in the worker itself.
     was_forked: bool = False
+    # By provider: the operator of each of its nodes. None on ORT's own CPU provider, and where ORT cannot say.
+    nodes: dict[str, list[str]] | None = None
+    # What is wrong with the profile that its provider wrote.
+    profile_problem: str = ""
+    # By module number: the path of each library that came under control as it was loaded.
+    libraries: dict[int, str] = field(default_factory=dict)

@@ -1,11 +1,13 @@
 """Sites: places in code, named alike in every process that has the same binaries.
 
-A native site is a module's number above an offset into that module. ORT is module 1, and the other
-controlled libraries follow. A site in Python is a digest of its name, in a module of its own.
+A native site is a module's number above an offset into that module. ORT is module 1, and the libraries that a plan
+names follow. A library that came under control as it was loaded has a digest of its build id as its number, so the order
+of loading does not matter. A site in Python is a digest of its name, in a module of its own.
 """
 
+import os
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NewType
 
 Site = NewType("Site", int)
@@ -19,6 +21,8 @@ PYTHON_MODULE = 255
 
 # What each Python site that this process has met stands for.
 _python_names: dict[Site, str] = {}
+# The path of each library that is numbered by its build id, and that this process has heard of.
+_library_paths: dict[int, str] = {}
 
 
 def native_site(module: int, offset: int) -> Site:
@@ -32,6 +36,14 @@ def python_site(name: str) -> Site:
     return site
 
 
+def note_libraries(paths: Mapping[int, str]) -> None:
+    _library_paths.update(paths)
+
+
+def noted_libraries() -> Mapping[int, str]:
+    return _library_paths
+
+
 def module_of(site: Site) -> int:
     """0 for the sites that lie in no code, such as a step's entry."""
     return site >> _MODULE_SHIFT
@@ -42,17 +54,29 @@ def offset_of(site: Site) -> int:
 
 
 def is_native(site: Site) -> bool:
-    return ORT_MODULE <= module_of(site) < PYTHON_MODULE
+    return module_of(site) not in (0, PYTHON_MODULE)
+
+
+def is_named_by_build_id(site: Site) -> bool:
+    """In a provider, or in native code that calls ORT, or in the copy of ORT that it calls."""
+    return module_of(site) > PYTHON_MODULE
 
 
 def is_in_other_library(site: Site) -> bool:
     """In controlled native code that is not ORT's, such as a custom operator."""
-    return ORT_MODULE < module_of(site) < PYTHON_MODULE
+    return is_native(site) and module_of(site) != ORT_MODULE
+
+
+def library_of(site: Site, modules: Sequence[str]) -> str:
+    """For a native site: its entry in `modules`, or else the path that its build id stands for."""
+    if is_named_by_build_id(site):
+        return _library_paths.get(module_of(site), f"library-{module_of(site):x}")
+    return modules[module_of(site) - 1]
 
 
 def describe_site(site: Site, modules: Sequence[str]) -> str:
     if site == STEP_ENTRY:
         return "before the step"
-    if 0 < module_of(site) <= len(modules):
-        return f"{modules[module_of(site) - 1].split('.')[0]}+{offset_of(site):#x}"
+    if 0 < module_of(site) <= len(modules) or is_named_by_build_id(site):
+        return f"{os.path.basename(library_of(site, modules)).split('.')[0]}+{offset_of(site):#x}"
     return _python_names.get(site, "a line of Python")

@@ -1,18 +1,22 @@
 """Mistakes that involve more than one key."""
 
+import difflib
+
 from ortstress.errors import suggest
-from ortstress.model.plan import CPU, CUDA, WEBGPU
+from ortstress.model.providers import CUDA, SHORT_NAMES, full_name, names_a_library, names_a_package, provider_of
 from ortstress.model.steps import KIND_OF, Idle, SendRequest, ShrinkArena
 from ortstress.scenario import limits
 from ortstress.scenario.schema import Session
 from ortstress.scenario.variant import Variant
 
-_PROVIDERS = {"cpu": CPU, "cuda": CUDA, "webgpu": WEBGPU}
-
 
 def provider_name(session: Session) -> str:
-    short = session.provider.lower().removesuffix("executionprovider")
-    return _PROVIDERS.get(short, session.provider)
+    return full_name(session.provider)
+
+
+def unknown_provider(written: str) -> str:
+    others = f"ORT's full names, such as {CUDA}, work too, and so does a plugin's package or the path of its library."
+    return f"unknown provider '{written}'. {suggest(written, SHORT_NAMES)} {others}"
 
 
 def check_rules(variant: Variant) -> None:
@@ -95,10 +99,12 @@ def _check_actors(variant: Variant) -> None:
 
 def _check_session(variant: Variant, name: str, session: Session) -> None:
     scenario, key, provider = variant.scenario, f"sessions.{name}", provider_name(session)
-    if not provider.endswith("ExecutionProvider"):
-        advice = f"{suggest(provider, _PROVIDERS)} ORT's full names, such as {CUDA}, work too."
-        variant.fail(f"{key}.provider", f"unknown provider '{provider}'. {advice}")
-    if scenario.api == "c" and provider != CPU:
+    # Whether a package is installed only the interpreter under test can say, but a slip in a short name shows here.
+    is_slip = bool(difflib.get_close_matches(provider.lower(), SHORT_NAMES, cutoff=0.7)) and provider.isalnum()
+    is_plugin = names_a_library(provider) or (names_a_package(provider) and not is_slip)
+    if not (is_plugin or provider.endswith("ExecutionProvider")):
+        variant.fail(f"{key}.provider", unknown_provider(provider))
+    if scenario.api == "c" and not provider_of(provider).is_orts_own:
         variant.fail(f"{key}.provider", "`api: c` drives the CPU provider only. Remove one of the two.")
     actions = variant.actions_on(name)
     if scenario.api != "c" and any(action.writes_own_trace for action in actions):
@@ -112,7 +118,7 @@ def _check_session(variant: Variant, name: str, session: Session) -> None:
 
 def _check_lanes(variant: Variant, name: str, session: Session) -> None:
     key = f"sessions.{name}"
-    if provider_name(session) not in (CUDA, WEBGPU):
+    if not provider_of(provider_name(session)).captures_graphs:
         variant.fail(f"{key}.provider", "`replay` needs graph capture. Set the provider to cuda or webgpu.")
     actions = variant.actions_on(name)
     others = [KIND_OF[type(a)] for a in actions if (a.runs and not a.uses_lane) or a.changes_lifetime]

@@ -1,15 +1,31 @@
 """Puts native libraries under the C core's control."""
 
 import contextlib
+import ctypes
+import mmap
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from ortstress.scheduler.binding import CoreUnavailable, open_core
+from ortstress.scheduler.binding import CoreUnavailable, api, open_core
 
 _MAPS = Path("/proc/self/maps")
 # The path of each controlled library. A site's module number is its place here, plus one.
 attached: list[str] = []
+# These are controlled as soon as anything has loaded them.
+_awaited: set[str] = set()
+# How the file names begin of the libraries that are never controlled for having been loaded. The hooks stand on the
+# runtimes and allocators. A GPU's driver shares memory and threads with its device, and so does a provider that uses it.
+_LEFT_ALONE = """
+    ld-linux libc. libc- libm. libm- libmvec. libdl. libdl- libpthread libutil. librt. librt- libatomic. libz.
+    libstdc++ libgcc_s libunwind libpython libtcmalloc libjemalloc libasan libtsan libonnxruntime_providers_shared.
+    libcuda. libcudart libcublas libcudnn libcufft libcurand libcupti libnvidia- libnvinfer libnvrtc libamdhip libhsa-
+    libvulkan libOpenCL libze_ libdrm libEGL libGL. libGLES libonnxruntime_providers_cuda libonnxruntime_providers_webgpu
+    libonnxruntime_providers_tensorrt libonnxruntime_providers_nv_ libonnxruntime_providers_rocm
+    libonnxruntime_providers_migraphx
+"""
+# Every user of ORT's C API begins by calling this.
+_ENTRY = "OrtGetApiBase"
 
 
 def take_control(libraries: Sequence[str]) -> None:
@@ -36,6 +52,58 @@ def attach_library(path: str) -> None:
             elif old_begin <= begin < old_end:
                 begin = old_end
         core.sched_add_module_data(begin, end)
+
+
+def follow_loads() -> None:
+    """From now on, what controlled code loads is controlled too."""
+    if attached:
+        open_core().sched_follow_loads(" ".join(_LEFT_ALONE.split()).encode())
+
+
+def control_when_loaded(paths: Sequence[str] = ()) -> None:
+    """Call it again after anything but controlled code has loaded a library."""
+    _awaited.update(paths)
+    for path in sorted(_awaited):
+        if attached and not open_core().sched_attach_loaded(os.fsencode(path)):
+            _awaited.discard(path)
+
+
+def numbered_by_build_id() -> dict[int, str]:
+    """The path of each such library, by its module number."""
+    core = open_core()
+    numbers = {index: core.sched_module_number(index) for index in range(core.sched_module_count())}
+    return {
+        number: os.fsdecode(core.sched_module_path(index))
+        for index, number in numbers.items()
+        if number >= api.FIRST_BUILD_ID_MODULE
+    }
+
+
+def mapped_libraries() -> list[str]:
+    lines = _MAPS.read_text(errors="surrogateescape").splitlines() if _MAPS.exists() else []
+    return sorted({fields[5] for line in lines if len(fields := line.split(maxsplit=5)) == 6 and "x" in fields[1]})
+
+
+def users_of_c_api() -> list[str]:
+    """The loaded libraries that hold a copy of ORT, link to one, or look one up. Those attached by name are not."""
+    named = set(map(os.path.realpath, attached))
+    others = [path for path in mapped_libraries() if path not in named and _handle_of(path) is not None]
+    linked = [path for path in others if hasattr(_handle_of(path), _ENTRY)]
+    # Reading every library takes a while, and none can have looked ORT up unless a copy is loaded.
+    return [path for path in others if path in linked or _mentions_entry(path)] if linked else []
+
+
+def _handle_of(path: str) -> ctypes.CDLL | None:
+    with contextlib.suppress(OSError):
+        return ctypes.CDLL(path, os.RTLD_NOLOAD | os.RTLD_LAZY) if ".so" in os.path.basename(path) else None
+    return None
+
+
+def _mentions_entry(path: str) -> bool:
+    with contextlib.suppress(OSError), open(path, "rb") as file:  # noqa: SIM117
+        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+            return content.find(_ENTRY.encode()) >= 0
+    return False
 
 
 @contextlib.contextmanager

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ortstress.model.history import Acquisition, Call, Choice, History, StartedThread, Switch
-from ortstress.model.sites import NO_SITE, Site, describe_site, python_site
+from ortstress.model.sites import NO_SITE, Site, describe_site, is_named_by_build_id, note_libraries, python_site
 from ortstress.model.trial import Schedule
 from ortstress.scheduler import libraries
 from ortstress.scheduler.binding import api, open_core
@@ -212,6 +212,8 @@ def _choice(made: Any) -> Choice:
 
 
 def _switch(index: int, done: Any) -> Switch:
+    if is_named_by_build_id(done.parked_at):
+        note_libraries(libraries.numbered_by_build_id())
     where = describe_site(done.parked_at, [*map(os.path.basename, libraries.attached)])
     switch = Switch(index, where, done.parked_ns, done.resumed_ns, done.parked_at, could_wait=bool(done.could_wait))
     if done.walk:

@@ -24,7 +24,7 @@ from ortstress.model.history import History
 from ortstress.model.journal import CLOSING, UNFORKABLE_STATUS, Journal
 from ortstress.model.trial import Mode, Thread, Trial
 from ortstress.scheduler.binding import CoreUnavailable, open_core
-from ortstress.scheduler.libraries import attach_library, attached
+from ortstress.scheduler.libraries import attach_library, attached, control_when_loaded, follow_loads
 from ortstress.scheduler.python_sites import sites_of
 from ortstress.targets.interface import RunningCode
 from ortstress.targets.inventory import OTHERWISE, describe_uses, every_request, take_inventory
@@ -192,6 +192,8 @@ class CodeHost:
             with contextlib.suppress(CoreUnavailable):
                 if library not in attached:
                     attach_library(library)
+        follow_loads()
+        control_when_loaded(self.plan.ort_users)
 
     def _fork(self, work: Callable[[Answer[Report]], None], again: Callable[[], None] | None = None) -> Report:
         def in_fork(answer: Answer[Report]) -> None:

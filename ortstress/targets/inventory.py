@@ -4,13 +4,13 @@ import os
 import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from textwrap import indent
 from types import CodeType
 
 from ortstress.adapters import loops
 from ortstress.errors import BadInput
 from ortstress.model.code import CodePlan, Inventory, every_call
+from ortstress.scheduler.libraries import control_when_loaded, mapped_libraries, numbered_by_build_id, users_of_c_api
 from ortstress.scheduler.python_sites import PLACES, functions_in, sites_of
 from ortstress.targets.judging.observations import Conditions, Request, Seen
 from ortstress.targets.judging.oracle import Oracle
@@ -42,6 +42,9 @@ def describe_uses(loader: Loader, uses: Uses) -> Inventory:
     """In the process that has run the code."""
     inventory = Inventory(sorted(loader.sources), _existing(uses.models), has_pool=uses.has_pool)
     inventory.libraries = _libraries(loader, uses.libraries)
+    inventory.ort_users = [path for path in users_of_c_api() if path not in inventory.libraries]
+    control_when_loaded(inventory.ort_users)  # only to learn their numbers
+    inventory.loaded = numbered_by_build_id()
     read = _existing([*uses.files_read, *uses.models, *_named_in(inventory.sources), *inventory.libraries])
     inventory.data_files = [path for path in read if is_users_file(loader, path)]
     inventory.has_gil = getattr(sys, "_is_gil_enabled", lambda: True)()
@@ -57,8 +60,9 @@ def describe_uses(loader: Loader, uses: Uses) -> Inventory:
 def take_inventory(loader: Loader, oracle: Oracle, uses: Sequence[Inventory], run: Seen) -> Inventory:
     """From what each dry run has used, and what the last one did."""
     inventory = uses[-1]
-    for name in ("sources", "models", "data_files", "libraries", "gaps"):
+    for name in ("sources", "models", "data_files", "libraries", "ort_users", "gaps"):
         setattr(inventory, name, sorted({each for one in uses for each in getattr(one, name)}))
+    inventory.loaded = {number: path for one in uses for number, path in one.loaded.items()}
     # A temporary one has gone with its process.
     inventory.models, inventory.data_files = _existing(inventory.models), _existing(inventory.data_files)
     results = defaultdict(list)
@@ -138,9 +142,7 @@ def _texts_in(constant: object) -> Iterator[str]:
 
 def _libraries(loader: Loader, loaded: Sequence[str]) -> list[str]:
     """Those in the controlled folders, and those that controlled code loaded by name."""
-    maps = Path("/proc/self/maps")
-    lines = maps.read_text(errors="surrogateescape").splitlines() if maps.exists() else []
-    mapped = {fields[5] for line in lines if len(fields := line.split(maxsplit=5)) == 6 and "x" in fields[1]}
+    mapped = mapped_libraries()
     names = tuple(os.path.basename(os.path.realpath(name)) for name in loaded)
     wanted = [path for path in mapped if loader.owns_library(path) or os.path.basename(path).startswith(names)]
     # One of custom operators has been unloaded with its last session.

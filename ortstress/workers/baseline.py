@@ -14,11 +14,14 @@ from ortstress.model.serial import SerialAnswer, SerialRequest, SerialRun
 from ortstress.model.tensors import Value, digest_of, fresh_copy
 from ortstress.model.wire import revive
 from ortstress.profiling.windows import Session
+from ortstress.scheduler.libraries import numbered_by_build_id
 from ortstress.workers.context import PlanContext
 from ortstress.workers.drivers.base import is_from_ort, one_line
 from ortstress.workers.dying import die_with_parent
 from ortstress.workers.forks import ForkDied
 from ortstress.workers.graphs.lane import trace_of_replays
+from ortstress.workers.provider_profiles import take_profiles
+from ortstress.workers.providers import nodes_by_provider
 from ortstress.workers.reference import References, save_answer
 
 # Outputs are held to see whether they change later, but not so many as to fill the machine.
@@ -79,9 +82,13 @@ def _run_all(context: PlanContext, plan: SessionPlan, request: SerialRequest, cr
             break
     context.journal.enter(CLOSING)
     trace = str(session.end_profiling()) if request.profiled else ""
+    nodes = None if plan.traits.is_orts_own else nodes_by_provider(session)
+    libraries = numbered_by_build_id() if plan.traits.is_controlled_as_loaded else {}
     # An output must outlive the session that made it.
     del session, created.session
-    return SerialAnswer(created.seconds, runs.judged_again(), trace)
+    problem = "".join(each.problem or (each.torn and f"it has the line {each.torn}") for each in take_profiles())
+    answer = SerialAnswer(created.seconds, runs.judged_again(), trace)
+    return dataclasses.replace(answer, nodes=nodes, profile_problem=problem, libraries=libraries)
 
 
 def _in_fork(work: Callable[[], SerialAnswer]) -> SerialAnswer:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ortstress.model.plan import CUDA, SessionPlan
+from ortstress.model.plan import SessionPlan
 from ortstress.model.tensors import BFLOAT16, Array
 
 # Threads may change the order of a sum, so floats get room by their precision.
@@ -16,7 +16,6 @@ _RELATIVE = {
     "float64": 1e-9,
     "complex128": 1e-9,
 }
-_USE_TF32 = (CUDA, "TensorrtExecutionProvider")
 
 
 def usual_tolerance(type_name: str) -> float | None:
@@ -30,8 +29,8 @@ def relative_tolerance(plan: SessionPlan, type_name: str) -> float | None:
         return (plan.rtol or 0.0) if is_loosened else None
     if plan.rtol is not None:
         return plan.rtol
-    # These providers multiply float32 as TF32, which has the mantissa of float16.
-    if type_name == "float32" and plan.provider in _USE_TF32 and plan.provider_options.get("use_tf32") != "0":
+    # TF32 has the mantissa of float16.
+    if type_name == "float32" and plan.traits.uses_tf32 and plan.provider_options.get("use_tf32") != "0":
         return _RELATIVE["float16"]
     return _RELATIVE[type_name]
 

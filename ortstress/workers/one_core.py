@@ -10,7 +10,6 @@ import sys
 import time
 from collections.abc import Sequence
 
-from ortstress.model.plan import CPU
 from ortstress.model.trial import Trial
 from ortstress.workers.context import PlanContext
 from ortstress.workers.threads import ActorThreads
@@ -23,7 +22,7 @@ _libc = ctypes.CDLL(None)
 def suits_one_core(context: PlanContext, trial: Trial) -> bool:
     """Not where threads run free beside the trial's, as a pool's or a provider's do."""
     plan = context.plan
-    is_plain = all(session.provider == CPU for session in plan.sessions.values()) and not plan.uses_pool
+    is_plain = all(provider.is_orts_own for provider in plan.providers) and not plan.uses_pool
     # On its first run, a custom operator may size a pool of its own by the cores that it sees.
     is_settled = context.warm or not plan.process.custom_ops
     return trial.schedule is not None and is_plain and is_settled

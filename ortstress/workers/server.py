@@ -31,6 +31,7 @@ from ortstress.workers.identity import control_and_describe
 from ortstress.workers.leak import run_leak_trial
 from ortstress.workers.load.loop import run_load
 from ortstress.workers.one_core import OneCore, suits_one_core
+from ortstress.workers.provider_profiles import keep_profiles_in
 from ortstress.workers.refusals import answer
 from ortstress.workers.steps import import_steps
 from ortstress.workers.template import Template
@@ -51,6 +52,7 @@ def prepare_server(
     write_stacks_on_death()
     build = control_and_describe(driver, process)
     journal = Journal(folder / "journal")
+    keep_profiles_in(folder)
     for module in ("anyio._backends._asyncio", "anyio.from_thread", "anyio.to_thread", "zipfile", "encodings.cp437"):
         with contextlib.suppress(ImportError):
             importlib.import_module(module)  # or else every new worker would

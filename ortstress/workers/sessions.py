@@ -19,6 +19,7 @@ from ortstress.workers.context import PlanContext
 from ortstress.workers.drivers.base import is_from_ort, one_line
 from ortstress.workers.graphs.lane import GraphSession
 from ortstress.workers.observer import ObservedWindow, current
+from ortstress.workers.providers import load_provider
 
 
 @dataclass
@@ -49,6 +50,9 @@ class Sessions:
         self._spared: list[Session] | None = [] if trial.audit else None
         self.windows: list[history.Window] = []
         self.live: dict[str, Instance] = {}
+        # Here, or else the steps that create sessions would race to do it.
+        for provider in context.plan.providers:
+            load_provider(provider)
         self._twins = {name: self._open(name, is_twin=True) for name in trial.twins}
         churned = {step.session for step in steps if step.action.changes_lifetime}
         for name in trial.sessions:

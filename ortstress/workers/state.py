@@ -31,7 +31,7 @@ def read_state(sessions: Sessions) -> list[dict[str, Any]]:
                 "guard": plan.guard,
                 "options": options,
                 "config": plan.config,
-                "provider": plan.provider,
+                "provider": plan.traits.name or plan.provider,
                 "providers": session.get_providers(),
                 "provider_options": session.get_provider_options(),
             }

@@ -12,7 +12,7 @@ from pathlib import Path
 from ortstress.model.channel import encode
 from ortstress.model.history import History
 from ortstress.model.journal import UNFORKABLE_STATUS
-from ortstress.model.plan import CPU, SessionPlan
+from ortstress.model.plan import SessionPlan
 from ortstress.model.trial import Mode, Trial
 from ortstress.profiling.windows import Session
 from ortstress.scheduler.binding import open_core
@@ -81,7 +81,7 @@ class Template:
             _ = context.references(plan).exact  # read here, once, and not in every fork
             key = repr((plan, is_twin))
             # A profiler opens its file with the session, and an audit needs sessions on its own heap.
-            if plan.profiles_from_start or trial.audit or plan.provider != CPU or self._unfit_mark(plan).exists():
+            if plan.profiles_from_start or trial.audit or not plan.traits.can_fork or self._unfit_mark(plan).exists():
                 continue
             self._sessions[key] = self._sessions.pop(key) if key in self._sessions else self._create(context, plan)
             wanted[name, is_twin] = key

@@ -21,6 +21,7 @@ from ortstress.scheduler.scheduler import OwnProcess, Scheduler
 from ortstress.targets.interface import RunningCode
 from ortstress.workers.actor import Actor
 from ortstress.workers.context import PlanContext
+from ortstress.workers.provider_profiles import take_profiles
 from ortstress.workers.sessions import Sessions
 
 # Reading the two clocks twice differs by less than this, unless the wall clock was set.
@@ -108,7 +109,7 @@ class RunningTrial:
         # After the sessions are gone: an output must outlive the session that made it.
         for actor in self.actors:
             actor.judge_again()
-        history.windows = self.sessions.windows
+        history.windows, history.provider_profiles = self.sessions.windows, take_profiles()
         for window in history.windows:
             if not window.endings:  # its session was dropped, and ORT wrote the trace unasked
                 written = glob.glob(f"{glob.escape(window.prefix)}_*.json")

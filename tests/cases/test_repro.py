@@ -12,7 +12,7 @@ from ortstress.cases.hit_rate import ending_of, measure_repro
 from ortstress.cases.packing import Packer
 from ortstress.cases.repro import render_repro
 from ortstress.engine.results import Finding
-from ortstress.model.plan import CUDA
+from ortstress.model.providers import CUDA
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,8 @@ import pytest
 from ortstress.checks.evidence import Symptom
 from ortstress.engine.resources import rule_out_shortage
 from ortstress.errors import CannotRun
-from ortstress.model.plan import CPU, CUDA, GraphPlan, Plan, ProcessPlan, SessionPlan
+from ortstress.model.plan import GraphPlan, Plan, ProcessPlan, SessionPlan
+from ortstress.model.providers import CPU, CUDA
 
 REFUSED = "Failed to allocate memory for requested buffer of size {}"
 

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from ortstress.model.plan import CPU, CUDA, SessionPlan
+from ortstress.model.plan import SessionPlan
+from ortstress.model.providers import CPU, CUDA
 from ortstress.workers.comparison import difference
 
 

@@ -16,6 +16,12 @@ Samples = Annotated[
     list[str] | None,
     Option("--samples", metavar="PATH", help="Real inputs: .npz or .npy files, folders of samples, or a glob."),
 ]
+Provider = Annotated[
+    str | None,
+    Option(
+        metavar="NAME", help="For every session: cpu, cuda, webgpu, qnn, openvino, or a plugin's package or library."
+    ),
+]
 Strategy = Annotated[str | None, Option(metavar="NAME", help="auto, stress (free threads) or explore (schedules).")]
 Seed = Annotated[str | None, Option(metavar="N", help="Seed for inputs and the search.")]
 Strict = Annotated[bool, Option("--strict", help="Fail on known findings too.")]

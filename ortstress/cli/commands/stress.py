@@ -27,6 +27,7 @@ def run(
     ] = None,
     ort: options.Ort = None,
     python: options.Python = None,
+    provider: options.Provider = None,
     strategy: options.Strategy = None,
     budget: options.Budget = None,
     seed: options.Seed = None,
@@ -53,7 +54,7 @@ def run(
     if private and include_data:
         raise BadInput("--private leaves your files out of cases, and --include-data copies more in. Give one.")
     patterns = [*(samples or ()), *(more_samples or ())]
-    changes = settings_from(settings, patterns, strategy=strategy, budget=budget, seed=seed)
+    changes = settings_from(settings, patterns, provider, strategy=strategy, budget=budget, seed=seed)
     policy = Policy(strict, fail_on_gaps, CALLERS.get(caller, CLUSTER if cluster else COMMAND))
     request = RunRequest(
         scenario,

@@ -21,6 +21,7 @@ def sweep(
     samples: options.Samples = None,
     ort: options.Ort = None,
     python: options.Python = None,
+    provider: options.Provider = None,
     strategy: options.Strategy = None,
     budget: Annotated[str | None, Option(metavar="TIME", help="How long to search each model, as in 20s.")] = None,
     seed: options.Seed = None,
@@ -41,7 +42,7 @@ def sweep(
     from ortstress.cli.running import settings_from
     from ortstress.cli.sweeping import SweepRequest, sweep_models
 
-    changes = settings_from(settings, samples, strategy=strategy, budget=budget, seed=seed)
+    changes = settings_from(settings, samples, provider, strategy=strategy, budget=budget, seed=seed)
     policy = Policy(strict, fail_on_gaps, SWEEP)
     request = SweepRequest(
         models or (), operator or (), skip or (), changes, ort, python, out, policy, jobs, cluster, private, log_level
@@ -60,6 +61,7 @@ def compare(
         list[str] | None, Option(metavar="PATH", help="An interpreter or venv, in place of the last --ort or of both.")
     ] = None,
     samples: options.Samples = None,
+    provider: options.Provider = None,
     strategy: options.Strategy = None,
     budget: Annotated[str | None, Option(metavar="TIME", help="How long to search each release, as in 20s.")] = None,
     seed: options.Seed = None,
@@ -75,7 +77,7 @@ def compare(
     from ortstress.cli.comparing import CompareRequest, compare_releases
     from ortstress.cli.running import settings_from
 
-    changes = settings_from(settings, samples, strategy=strategy, budget=budget, seed=seed)
+    changes = settings_from(settings, samples, provider, strategy=strategy, budget=budget, seed=seed)
     request = CompareRequest(
         scenario, changes, ort or (), python or (), out, Policy(strict, fail_on_gaps), jobs, private
     )

@@ -14,7 +14,7 @@ from ortstress.engine.runner import Runner
 from ortstress.engine.watchdog import HangLimits
 from ortstress.engine.worker import Ended, Worker
 from ortstress.model.history import History
-from ortstress.model.plan import CPU, Plan, ProcessPlan, SessionPlan
+from ortstress.model.plan import Plan, ProcessPlan, SessionPlan
 from ortstress.model.serial import SerialAnswer, SerialRequest, SerialRun
 from ortstress.model.trial import Thread, Trial
 
@@ -76,7 +76,7 @@ class Asker:
         try:
             if fresh and not worker.is_fresh and worker.pid != self._unspent_pid:
                 worker.restart()
-            request = dataclasses.replace(request, forked=fresh and plan.is_expensive and plan.provider == CPU)
+            request = dataclasses.replace(request, forked=fresh and plan.is_expensive and plan.traits.can_fork)
             observation = self._observe(worker, plan, request, hang_limits)
             self._unspent_pid = worker.pid if observation.answer.was_forked else 0
             if observation.error:

@@ -50,7 +50,7 @@ class Chooser:
         return list({each.attempt.digest: each.attempt for each in self._sets}.values())
 
     def choose(self, branches: Branches, pool: Pool | None) -> None:
-        self._sets = self._asked_for(Recipe(0))
+        self._sets = self._asked_for(Recipe(0, self._references.plan.fixed_dims))
         if self._has_died:
             return
         self._try_other_styles()

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from ortstress.engine.setup.answers import variety_of
+from ortstress.engine.setup.providers import operators_on_cpu, provider_gaps
 from ortstress.engine.setup.references import Attempt
 from ortstress.model.coverage import SessionRecord, SetupGap
 from ortstress.model.plan import SessionPlan
@@ -51,6 +52,7 @@ def record_of(facts: Facts) -> SessionRecord:
         nodes_run=model.node_count - unrun,
         pool_used=bool(facts.pool_used),
         gaps=tuple(SetupGap(kind, f"Session {plan.name}: {message}") for kind, message in _gaps(facts, unrun)),
+        fell_back=operators_on_cpu(facts.attempts),
     )
 
 
@@ -84,6 +86,7 @@ def _gaps(facts: Facts, unrun: int) -> Iterator[tuple[str, str]]:
         remedy = "Give `inputs` that turn the noise off, or accept it with `ignore_outputs`."
         yield "outputs_not_compared", f"a random operator changes {_outputs(facts.random)} in every run{rest}. {remedy}"
     yield from _gaps_in_answers(facts)
+    yield from provider_gaps(facts.plan, facts.attempts)
     if facts.missed is None:
         problem = "which of its branches ran could not be measured"
         remedy = "Test the .onnx form too." if facts.model.is_ort_format else "Check that `samples` reach each."

@@ -9,12 +9,13 @@ from ortstress.engine.setup.asking import Observation
 from ortstress.engine.setup.branches import Branches
 from ortstress.engine.setup.choosing import Chooser, InputsRefused
 from ortstress.engine.setup.pool import Pool
+from ortstress.engine.setup.providers import libraries_of, require_a_node
 from ortstress.engine.setup.record import Facts, record_of, some_of
 from ortstress.engine.setup.references import Attempt, ReferenceMaker
 from ortstress.engine.setup.survey import Survey, altered_names, expectation_of, require_replay, survey
 from ortstress.errors import BadInput, CannotRun
 from ortstress.model.coverage import SessionRecord
-from ortstress.model.plan import CPU, Plan, ProcessPlan, SessionPlan
+from ortstress.model.plan import Plan, ProcessPlan, SessionPlan
 from ortstress.model.tensors import Value
 from ortstress.scenario.inputs.maker import InputMaker
 from ortstress.scenario.variant import Variant
@@ -28,6 +29,8 @@ class ReadySession:
     expectation: Expectation
     record: SessionRecord
     fault: Observation | None
+    # By module number: the path of each library that its provider loaded.
+    libraries: dict[int, str]
 
 
 class SessionSetup:
@@ -47,6 +50,7 @@ class SessionSetup:
     ) -> ReadySession:
         pool = self._pool(process, plan)
         attempts, origin = self._stored(stored) if stored else self._chosen(variant, plan, pool)
+        require_a_node(plan, attempts)
         surveyed = self._survey(plan, attempts)
         serial, fault, pool_used = surveyed.plan, surveyed.fault, None
         if pool is not None and fault is None:
@@ -65,19 +69,21 @@ class SessionSetup:
             input_count=serial.input_count,
             uncompared=serial.uncompared,
             unchecked=serial.unchecked,
+            serial_profile_problem=max(attempt.observation.answer.profile_problem for attempt in attempts),
         )
         ignored = variant.scenario.sessions[plan.name].ignore_outputs
         missed = self._branches.missed_by(attempts)
         record = record_of(Facts(plan, self._references.model, attempts, origin, ignored, missed, pool_used))
         expectation = self._expectation(variant, plan, surveyed)
-        return ReadySession(plan, surveyed.run_seconds, surveyed.creation_seconds, expectation, record, fault)
+        seconds = surveyed.run_seconds, surveyed.creation_seconds
+        return ReadySession(plan, *seconds, expectation, record, fault, libraries_of(attempts))
 
     def close(self) -> None:
         """Leaves the worker to others. What was measured is kept for the next variant."""
         self._references.asker.finish()
 
     def _pool(self, process: ProcessPlan, plan: SessionPlan) -> Pool | None:
-        if plan.provider != CPU or not Plan(process, {plan.name: plan}).uses_pool:
+        if not plan.traits.is_orts_own or not Plan(process, {plan.name: plan}).uses_pool:
             return None
         key = repr((process.global_pool, plan.options))
         return self._pools.setdefault(key, Pool(self._references, plan, process.global_pool))
@@ -94,7 +100,7 @@ class SessionSetup:
     def _chosen(self, variant: Variant, plan: SessionPlan, pool: Pool | None) -> tuple[list[Attempt], str]:
         maker = InputMaker(variant, plan.name, self._references.model)
         # A load measures latency, and a lane captures a graph for each shape: both keep to the shapes asked for.
-        varies_shapes = variant.scenario.load is None and plan.graph is None
+        varies_shapes = variant.scenario.load is None and plan.graph is None and not plan.fixed_dims
         is_async = any(action.is_async for action in variant.actions_on(plan.name))
         may_grow = varies_shapes and pool is not None and pool.splits_kernels and not is_async
         if skipped := maker.found.skipped:
@@ -102,6 +108,9 @@ class SessionSetup:
             self._tell(f"{plan.name}: skipped {names}. To send such samples too, name them in a path or a glob.")
         chooser = Chooser(maker, self._references, varies_shapes)
         chooser.choose(self._branches, pool if may_grow else None)
+        if plan.fixed_dims:
+            sizes = ", ".join(f"{dim}={size}" for dim, size in plan.fixed_dims.items())
+            chooser.additions.append(f"all with {sizes}, since {plan.traits.label} takes only fixed shapes")
         origin = ", ".join([_source(maker), *chooser.additions])
         if chooser.additions or len(maker.found.paths) > len(maker.sample_paths):
             self._tell(f"{plan.name}: inputs are {origin}.")

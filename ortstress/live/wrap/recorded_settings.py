@@ -8,7 +8,7 @@ from typing import Any
 from ortstress.live.target import Message
 from ortstress.live.wrap.watched import Watched
 from ortstress.model.outline.side_files import FOLDER_KEYS
-from ortstress.model.plan import CPU, WEBGPU
+from ortstress.model.providers import CPU, WEBGPU
 from ortstress.profiling.twins import COMPILE_KEY, ON_CPU
 
 # Provider options that hold an address, which means nothing in another process.

@@ -12,7 +12,7 @@ from ortstress.live.wrap.requests import MAX_WAITING_BYTES
 from ortstress.live.wrap.room import require_room
 from ortstress.live.wrap.session_window import SessionWindow, as_reason
 from ortstress.live.wrap.watched import Run, Watched
-from ortstress.model.plan import WEBGPU
+from ortstress.model.providers import provider_of
 from ortstress.profiling.twins import Twin, return_free_memory
 from ortstress.profiling.windows import unique_prefix
 
@@ -31,7 +31,7 @@ def _why_a_twin_would_harm(watched: Watched) -> str:
         return reason
     if watched.twins.profiles_itself:
         return "it has enable_profiling set, and a twin would take runs out of its own trace"
-    if WEBGPU in session.get_providers():
+    if any(provider_of(name).needs_device_lock for name in session.get_providers()):
         return "it is on WebGPU, where ORT can crash if two sessions use the device at once"
     for options in session.get_provider_options().values():
         if any(key.endswith(_CAPTURE_OPTIONS) and value == "1" for key, value in options.items()):

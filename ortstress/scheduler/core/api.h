@@ -171,6 +171,16 @@ EXPORT int64_t sched_orders_memory_weakly(void);
 // Whether they run under an emulator, whose own memory then counts as this process's.
 EXPORT int64_t sched_is_emulated(void);
 EXPORT int64_t sched_attach(const char* path);
+// These two give a library a module number from its build id, which is FIRST_BUILD_ID_MODULE or more.
+// The first takes one that is loaded already, and returns -1 if it is not. After the second, what controlled code
+// loads is controlled, with all that it needs, unless its file name begins with one of the words of `left_alone`.
+enum { FIRST_BUILD_ID_MODULE = 256 };
+EXPORT int64_t sched_attach_loaded(const char* path);
+EXPORT void sched_follow_loads(const char* left_alone);
+// The controlled libraries, by index.
+EXPORT int64_t sched_module_count(void);
+EXPORT int64_t sched_module_number(int64_t index);
+EXPORT const char* sched_module_path(int64_t index);
 EXPORT void sched_add_module_data(uintptr_t begin, uintptr_t end);
 EXPORT void sched_bypass_hooks(int64_t bypasses);
 // Takes over the blocking calls of every library that has been loaded since the last time.

@@ -11,7 +11,6 @@ from ortstress.engine.outcome import Outcome
 from ortstress.engine.subject import Subject
 from ortstress.model.audit import Audit
 from ortstress.model.history import History
-from ortstress.model.plan import CPU
 from ortstress.model.sites import ORT_MODULE, STEP_ENTRY, Site, describe_site, module_of
 from ortstress.model.trial import Position
 from ortstress.search.explored import Explored, SharedWrite
@@ -36,8 +35,8 @@ def search_shared_writes(given: Assignment) -> Round:
     subject, explored = given.subject, given.explored
     if subject.build.control != "instructions":
         explored.audit_problem = subject.build.control_note
-    elif any(session.provider != CPU for session in subject.plan.sessions.values()):
-        explored.audit_problem = "only sessions on the CPU provider can be audited"
+    elif on_device := [provider.label for provider in subject.plan.providers if provider.leaves_process]:
+        explored.audit_problem = f"{on_device[0]} works through a device's driver, whose memory cannot be watched"
     else:
         # Noted before the first trial, so that an audit which never gets a turn is a gap too.
         explored.audits_begun.add(subject.variant.label)
@@ -112,7 +111,7 @@ class _DirectedSearch:
         if inventory is not None and all(step.action.calls_code for step in script.steps):
             return inventory.has_pool or bool(inventory.libraries)
         is_of_runs = all(step.action.runs and not step.action.is_async for step in script.steps)
-        return is_of_runs and (plan.uses_pool or bool(plan.process.custom_ops))
+        return is_of_runs and (plan.uses_pool or plan.has_other_kernels)
 
     def _race_shards(self, script: Script) -> Round:
         """On the largest input, which is the likeliest to be split, and as the pool's first work."""

@@ -14,7 +14,7 @@ from typing import Any
 
 from ortstress.adapters.session_hook import LENDING_METHODS, PROVIDER_METHODS, Creation, OptionCall, listen, listening
 from ortstress.adapters.world import world
-from ortstress.model.plan import CPU
+from ortstress.model.providers import CPU
 from ortstress.scheduler.binding import open_core
 from ortstress.workers.forks import PROCESS_GROUP, thread_groups
 

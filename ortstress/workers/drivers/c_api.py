@@ -13,7 +13,8 @@ from pathlib import Path
 from typing import Any
 
 from ortstress.errors import Unavailable
-from ortstress.model.plan import CPU, ProcessPlan, SessionPlan
+from ortstress.model.plan import ProcessPlan, SessionPlan
+from ortstress.model.providers import CPU
 from ortstress.profiling.windows import await_exit_from_python
 from ortstress.workers.drivers.base import OrtFailure
 from ortstress.workers.drivers.c_table import Handle, Table, wheel_library

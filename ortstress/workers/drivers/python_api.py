@@ -9,17 +9,20 @@ import onnxruntime as ort
 
 from ortstress.errors import CannotRun, Unavailable
 from ortstress.model.gpu_errors import GPU_IS_FULL, LIBRARY_HAS_NO_ROOM
-from ortstress.model.plan import CPU, CUDA, WEBGPU, ProcessPlan, SessionPlan
+from ortstress.model.plan import ProcessPlan, SessionPlan
+from ortstress.model.providers import CPU
 from ortstress.model.tensors import RAW_BITS, STRING, Array, view_raw_bits
 from ortstress.profiling.windows import Session
 from ortstress.workers.drivers.base import OrtFailure
-from ortstress.workers.graphs.availability import require_cuda, webgpu_device
+from ortstress.workers.provider_profiles import OpenProfile, counting_runs
+from ortstress.workers.providers import load_provider
 
 _ENUMS = {
     "execution_mode": ort.ExecutionMode,
     "execution_order": ort.ExecutionOrder,
     "graph_optimization_level": ort.GraphOptimizationLevel,
 }
+_RECORD_NODES = "session.record_ep_graph_assignment_info"
 _FEATURES = {
     "global_thread_pool": "set_global_thread_pool_sizes",
     "log_callback": "set_default_logger_callback",
@@ -51,28 +54,26 @@ class PythonDriver:
 
     def open(self, plan: SessionPlan, prefix: str | None) -> Session:
         options = self._options(plan, prefix)
-        arguments: dict[str, Any] = {
-            "providers": [plan.provider],
-            "provider_options": [plan.provider_options],
-        }
-        if plan.provider == CUDA:
-            require_cuda(ort)
-        elif plan.provider == WEBGPU and WEBGPU not in self.providers:
-            options.add_provider_for_devices([webgpu_device(ort)], plan.provider_options)
+        profile = OpenProfile(plan) if plan.provider_profiles else None
+        given = plan.traits.with_defaults(plan.provider_options) | (profile.options if profile else {})
+        arguments: dict[str, Any] = {"providers": [plan.provider], "provider_options": [given]}
+        if (device := load_provider(plan.traits)) is not None:
+            options.add_provider_for_devices([device], given)
             arguments = {}
-        elif plan.provider not in self.providers:
-            raise Unavailable(f"this ORT build has no {plan.provider}. It has: {', '.join(self.providers)}.")
         raw = not RAW_BITS.keys().isdisjoint([*plan.input_types.values(), *plan.output_types.values()])
+        kind = _RawBitsSession if raw else _Session
         try:
-            session = (_RawBitsSession if raw else _Session)(plan.model, options, **arguments)
+            session = (counting_runs(kind) if profile else kind)(plan.model, options, **arguments)
         except Exception as error:
             if LIBRARY_HAS_NO_ROOM.search(str(error)):
                 raise CannotRun(GPU_IS_FULL) from error
             raise
         session.plan = plan
-        if plan.provider != CPU and session.get_providers()[0] != plan.provider:
+        if profile is not None:
+            profile.follow(session)
+        if not plan.traits.is_orts_own and session.get_providers()[0] == CPU:
             raise CannotRun(
-                f"ORT fell back from {plan.provider} to the CPU, as it does when a library is missing. To see which, "
+                f"ORT fell back from {plan.traits.label} to the CPU, as it does when a library is missing. To see which, "
                 f"run ldd on the provider's libonnxruntime_providers_*.so in {os.path.dirname(self.library)}."
             )
         return session
@@ -90,6 +91,10 @@ class PythonDriver:
             options.use_per_session_threads = False
         if self._process.shared_allocator:
             options.add_session_config_entry("session.use_env_allocators", "1")
+        if not plan.traits.is_orts_own and _RECORD_NODES not in plan.config:
+            options.add_session_config_entry(_RECORD_NODES, "1")
+        for dim, size in plan.fixed_dims.items():
+            options.add_free_dimension_override_by_name(dim, size)
         for key, entry in plan.config.items():
             try:
                 options.add_session_config_entry(key, entry)

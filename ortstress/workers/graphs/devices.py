@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple, Protocol
 
 from ortstress.errors import Unavailable
-from ortstress.model.plan import CUDA, SessionPlan
+from ortstress.model.plan import SessionPlan
+from ortstress.model.providers import CUDA
 from ortstress.model.tensors import Array
 from ortstress.profiling.windows import Session
 from ortstress.workers.graphs.availability import require_cuda

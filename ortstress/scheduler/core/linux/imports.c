@@ -7,15 +7,17 @@
 #include <string.h>
 #include <sys/mman.h>
 
-// A site has eight bits for its module, and the last number is Python's.
+// Libraries that are attached by name are numbered from 1, and the next number after these is Python's.
 enum { MAX_MODULES = 254, MAX_DATA_SPANS = 4 * MAX_MODULES, MAX_BUSY_SLOTS = 1024 };
 
-// Written only by `sched_attach`, while no trial runs.
+// Other threads read these without a lock, so an entry is complete before it is counted.
 static struct {
+  struct link_map* map;
+  int64_t number;
   uintptr_t base;
   span code;
 } modules[MAX_MODULES];
-static int module_count;
+static _Atomic int module_count;
 span module_data[MAX_DATA_SPANS];
 int module_data_count;
 
@@ -35,13 +37,27 @@ static const hook_row* const wait_tables[] = {sleep_hooks, descriptor_hooks, pro
 site_id site_of(uintptr_t address) {
   for (int i = 0; i < module_count; i++)
     if (address >= modules[i].code.begin && address < modules[i].code.end)
-      return (site_id)(i + 1) << MODULE_SHIFT | (address - modules[i].base);
+      return modules[i].number << MODULE_SHIFT | (address - modules[i].base);
   return 0;
 }
 
+static int index_of_number(int64_t number) {
+  for (int i = 0; i < module_count; i++)
+    if (modules[i].number == number) return i;
+  return -1;
+}
+
+static int index_of_map(struct link_map* map) {
+  for (int i = 0; i < module_count; i++)
+    if (modules[i].map == map) return i;
+  return -1;
+}
+
+bool is_controlled(struct link_map* map) { return index_of_map(map) >= 0; }
+
 uintptr_t address_of(site_id site) {
-  int64_t index = (site >> MODULE_SHIFT) - 1;
-  if (index < 0 || index >= module_count) return 0;
+  int index = index_of_number(site >> MODULE_SHIFT);
+  if (index < 0) return 0;
   uintptr_t address = modules[index].base + (site & ((1LL << MODULE_SHIFT) - 1));
   return site_of(address) == site ? address : 0;
 }
@@ -57,7 +73,7 @@ static bool is_hook(void* function) {
 }
 
 // `symbol_is_local`: the library defines it too, as libc does `free`, and its slot may not be bound yet.
-static int redirect(void** slot, const hook_row* row, bool symbol_is_local, bool is_busy) {
+static int redirect(struct link_map* map, void** slot, const hook_row* row, bool symbol_is_local, bool is_busy) {
   if (!*slot || *slot == row->hook) return 0;
   // A controlled library's own hook goes before the one that every library gets.
   if (is_hook(*slot)) {
@@ -69,6 +85,8 @@ static int redirect(void** slot, const hook_row* row, bool symbol_is_local, bool
   bool is_unbound = !symbol_is_local && *slot != *row->real && dladdr(slot, &owner) && dladdr(*slot, &target) &&
                     owner.dli_fbase == target.dli_fbase;
   void* bound = is_unbound || symbol_is_local ? dlsym(RTLD_DEFAULT, row->name) : *slot;
+  // Python keeps the C++ runtime out of the global scope.
+  if (!bound && is_unbound && is_controlled(map)) bound = dlsym(map, row->name);
   if (!*row->real) *row->real = bound;
   if (!bound || *row->real != bound) return 0;  // another implementation, which is not ours to replace
   if (unprotect((uintptr_t)slot, (uintptr_t)(slot + 1), 0)) return -1;
@@ -94,14 +112,14 @@ static int redirect_imports(struct link_map* map, const hook_row* table, reach s
       if (is_local && !all_slots) continue;
       const char* name = (char*)entry[DT_STRTAB] + symbol->st_name;
       for (const hook_row* row = table; row->name; row++)
-        if (!strcmp(name, row->name) && redirect((void**)(map->l_addr + r->r_offset), row, is_local, is_busy))
+        if (!strcmp(name, row->name) && redirect(map, (void**)(map->l_addr + r->r_offset), row, is_local, is_busy))
           return -1;
     }
   }
   return 0;
 }
 
-static struct link_map* map_of(void* handle) {
+struct link_map* map_of(void* handle) {
   struct link_map* map;
   return handle && !dlinfo(handle, RTLD_DI_LINKMAP, &map) ? map : NULL;
 }
@@ -167,23 +185,47 @@ EXPORT void sched_bypass_hooks(int64_t bypasses) {
     *busy_slots[i].slot = bypasses ? *busy_slots[i].row->real : busy_slots[i].row->hook;
 }
 
-// Loads the library with its imports bound, and takes control of it. Returns 0, or -1 if refused.
-EXPORT int64_t sched_attach(const char* path) {
+void redirect_in_controlled(const hook_row* table) {
+  for (int i = 0; i < module_count; i++) redirect_imports(modules[i].map, table, IMPORTS);
+}
+
+int take_control(struct link_map* map, int64_t number) {
   const hook_row* busy_tables[] = {allocator_hooks, release_hooks, call_hooks, lock_hooks, NULL};
-  const hook_row* other_tables[] = {blocking_hooks, thread_hooks, signal_hooks, hidden_state_hooks, NULL};
-  struct link_map* map = map_of(dlopen(path, RTLD_NOW));
-  if (!map || module_count == MAX_MODULES || dl_iterate_phdr(find_segments, map) != 1) return -1;
+  const hook_row* other_tables[] = {blocking_hooks, thread_hooks, signal_hooks, hidden_state_hooks, device_hooks, NULL};
+  if (module_count == MAX_MODULES || dl_iterate_phdr(find_segments, map) != 1) return -1;
+  // Two copies of one file have one build id.
+  while (index_of_number(number) >= 0) number++;
+  modules[module_count].map = map;
+  modules[module_count].number = number;
+  module_count++;
   for (const hook_row** table = busy_tables; *table; table++)
     if (redirect_imports(map, *table, BUSY_IMPORTS)) return -1;
   for (const hook_row** table = other_tables; *table; table++)
     if (redirect_imports(map, *table, IMPORTS)) return -1;
   for (const hook_row* const* table = wait_tables; *table; table++)
     if (redirect_imports(map, *table, IMPORTS)) return -1;
-  module_count++;
+  return follows_loads() ? redirect_imports(map, loading_hooks, IMPORTS) : 0;
+}
+
+void hook_uncontrolled_libraries(void) {
   // std::thread, condition variables, futures and static guards block inside the C++ runtime.
   redirect_in_cxx_runtime(blocking_hooks);
   redirect_in_cxx_runtime(sleep_hooks);
   redirect_in_cxx_runtime(thread_hooks);
   redirect_everywhere(notifying_hooks);
+}
+
+// Loads the library with its imports bound, and takes control of it. Returns 0, or -1 if refused.
+EXPORT int64_t sched_attach(const char* path) {
+  static int64_t last_number;
+  struct link_map* map = map_of(dlopen(path, RTLD_NOW));
+  if (!map || (!is_controlled(map) && take_control(map, last_number + 1))) return -1;
+  // Stored schedules know it by this number, even if controlled code has loaded it already.
+  modules[index_of_map(map)].number = ++last_number;
+  hook_uncontrolled_libraries();
   return 0;
 }
+
+EXPORT int64_t sched_module_count(void) { return module_count; }
+EXPORT int64_t sched_module_number(int64_t index) { return modules[index].number; }
+EXPORT const char* sched_module_path(int64_t index) { return modules[index].map->l_name; }

@@ -15,10 +15,17 @@ typedef struct {
 } hook_row;
 // Tables of hooks, each ending in an empty row. Those of the second list are for every library.
 extern const hook_row allocator_hooks[], release_hooks[], call_hooks[], lock_hooks[], blocking_hooks[], thread_hooks[],
-    signal_hooks[], hidden_state_hooks[];
+    signal_hooks[], hidden_state_hooks[], device_hooks[], loading_hooks[];
 extern const hook_row notifying_hooks[], sleep_hooks[], descriptor_hooks[], process_hooks[];
 void redirect_everywhere(const hook_row* table);
 void redirect_in_cxx_runtime(const hook_row* table);
+void redirect_in_controlled(const hook_row* table);
+struct link_map* map_of(void* handle);
+bool is_controlled(struct link_map* map);
+// Its sites get this module number, or the next that is free. Returns 0, or -1 if refused.
+int take_control(struct link_map* map, int64_t number);
+// Gives the other libraries those hooks that they need too. Call it after `take_control`.
+void hook_uncontrolled_libraries(void);
 typedef struct {
   uintptr_t begin, end;
 } span;
@@ -33,6 +40,9 @@ extern int module_data_count;
   static result (*real_##name)(__VA_ARGS__); \
   static result hook_##name(__VA_ARGS__)
 #define ROW(name) {#name, (void*)hook_##name, (void**)&real_##name}
+
+// loading.c
+bool follows_loads(void);
 
 // calls.c
 int64_t native_now(clockid_t clock);

@@ -74,6 +74,11 @@ EXPORT int64_t sched_has_hooks(void) { return false; }
 EXPORT int64_t sched_orders_memory_weakly(void) { return false; }
 EXPORT int64_t sched_is_emulated(void) { return false; }
 EXPORT int64_t sched_attach(const char* path) { return -1; }
+EXPORT int64_t sched_attach_loaded(const char* path) { return -1; }
+EXPORT void sched_follow_loads(const char* left_alone) {}
+EXPORT int64_t sched_module_count(void) { return 0; }
+EXPORT int64_t sched_module_number(int64_t index) { return 0; }
+EXPORT const char* sched_module_path(int64_t index) { return ""; }
 EXPORT void sched_add_module_data(uintptr_t begin, uintptr_t end) {}
 EXPORT void sched_bypass_hooks(int64_t bypasses) {}
 EXPORT void sched_hook_waits(void) {}
