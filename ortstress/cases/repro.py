@@ -2,6 +2,7 @@
 
 import inspect
 import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from ortstress.checks.causes import essence
 from ortstress.engine.outcome import Outcome
 from ortstress.engine.results import Finding
 from ortstress.model.memory import NEW_SHAPES
-from ortstress.model.plan import SessionPlan
+from ortstress.model.plan import Build, SessionPlan
 from ortstress.model.providers import WEBGPU
 from ortstress.model.steps import Seconds, Sleep
 from ortstress.model.tensors import NUMPY_TYPES, STRING, read_arrays
@@ -33,6 +34,7 @@ def why_no_repro(finding: Finding, outcome: Outcome, private: bool, lacks_inputs
     plan = outcome.subject.plan
     kinds = {step.kind for step in outcome.trial.steps}
     types = [kind for s in plan.sessions.values() for kind in (*s.input_types.values(), *s.output_types.values())]
+    own_profiles = outcome.history.provider_profiles
     reasons = [
         (any(step.action.calls_code for step in outcome.trial.steps), "the case holds your code itself"),
         (private, "the model is left out"),
@@ -42,8 +44,7 @@ def why_no_repro(finding: Finding, outcome: Outcome, private: bool, lacks_inputs
             "a plain script cannot observe this kind of finding",
         ),
         (
-            finding.kind.startswith("trace_")
-            and any(each.torn or each.problem for each in outcome.history.provider_profiles),
+            finding.kind.startswith("trace_") and any(each.torn or each.problem for each in own_profiles),
             "a plain script does not read the provider's own profile",
         ),
         (outcome.subject.has_lanes, "graph lanes need ortstress's device code"),
@@ -98,6 +99,8 @@ def render_repro(finding: Finding, outcome: Outcome, scenario: dict[str, Any]) -
         has_async=any(action.is_async for action in actions),
         needs_options=any(action.run_config or action.touches_other_runs for action in actions),
         needs_provider=not all(session.traits.is_orts_own for session in used.values()),
+        needs_gpu=any(session.traits.leaves_process for session in used.values()),
+        requirement=_requirement(used.values(), outcome.subject.build),
         has_plugin=any(session.traits.package or session.traits.library for session in used.values()),
         is_race=is_race,
         shares_inputs=trial.shares_inputs,
@@ -109,6 +112,16 @@ def render_repro(finding: Finding, outcome: Outcome, scenario: dict[str, Any]) -
         hang_seconds=round(5 + 50 * (plan.run_seconds + outcome.subject.creation_seconds) + len(trial.steps) / 100),
         stagger=max(_LEAST_STAGGER_SECONDS, round(plan.run_seconds, 4)),
     )
+
+
+def _requirement(sessions: Iterable[SessionPlan], build: Build) -> str:
+    """What to install, up to the version. ORT's wheel for a provider that it has built in is named after that."""
+    providers = {session.traits for session in sessions}
+    if any(provider.leaves_process for provider in providers):
+        return "onnxruntime-gpu[cuda,cudnn]"
+    wheels = [f"onnxruntime-{each.extra}" for each in providers if each.extra and each.name in build.providers]
+    plugins = sorted(each.package.replace("_", "-") for each in providers if each.name not in build.providers)
+    return " ".join([*filter(None, plugins), min(wheels, default="onnxruntime")])
 
 
 def _described(session: SessionPlan, stored: dict[str, Any]) -> dict[str, Any]:

@@ -42,7 +42,26 @@ def print_window(closed: Message) -> None:
             parts.append("complete" if trace["complete"] else f"NOT complete: {'; '.join(trace['problems'])}")
         if "path" in trace:
             parts.append(f"saved as {trace['path']}")
-        say(f"  {trace['session']}: {', '.join(parts)}")
+        if parts:
+            say(f"  {trace['session']}: {', '.join(parts)}")
+        if "accelerator" in trace:
+            _print_accelerator(trace["session"], trace["runs"], trace["accelerator"])
+
+
+def _print_accelerator(session: str, runs: int, summary: Message) -> None:
+    parts = [
+        plural(runs, "run"),
+        "complete" if summary["complete"] else f"NOT complete: {'; '.join(summary['problems'])}",
+    ]
+    if times := summary["run_us"]:
+        parts.append(f"median {summary['median_us']:,.0f} us, longest {summary['max_us']:,} us")
+    if "path" in summary:
+        parts.append(f"saved as {summary['path']}")
+    say(f"  {session}, on the accelerator: {', '.join(parts)}")
+    if times:
+        say(f"    us of each run: {' '.join(map(str, times[:_SHOWN_NODES]))}{' ...' * (len(times) > _SHOWN_NODES)}")
+    for node in summary["nodes"][:_SHOWN_NODES]:
+        print(f"    {node['cycles_per_run']:>14,} cycles a run  {one_line(node['name'])}", flush=True)
 
 
 def print_nodes(title: str, summary: Message) -> None:

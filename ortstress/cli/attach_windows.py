@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from ortstress.checks.trace_files import check_trace
+from ortstress.cli.attach_accelerator import examine_provider_profile
 from ortstress.live.target import MAX_NODE_EVENTS, Message
 from ortstress.profiling.config import ProfilingConfig
 from ortstress.profiling.statistics import Statistics
@@ -20,6 +21,9 @@ class WindowTraces:
 
     def take(self, closed: Message) -> None:
         """Completes a `window_closed` message. A load has checked and summed up its traces itself."""
+        for described in closed.get("traces", ()):
+            if "provider_profile" in described:
+                examine_provider_profile(described, closed["failed"] + closed.get("untraced", 0), self._out)
         if closed["detail"] != "detailed":
             return
         if "operations" not in closed:

@@ -60,7 +60,7 @@ class Access:
 
     @property
     def is_routine(self) -> bool:
-        """Like the bookkeeping of ORT or a provider in every Run: a reference count, or what is written under a lock."""
+        """Like ORT's or a provider's bookkeeping in every Run: a reference count, or a write under a lock."""
         is_locked = any(lock.mode != "reader" for lock in self.locks)
         is_in_runtime = module_of(self.site) == ORT_MODULE or is_named_by_build_id(self.site)
         return is_in_runtime and (self.is_atomic or is_locked)

@@ -1,8 +1,8 @@
 """Sites: places in code, named alike in every process that has the same binaries.
 
 A native site is a module's number above an offset into that module. ORT is module 1, and the libraries that a plan
-names follow. A library that came under control as it was loaded has a digest of its build id as its number, so the order
-of loading does not matter. A site in Python is a digest of its name, in a module of its own.
+names follow. A library that came under control as it was loaded has a digest of its build id as its number, so the
+order of loading does not matter. A site in Python is a digest of its name, in a module of its own.
 """
 
 import os

@@ -12,9 +12,11 @@ from typing import Any
 
 from ortstress.errors import CannotRun
 from ortstress.model.outline.side_files import FOLDER_KEYS
+from ortstress.model.providers import provider_of
 from ortstress.profiling.answers import DependsOnPast, are_close, are_equal
 from ortstress.profiling.feeds import Feed, copy_feed
 from ortstress.profiling.held import HeldModel, hold
+from ortstress.profiling.qnn import LEVEL_KEY, PATH_KEY, read_profile, remove_profile
 from ortstress.profiling.warm_up import remove_warm_up
 from ortstress.profiling.windows import Session
 
@@ -101,6 +103,10 @@ class Twin(InferenceSession):  # type: ignore[misc]
     warm_up_runs = 0
     # How long the last of them took.
     warm_run_ns = 0
+    # The file to which its provider writes a profile of its own, or "".
+    provider_profile = ""
+    # How many graphs its provider executed in each run of the warm-up, or 0 if that varied.
+    provider_graphs = 0
 
     # Always off. Older releases take no argument that stops the constructor from retrying on the CPU.
     _enable_fallback = property(lambda self: False, lambda self, value: None)
@@ -123,6 +129,10 @@ class Twin(InferenceSession):  # type: ignore[misc]
             self.warm_up_runs += 1
             if self.warm_run_ns > _LONG_RUN_NS:
                 break
+        if self.provider_profile:
+            graphs, rest = divmod(read_profile(self.provider_profile).executions, len(answers))
+            self.provider_graphs = 0 if rest else graphs
+            remove_profile(self.provider_profile)
         if are_equal(answers[0], answers[-1]):
             return True
         if not are_close(answers[0], answers[-1]):
@@ -203,10 +213,15 @@ class Twins:
         self.wants_sample, self.sample = False, None
         vars(self).pop("model", None)
 
-    def __call__(self, prefix: str | None) -> Twin:
-        """`prefix` must be one that no other session has used."""
+    @property
+    def profiling_provider(self) -> str:
+        """The provider that can write a profile of its own, or ""."""
+        return next((name for name in self.providers if provider_of(name).has_own_profile), "")
+
+    def __call__(self, prefix: str | None, level: str = "") -> Twin:
+        """`prefix` must be one that no other session has used. `level` is for the provider's own profile."""
         self._refuse_if_harmful()
-        twin, sample = self._load(prefix), self.sample
+        twin, sample = self._load(prefix, level), self.sample
         if sample is not None:
             try:
                 twin.warm_up(sample)
@@ -215,7 +230,7 @@ class Twins:
                 self.sample = None
                 self.why_harmful = str(error) if isinstance(error, DependsOnPast) else ""
                 self._refuse_if_harmful()
-                twin = self._load(prefix)
+                twin = self._load(prefix, level)
         self.clock_ns = twin.get_profiling_start_time_ns()
         return twin
 
@@ -224,7 +239,7 @@ class Twins:
             advice = "To profile it, set enable_profiling in its options"
             raise CannotRun(f"the session of {self.model.name} cannot take a window: {self.why_harmful}. {advice}.")
 
-    def _load(self, prefix: str | None) -> Twin:
+    def _load(self, prefix: str | None, level: str) -> Twin:
         settings = {name: getattr(self._options, name) for name in SETTINGS}
         # The program has had the optimised model written, and the model's warnings printed, once already.
         settings |= {"enable_profiling": True, "profile_file_prefix": prefix, "optimized_model_filepath": ""}
@@ -236,18 +251,37 @@ class Twins:
             method, arguments = self._to_repeat[0]
             getattr(self._options, method)(*arguments)
             del self._to_repeat[0]
+        if level and self.profiling_provider:
+            return self._load_profiling_provider({LEVEL_KEY: level, PATH_KEY: f"{prefix}.csv"})
         with self.model.as_loaded() as source:
             try:
-                return self._load_with(source, self._options)
+                return self._load_with(source, self._options, self.arguments)
             except Exception:  # perhaps for want of what the copy lacks
                 if self._lender is None:
                     raise
             with borrowed(self._lender, settings):
-                return self._load_with(source, self._lender)
+                return self._load_with(source, self._lender, self.arguments)
 
-    def _load_with(self, source: str | bytes, options: Any) -> Twin:
+    def _load_profiling_provider(self, wanted: Mapping[str, str]) -> Twin:
+        """A plugin reads its options from the session's config, and a provider that is built in from the arguments."""
+        name, arguments = self.profiling_provider, dict(self.arguments)
+        for key, value in wanted.items():
+            self._options.add_session_config_entry(f"ep.{name.lower()}.{key}", value)
+        if asked := arguments.get("providers"):
+            options = arguments.get("provider_options") or [{}] * len(asked)
+            pairs = [
+                each if isinstance(each, tuple) else (each, given) for each, given in zip(asked, options, strict=True)
+            ]
+            arguments["providers"] = [(each, {**given, **wanted} if each == name else given) for each, given in pairs]
+            arguments["provider_options"] = None
+        with self.model.as_loaded() as source:
+            twin = self._load_with(source, self._options, arguments)
+        twin.provider_profile = wanted[PATH_KEY]
+        return twin
+
+    def _load_with(self, source: str | bytes, options: Any, arguments: Mapping[str, Any]) -> Twin:
         try:
-            twin = Twin(source, options, **self.arguments)
+            twin = Twin(source, options, **arguments)
         except Exception:
             # ORT has created the trace's file by now.
             for path in glob.glob(f"{glob.escape(options.profile_file_prefix)}_*.json"):

@@ -15,14 +15,14 @@ attached: list[str] = []
 # These are controlled as soon as anything has loaded them.
 _awaited: set[str] = set()
 # How the file names begin of the libraries that are never controlled for having been loaded. The hooks stand on the
-# runtimes and allocators. A GPU's driver shares memory and threads with its device, and so does a provider that uses it.
+# runtimes and allocators. A GPU's driver shares memory and threads with its device, and so does its provider.
 _LEFT_ALONE = """
     ld-linux libc. libc- libm. libm- libmvec. libdl. libdl- libpthread libutil. librt. librt- libatomic. libz.
     libstdc++ libgcc_s libunwind libpython libtcmalloc libjemalloc libasan libtsan libonnxruntime_providers_shared.
     libcuda. libcudart libcublas libcudnn libcufft libcurand libcupti libnvidia- libnvinfer libnvrtc libamdhip libhsa-
-    libvulkan libOpenCL libze_ libdrm libEGL libGL. libGLES libonnxruntime_providers_cuda libonnxruntime_providers_webgpu
+    libvulkan libOpenCL libze_ libdrm libEGL libGL. libGLES libonnxruntime_providers_cuda
     libonnxruntime_providers_tensorrt libonnxruntime_providers_nv_ libonnxruntime_providers_rocm
-    libonnxruntime_providers_migraphx
+    libonnxruntime_providers_migraphx libonnxruntime_providers_webgpu
 """
 # Every user of ORT's C API begins by calling this.
 _ENTRY = "OrtGetApiBase"

@@ -43,7 +43,7 @@ def _registration_name(library: str) -> str:
 
 def _devices_of_plugins(ort: Any, name: str) -> list[Any]:
     """A plugin that the user's code has registered is listed as available, but ORT does not take it by its name."""
-    devices = getattr(ort, "get_ep_devices", list)()
+    devices: list[Any] = getattr(ort, "get_ep_devices", list)()
     return [device for device in devices if device.ep_name == name and "library_path" in device.ep_metadata]
 
 

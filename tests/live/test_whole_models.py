@@ -7,11 +7,12 @@ from pathlib import Path
 import numpy as np
 import onnxruntime as ort
 import pytest
-from support.environments import environment_with
+from support.environments import environment_with, extra
 from support.graphs import large_download
 from support.models import one_node
 from support.side_files import WEIGHT, with_side_files
 
+from ortstress.cli.attach_windows import WindowTraces
 from ortstress.cli.recording import write_recording
 from ortstress.scenario.model import inspect_model
 
@@ -76,7 +77,7 @@ def test_weights_in_a_folder_that_the_config_names_are_recorded_beside_the_model
 
 @large_download
 def test_a_model_compiled_by_a_plugin_keeps_its_binary_and_its_options(obedient, tmp_path):
-    python = environment_with("qnn", ["onnxruntime", "onnxruntime-qnn"]) / "bin" / "python"
+    python = environment_with("qnn", extra("qnn")) / "bin" / "python"
     one_node(tmp_path / "relu.onnx", "Relu", shape=[1, 16])
     compiling = "on_qnn('relu.onnx', **{'ep.context_enable': '1', 'ep.context_file_path': 'compiled.onnx'})"
     subprocess.run([python, "-c", f"import onnxruntime as ort\n{ON_QNN}\n{compiling}"], cwd=tmp_path, check=True)
@@ -89,4 +90,23 @@ def test_a_model_compiled_by_a_plugin_keeps_its_binary_and_its_options(obedient,
     assert answer == before and closed["traces"][0]["runs"] == 1, closed
     assert inspect_model(tmp_path / "out/compiled/model/compiled.onnx").external_files == (binary,)
     assert "vtcm_mb: '2'" in Path(saved["scenario"]).read_text()
-    assert "libonnxruntime_providers_qnn.so, which a scenario cannot load" in saved["not_kept"]["compiled"][0]
+    assert "provider: QNNExecutionProvider" in Path(saved["scenario"]).read_text() and not saved["not_kept"]
+
+
+@large_download
+def test_a_window_turns_qnns_own_profiling_on_and_off_again(obedient, tmp_path):
+    program = obedient(environment_with("qnn", extra("qnn")) / "bin" / "python")
+    one_node(tmp_path / "relu.onnx", "Relu", shape=[1, 16])
+    assert program.do(f"{QUIET}\n{ON_QNN}\nsession = on_qnn('relu.onnx')") is None
+    before, visitor, seen = program.ask("run()"), program.attach(), {}
+    for detail in ("basic", "detailed"):
+        visitor.ask("open_window", detail=detail)
+        assert program.ask("run(3)") == before
+        closed = visitor.ask("close_window")
+        written = Path(closed["traces"][0]["provider_profile"])
+        WindowTraces(None, None).take(closed)
+        seen[detail] = closed["traces"][0]["accelerator"]
+        assert closed["runs"] == 3 and seen[detail]["complete"] and len(seen[detail]["run_us"]) == 3
+        written.unlink()
+        assert program.ask("run()") == before and not written.exists()
+    assert not seen["basic"]["nodes"] and any(node["cycles_per_run"] for node in seen["detailed"]["nodes"])

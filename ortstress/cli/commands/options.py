@@ -18,9 +18,7 @@ Samples = Annotated[
 ]
 Provider = Annotated[
     str | None,
-    Option(
-        metavar="NAME", help="For every session: cpu, cuda, webgpu, qnn, openvino, or a plugin's package or library."
-    ),
+    Option(metavar="NAME", help="cpu, cuda, webgpu, qnn, openvino, or a plugin's package or library."),
 ]
 Strategy = Annotated[str | None, Option(metavar="NAME", help="auto, stress (free threads) or explore (schedules).")]
 Seed = Annotated[str | None, Option(metavar="N", help="Seed for inputs and the search.")]

@@ -35,9 +35,7 @@ def blame_provider(variant: Variant, name: str, error: BadInput) -> None:
     """Raises, with the place in the scenario, if a worker's error is about the session's `provider`."""
     key, written = f"sessions.{name}.provider", variant.scenario.sessions[name].provider
     if str(error) == NO_SUCH_PACKAGE:
-        variant.fail(
-            key, f"{unknown_provider(written)} No package of that name is installed beside the ORT under test."
-        )
+        variant.fail(key, f"{unknown_provider(written)} No package of that name is installed beside this ORT.")
     if str(error).startswith(NO_PLUGIN):
         variant.fail(key, str(error))
 

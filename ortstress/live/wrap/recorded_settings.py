@@ -8,7 +8,7 @@ from typing import Any
 from ortstress.live.target import Message
 from ortstress.live.wrap.watched import Watched
 from ortstress.model.outline.side_files import FOLDER_KEYS
-from ortstress.model.providers import CPU, WEBGPU
+from ortstress.model.providers import CPU, provider_of
 from ortstress.profiling.twins import COMPILE_KEY, ON_CPU
 
 # Provider options that hold an address, which means nothing in another process.
@@ -29,6 +29,7 @@ def settings_of(watched: Watched) -> Message:
     ]
     config = {key: value for key, value in watched.calls_of("add_session_config_entry") if key not in _SPENT_KEYS}
     options = {key: str(value) for key, value in given.items() if key not in addresses}
+    provider = _as_a_scenario_names_it(provider)
     return {"provider": provider, "given_provider_options": options, "config": config, "not_kept": not_kept}
 
 
@@ -49,18 +50,21 @@ def _name_and_options(which: Any, options: Mapping[str, Any]) -> tuple[str, Mapp
     return which if isinstance(which, str) else which[0].ep_name, options
 
 
-def _other_losses(watched: Watched, provider: str) -> Iterator[str]:
+def _devices_of(provider: str) -> list[Any]:
     import onnxruntime
 
-    devices = [each for each in getattr(onnxruntime, "get_ep_devices", list)() if each.ep_name == provider]
-    libraries = {each.ep_metadata.get("library_path") for each in devices} - {None}
-    # A worker registers WebGPU's plugin by itself.
-    if libraries and provider != WEBGPU:
-        names = ", ".join(sorted(map(os.path.basename, libraries)))
-        yield (
-            f"the plugin {names}, which a scenario cannot load. Run it on an ORT that has {provider} built in, "
-            "or remove provider and provider_options to stress the model on the CPU"
-        )
+    return [each for each in getattr(onnxruntime, "get_ep_devices", list)() if each.ep_name == provider]
+
+
+def _as_a_scenario_names_it(provider: str) -> str:
+    """A plugin by its library, unless that is the package which a worker would load anyway."""
+    library: str = next(filter(None, (each.ep_metadata.get("library_path") for each in _devices_of(provider))), "")
+    is_usual = provider_of(provider).package in library.split(os.sep)[1:]
+    return provider if is_usual or not library else os.path.abspath(library)
+
+
+def _other_losses(watched: Watched, provider: str) -> Iterator[str]:
+    devices = _devices_of(provider)
     if len(devices) > 1 and watched.calls_of("add_provider_for_devices"):
         yield f"which of the {len(devices)} devices of {provider} it used"
     for method in ("add_free_dimension_override_by_name", "add_free_dimension_override_by_denotation"):

@@ -68,6 +68,8 @@ class SessionWindow:
         self.traced = 0
         # The runs that waited, each with whether it reached the trace. The visit takes them.
         self.settled: deque[Run] = deque()
+        # The profile that its twin's provider wrote, once the window has ended.
+        self.provider_profile: dict[str, str | int] = {}
         # Why it has left the window, or "".
         self.left_out = ""
 
@@ -189,5 +191,7 @@ class SessionWindow:
         if twin is None:
             return ""
         path = twin.end_profiling(keep_warm_up=not self.has_trace)
+        if twin.provider_profile:
+            self.provider_profile = {"provider_profile": twin.provider_profile, "graphs": twin.provider_graphs}
         await_callbacks(twin)
         return path

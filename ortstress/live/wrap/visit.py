@@ -13,6 +13,7 @@ from ortstress.errors import CannotRun
 from ortstress.live.sink import ERROR, INFO, VERBOSE, WARNING
 from ortstress.live.target import Message
 from ortstress.live.visitor import Visitor
+from ortstress.live.wrap.accelerator import AcceleratorTimers
 from ortstress.live.wrap.recording import Recording
 from ortstress.live.wrap.state import state_of
 from ortstress.live.wrap.watched import Listener, Run, Watched
@@ -38,6 +39,8 @@ class _Window:
     failed: int = 0
     # What the twins recorded, once they have been ended.
     traces: list[Message] | None = None
+    # Of a basic window. They only repeat its runs, to time them on an accelerator.
+    timers: AcceleratorTimers | None = None
 
     def holds(self, run: Run) -> bool:
         if run.is_waiting and self.twins is not None:
@@ -93,8 +96,9 @@ class ProgramVisit:
     def open_window(self, detail: str, max_events: int, keep_traces: bool) -> Message:
         self._join_audience()
         if detail == "basic":
-            self._window = _Window(detail, None)
-            return {}
+            timers = AcceleratorTimers(self._sessions(), max_events, self.visitor.folder, self._twins_in_use)
+            self._window = _Window(detail, None, timers=timers)
+            return {"left_out": timers.left_out} if timers.left_out else {}
         if not self._twins_in_use.acquire(blocking=False):
             raise CannotRun("another listener has a detailed window open. Try again when it has ended.")
         try:
@@ -128,6 +132,8 @@ class ProgramVisit:
         self._window = None
         summary = {"detail": window.detail, "runs": window.latencies.count, "failed": window.failed}
         summary["latency_ms"] = window.latencies.milliseconds()
+        if window.timers is not None and (traces := window.timers.end()):
+            summary["traces"] = traces
         if window.twins is not None:
             summary |= {"untraced": window.untraced, "full": window.twins.full_at is not None, "traces": window.traces}
             summary["left_out"] = window.twins.left_out
@@ -148,6 +154,9 @@ class ProgramVisit:
         if self._recording is not None:
             self._recording.attend()
         window = self._window
+        if window is not None and window.timers is not None:
+            for name, reason in window.timers.attend().items():
+                self.visitor.log(WARNING, "profiling", "not_traced", left_out={name: reason})
         if window is not None and window.twins is not None and window.traces is None:
             window.twins.attend()
             self._take_settled(window, window.twins)

@@ -40,7 +40,9 @@ def _why_a_twin_would_harm(watched: Watched) -> str:
 
 
 class DetailedWindow:
-    def __init__(self, sessions: list[Watched], max_events: int, folder: Path) -> None:
+    def __init__(self, sessions: list[Watched], max_events: int, folder: Path, level: str = "detailed") -> None:
+        """`level` is for a provider that writes a profile of its own."""
+        self._level = level
         self._max_events = max_events
         self._folder = folder
         self._parts: list[SessionWindow] = []
@@ -71,7 +73,7 @@ class DetailedWindow:
         run_bytes = watched.first_run_bytes + MAX_WAITING_BYTES
         require_room(watched.twins.model.size, run_bytes, self._max_events, self._folder)
         with loading:
-            return watched.twins(unique_prefix(str(self._folder / watched.name)))
+            return watched.twins(unique_prefix(str(self._folder / watched.name)), self._level)
 
     def has_room(self) -> bool:
         if self.full_at is None and sum(part.events for part in self._parts) >= self._max_events:
@@ -122,7 +124,7 @@ class DetailedWindow:
     def traces(self, paths: list[str]) -> list[Message]:
         parts, self._parts = self._parts, []
         return [
-            {"session": part.watched.name, "path": path, "runs": part.traced}
+            {"session": part.watched.name, "path": path, "runs": part.traced} | part.provider_profile
             for part, path in zip(parts, paths, strict=True)
             if part.has_trace
         ]

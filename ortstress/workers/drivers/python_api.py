@@ -73,8 +73,8 @@ class PythonDriver:
             profile.follow(session)
         if not plan.traits.is_orts_own and session.get_providers()[0] == CPU:
             raise CannotRun(
-                f"ORT fell back from {plan.traits.label} to the CPU, as it does when a library is missing. To see which, "
-                f"run ldd on the provider's libonnxruntime_providers_*.so in {os.path.dirname(self.library)}."
+                f"ORT fell back from {plan.traits.label} to the CPU, as it does when a library is missing. To see "
+                f"which, run ldd on the provider's libonnxruntime_providers_*.so in {os.path.dirname(self.library)}."
             )
         return session
 

@@ -4,6 +4,7 @@
 
 #include <errno.h>
 #include <link.h>
+#include <sys/mman.h>
 #include <unwind.h>
 
 // One instruction is stepped over this often in a step: a page of single bytes. After that it is a loop
@@ -13,6 +14,8 @@ enum { MOST_STEPPED_WRITES = 4096 };
 enum { MOST_STEPPED_READS = 64, MOST_IDLE_READS = 4000 };
 // The widest store whose value is searched for pointers.
 enum { POINTERS_IN_A_STORE = 2 };
+// In bytes, on any processor.
+enum { LONGEST_INSTRUCTION = 16 };
 // At least this much of glibc's dynamic loader is its own code and data.
 enum { LOADER_CODE_BYTES = 160 << 10 };
 
@@ -109,11 +112,20 @@ static bool note_access(sched_thread* self, const memory_access* access, uintptr
   return record->count < (is_write ? MOST_STEPPED_WRITES : MOST_STEPPED_READS);
 }
 
+// Code that a library has generated lies in its heap or its mappings, which lose the right to execute when watched.
+static int open_generated_code(uintptr_t address) {
+  return mprotect((void*)(address & -page_size), page_size, PROT_READ | PROT_WRITE | PROT_EXEC);
+}
+
 static void on_fault(int number, siginfo_t* info, void* given) {
   ucontext_t* context = given;
   uintptr_t address = (uintptr_t)info->si_addr;
   bool must_step = interrupt_single_step(context);
   if (info->si_code != SEGV_ACCERR) return pass_signal_on(number, info, context);
+  if (address - program_counter(context) < LONGEST_INSTRUCTION && !open_generated_code(address)) {
+    if (must_step) step_from(context);
+    return;
+  }
   if (!is_protected(address)) {
     // After a loss of control another thread may have lifted the protection since the fault. A real fault comes again.
     if (retried_address == address) return pass_signal_on(number, info, context);
