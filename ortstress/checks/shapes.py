@@ -11,6 +11,8 @@ from ortstress.profiling.trace import MODEL_RUN, OUTSIDE_RUNS, Trace
 
 # ORT's optimisers number the nodes that they make, and not always alike.
 _GENERATED = re.compile(r"_token_\d+")
+# A node that a provider has compiled is named after that provider, a plugin's twice, and numbered anew in each session.
+_COMPILED = re.compile(r"\w*ExecutionProvider_|(.+)_\1_\d")
 REPLAY: Shape = Counter({MODEL_RUN: 1})
 
 
@@ -24,8 +26,12 @@ class Recorded:
     shape: Shape
 
 
+def _without_numbers(name: str) -> str:
+    return re.sub(r"_\d+", "", name) if _COMPILED.match(name) else _GENERATED.sub("", name)
+
+
 def recorded_runs(trace: Trace) -> Iterator[Recorded]:
-    names = [None if name in OUTSIDE_RUNS else _GENERATED.sub("", name) for name in trace.names]
+    names = [None if name in OUTSIDE_RUNS else _without_numbers(name) for name in trace.names]
     gathering: dict[int, list[str]] = defaultdict(list)
     last: dict[int, int] = {}
     known: dict[tuple[str, ...], Shape] = {}

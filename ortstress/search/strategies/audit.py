@@ -25,6 +25,8 @@ _LIKELY_RANK = 7
 _LIKELY_RANK_IF_LARGE = 4
 # So that one script with many leads does not keep the others from being audited.
 _MOST_LIKELY_RACES = 60
+# A provider creates its session anew in each trial, and has hundreds of writes. Most are first raced in bulk.
+_MOST_LIKELY_RACES_IN_A_PROVIDER = 6
 # Beyond this the other strategies are the better use of the budget.
 _MOST_UNLIKELY_RACES = 600
 # A slow path's first few points decide whether it waits.
@@ -59,6 +61,8 @@ class _DirectedSearch:
         self._subject = subject
         self._explored = explored
         self._likely_rank = _LIKELY_RANK_IF_LARGE if subject.is_large else _LIKELY_RANK
+        has_provider = any(provider.is_controlled_as_loaded for provider in subject.plan.providers)
+        self._most_likely = _MOST_LIKELY_RACES_IN_A_PROVIDER if has_provider else _MOST_LIKELY_RACES
         # By write: the stops beside it that no trial has made yet. Each is told by whether it comes after the write.
         self._missing: dict[Site, set[bool]] = {}
         # By site: the most points that any one step has had there.
@@ -72,7 +76,7 @@ class _DirectedSearch:
                 leads = yield from self._audit(script, Audit())
                 audited.append((script, leads))
                 races = races_of(script, [lead for lead in leads if self._is_in_focus(lead)])
-                likely = [race for race in races if race.rank <= self._likely_rank][:_MOST_LIKELY_RACES]
+                likely = [race for race in races if race.rank <= self._likely_rank][: self._most_likely]
                 unlikely += races[len(likely) :]
                 yield from self._run(likely)
             if self._may_use_threads(script):
