@@ -9,7 +9,7 @@ from pathlib import Path
 from ortstress.campaign.events import Bus
 from ortstress.campaign.supervisor import Supervisor
 from ortstress.campaign.sweep.job import Sweep, SweepSettings
-from ortstress.campaign.sweep.sources import Files, Operators, Source, check_changes
+from ortstress.campaign.sweep.sources import Files, Operators, Source, check_changes, require_provider
 from ortstress.campaign.verdict import Policy
 from ortstress.cli.running import reporting, tell
 from ortstress.cli.values import option_value
@@ -72,6 +72,7 @@ def sweep_models(request: SweepRequest) -> int:
     check_changes(request.settings)
     level = LOG_LEVELS.index(option_value("--log-level", request.log_level, LogLevel))
     runtime = choose_runtime(request.ort, request.python, tell)
+    require_provider(runtime.python, request.settings)
     remote, jobs = None, request.jobs or os.cpu_count() or 1
     if request.cluster:
         from ortstress.cluster.client import ClusterSearch

@@ -16,6 +16,7 @@ from ortstress.engine.setup.choosing import InputsRefused
 from ortstress.engine.setup.faults import serial_fault
 from ortstress.engine.setup.providers import (
     blame_provider,
+    plugin_home,
     resolved_provider,
     with_fixed_dims,
     with_identity_of,
@@ -184,6 +185,7 @@ def _session_plan(variant: Variant, name: str, model: ModelInfo) -> SessionPlan:
         input_types={each: info.element_type for each, info in model.inputs.items()},
         output_types=model.output_types,
         provider=resolved_provider(variant, name),
+        plugin_home=plugin_home(provider_name(session)),
         provider_options=_flags_as_digits(session.provider_options),
         options=options,
         config=_flags_as_digits(session.config),

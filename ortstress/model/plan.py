@@ -77,6 +77,8 @@ class SessionPlan:
     is_expensive: bool = False
     graph: GraphPlan | None = None
     ranges: tuple[DimRange, ...] = ()
+    # The folder in which the supervisor finds the provider's package, for an interpreter that lacks it.
+    plugin_home: str = ""
     # For a provider that takes no open dimension: the one size of each.
     fixed_dims: dict[str, int] = field(default_factory=dict)
     # Why its provider's own profile cannot be judged: what was wrong with it even after one serial run.

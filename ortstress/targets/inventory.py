@@ -45,7 +45,9 @@ def describe_uses(loader: Loader, uses: Uses) -> Inventory:
     inventory.ort_users = [path for path in users_of_c_api() if path not in inventory.libraries]
     control_when_loaded(inventory.ort_users)  # only to learn their numbers
     inventory.loaded = numbered_by_build_id()
-    read = _existing([*uses.files_read, *uses.models, *_named_in(inventory.sources), *inventory.libraries])
+    # By the name under which it was loaded, a copy of ORT beside the code is a file that a replay needs.
+    native = [*inventory.libraries, *(path for path in inventory.loaded.values() if loader.is_own(path))]
+    read = _existing([*uses.files_read, *uses.models, *_named_in(inventory.sources), *native])
     inventory.data_files = [path for path in read if is_users_file(loader, path)]
     inventory.has_gil = getattr(sys, "_is_gil_enabled", lambda: True)()
     inventory.missing_packages = loader.missing

@@ -39,6 +39,23 @@ def _kernels(ort: Any) -> list[tuple[Any, ...]]:
     ]
 
 
+def _kernels_unless_it_crashes(ort: Any) -> bytes:
+    """As the first answer. Listing them creates every provider, which OpenVINO's build does not survive."""
+    incoming, outgoing = os.pipe()
+    child = os.fork()
+    if child == 0:
+        try:
+            with open(outgoing, "wb") as pipe:
+                pickle.dump((ort.__version__, _kernels(ort)), pipe)
+        finally:
+            os._exit(0)
+    os.close(outgoing)
+    with open(incoming, "rb") as pipe:
+        answer = pipe.read()
+    os.waitpid(child, 0)
+    return answer or pickle.dumps((ort.__version__, []))
+
+
 def _attempt(ort: Any, folder: str, model: bytes, feeds: dict[str, Any]) -> dict[str, Any]:
     options = ort.SessionOptions()
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
@@ -72,7 +89,7 @@ def main(folder: str) -> None:
     import onnxruntime as ort
 
     ort.set_default_logger_severity(4)
-    answers.write(pickle.dumps((ort.__version__, _kernels(ort))))
+    answers.write(_kernels_unless_it_crashes(ort))
     while requests.peek(1):
         model, feeds = pickle.load(requests)
         signal.alarm(_PATIENCE_SECONDS)

@@ -3,6 +3,7 @@
 import functools
 import importlib
 import os
+import sys
 from typing import Any
 
 from ortstress.errors import BadInput, CannotRun, Unavailable
@@ -16,7 +17,7 @@ NO_SUCH_PACKAGE, NO_PLUGIN = "no such package", "it is no plugin provider"
 
 
 @functools.cache
-def load_provider(provider: Provider) -> Any:
+def load_provider(provider: Provider, plugin_home: str) -> Any:
     """Returns the device to add to a session's options, or None if ORT takes the provider by its name."""
     if provider.is_orts_own:
         return None
@@ -32,7 +33,7 @@ def load_provider(provider: Provider) -> Any:
         return None
     if provider.name == WEBGPU:
         return webgpu_device(ort)
-    plugin = _import_plugin(ort, provider)
+    plugin = _import_plugin(ort, provider, plugin_home)
     name = plugin.get_ep_name() if hasattr(plugin, "get_ep_name") else provider.name or provider.package
     return _register(ort, provider, name, os.fspath(plugin.get_library_path()))
 
@@ -47,10 +48,12 @@ def _devices_of_plugins(ort: Any, name: str) -> list[Any]:
     return [device for device in devices if device.ep_name == name and "library_path" in device.ep_metadata]
 
 
-def _import_plugin(ort: Any, provider: Provider) -> Any:
+def _import_plugin(ort: Any, provider: Provider, home: str) -> Any:
     missing = f"this ORT build has no {provider.name}. It has: {', '.join(ort.get_available_providers())}."
     if not provider.package:
         raise Unavailable(missing)
+    # Last, so that the interpreter's own copy wins. A cached release of ORT has none.
+    path, sys.path = sys.path, [*sys.path, *filter(None, [home])]
     try:
         plugin = importlib.import_module(provider.package)
     except Exception as error:
@@ -58,11 +61,19 @@ def _import_plugin(ort: Any, provider: Provider) -> Any:
         if not is_absent:
             raise CannotRun(f"the package {provider.package} cannot be imported: {one_line(error)}") from error
         if provider.extra:
-            raise Unavailable(f"{missing} Install ortstress with the extra {provider.extra}.") from error
+            raise Unavailable(f"{missing} {_installing(provider)}") from error
         raise BadInput(NO_SUCH_PACKAGE) from error
+    finally:
+        sys.path = path
     if not hasattr(plugin, "get_library_path"):
         raise BadInput(f"{NO_PLUGIN}: {provider.package} has no get_library_path(). Give the path of its library.")
     return plugin
+
+
+def _installing(provider: Provider) -> str:
+    return (
+        f"Install ortstress with the extra {provider.extra} in place of cpu, or give --python an environment with it."
+    )
 
 
 def _register(ort: Any, provider: Provider, name: str, library: str) -> Any:
@@ -76,8 +87,8 @@ def _register(ort: Any, provider: Provider, name: str, library: str) -> Any:
             raise BadInput(f"{NO_PLUGIN}, says ORT {ort.__version__}: {one_line(error)}\n  {advice}") from error
     devices = _devices_from(ort, library) or [each for each in ort.get_ep_devices() if each.ep_name == name]
     if not devices:
-        remedy = f" The extra {provider.extra} may have a build that does." if provider.extra else ""
-        raise Unavailable(f"the plugin {os.path.basename(library)} finds no device on this machine.{remedy}")
+        remedy = "Check that its hardware and its driver are installed."
+        raise Unavailable(f"the plugin {os.path.basename(library)} finds no device on this machine. {remedy}")
     return devices[0]
 
 

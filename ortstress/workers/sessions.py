@@ -51,8 +51,8 @@ class Sessions:
         self.windows: list[history.Window] = []
         self.live: dict[str, Instance] = {}
         # Here, or else the steps that create sessions would race to do it.
-        for provider in context.plan.providers:
-            load_provider(provider)
+        for plan in context.plan.sessions.values():
+            load_provider(plan.traits, plan.plugin_home)
         self._twins = {name: self._open(name, is_twin=True) for name in trial.twins}
         churned = {step.session for step in steps if step.action.changes_lifetime}
         for name in trial.sessions:

@@ -10,14 +10,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
+from ortstress.engine.prepare import Preparer
 from ortstress.engine.probe import Probe
 from ortstress.engine.results import Gap, KernelCoverage, ModelResult
-from ortstress.errors import BadInput, suggest
+from ortstress.engine.runner import Runner
+from ortstress.errors import BadInput, OrtStressError, Unavailable, suggest
+from ortstress.model.scratch import scratch_folder
 from ortstress.scenario.corpus.building import Corpus, CorpusModel
 from ortstress.scenario.corpus.example import Operator
 from ortstress.scenario.sources import Setting, read_source, tree_of, variants_of
 from ortstress.scenario.suite import MODEL_SUFFIXES, suite_for
 from ortstress.scenario.tree import Node
+from ortstress.scenario.variant import Variant
 from ortstress.text import plural
 
 _POOL = "sessions.main.options.intra_op_num_threads"
@@ -170,7 +174,20 @@ def _scenario_of_operator(model: CorpusModel, folder: Path) -> tuple[Node, Path]
     return tree_of(scenario, model.name), path
 
 
-def check_changes(changes: Sequence[Setting]) -> None:
+def check_changes(changes: Sequence[Setting]) -> Variant:
     """A mistake in an option should be one error, and not a row for every model."""
     scenario = {"sessions": {"main": {"model": "builtin:mlp"}}, "actors": _CALLERS}
-    variants_of(tree_of(scenario, "sweep"), Path("sweep"), changes)
+    return variants_of(tree_of(scenario, "sweep"), Path("sweep"), changes)[0]
+
+
+def require_provider(python: str, changes: Sequence[Setting]) -> None:
+    """So should a provider that does not load. Whether it takes this small model does not matter."""
+    changes = [(key, value) for key, value in changes if key.endswith(".provider")]
+    if not changes:
+        return
+    with scratch_folder() as scratch, Runner(python, Path(scratch)) as runner:
+        try:
+            Preparer(runner, lambda note: None).prepare(check_changes(changes))
+        except OrtStressError as error:
+            if isinstance(error, Unavailable) or "sessions.main.provider: " in str(error):
+                raise

@@ -5,13 +5,15 @@ import hashlib
 import os
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from importlib.machinery import PathFinder
+from pathlib import Path
 
 import numpy as np
 
 from ortstress.engine.setup.references import Attempt
 from ortstress.errors import BadInput, CannotRun
 from ortstress.model.plan import Build, SessionPlan
-from ortstress.model.providers import CPU, names_a_library
+from ortstress.model.providers import CPU, names_a_library, provider_of
 from ortstress.model.sites import note_libraries
 from ortstress.model.tensors import Value
 from ortstress.scenario.inputs.maker import InputMaker, Recipe
@@ -29,6 +31,15 @@ _MOST_NAMED = 6
 def resolved_provider(variant: Variant, name: str) -> str:
     provider = provider_name(variant.scenario.sessions[name])
     return str(variant.file(f"sessions.{name}.provider", provider)) if names_a_library(provider) else provider
+
+
+def plugin_home(provider: str) -> str:
+    """It imports nothing."""
+    package = provider_of(provider).package.partition(".")[0]
+    spec = PathFinder.find_spec(package) if package else None
+    if spec is None or spec.origin is None:
+        return ""
+    return str(Path(spec.origin).parents[1 if spec.submodule_search_locations else 0])
 
 
 def blame_provider(variant: Variant, name: str, error: BadInput) -> None:
@@ -100,6 +111,12 @@ def provider_gaps(plan: SessionPlan, attempts: Sequence[Attempt]) -> Iterator[tu
     provider, nodes = plan.traits, _nodes_of(attempts)
     if provider.is_orts_own:
         return
+    is_plugin = provider.is_controlled_as_loaded and (provider.library or provider.package)
+    if is_plugin and not libraries_of(attempts):
+        problem = (
+            f"the library of {provider.label} is not controlled, so no thread stops in it and no write is watched."
+        )
+        yield "provider_not_controlled", f"{problem} That needs Linux with glibc, and a provider that uses no GPU."
     if nodes is None:
         problem = f"ORT does not say which nodes {provider.label} took, so all of them may have run on the CPU."
         yield "nodes_fell_back", f"{problem} ORT 1.24 and later say so."

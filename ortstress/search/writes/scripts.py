@@ -172,5 +172,6 @@ def _inputs_to_audit(subject: Subject, step: Step) -> list[int]:
     rest = [group[0] for group in larger] + smallest[2:] + [number for group in larger for number in group[1:]]
     # The last goes back to a shape that has been seen, which a cache may have dropped.
     inputs = [*first, *rest][:_MOST_INPUTS] + smallest[: bool(larger)]
-    # A custom operator may write only now and then, as when it refreshes or evicts.
-    return list(itertools.islice(itertools.cycle(inputs), _MOST_STEPS)) if subject.plan.process.custom_ops else inputs
+    # A custom operator or somebody's own plugin may write only now and then, as when it refreshes or evicts.
+    is_custom = subject.plan.process.custom_ops or not all(provider.name for provider in subject.plan.providers)
+    return list(itertools.islice(itertools.cycle(inputs), _MOST_STEPS)) if is_custom else inputs

@@ -57,7 +57,7 @@ class PythonDriver:
         profile = OpenProfile(plan) if plan.provider_profiles else None
         given = plan.traits.with_defaults(plan.provider_options) | (profile.options if profile else {})
         arguments: dict[str, Any] = {"providers": [plan.provider], "provider_options": [given]}
-        if (device := load_provider(plan.traits)) is not None:
+        if (device := load_provider(plan.traits, plan.plugin_home)) is not None:
             options.add_provider_for_devices([device], given)
             arguments = {}
         raw = not RAW_BITS.keys().isdisjoint([*plan.input_types.values(), *plan.output_types.values()])

@@ -96,12 +96,44 @@ static void finish_loading(void) {
   dlerror();  // forgets the core's own failed look-ups
 }
 
+// The folders in which the loader looks for what this library loads, in order. The caller frees them.
+static Dl_serinfo* folders_of(struct link_map* map) {
+  Dl_serinfo sizes, *folders;
+  if (dlinfo(map, RTLD_DI_SERINFOSIZE, &sizes) || !(folders = malloc(sizes.dls_size))) return NULL;
+  *folders = sizes;
+  if (dlinfo(map, RTLD_DI_SERINFO, folders)) folders->dls_cnt = 0;
+  return folders;
+}
+
+static bool find_in(Dl_serinfo* folders, const char* name, char path[PATH_MAX]) {
+  for (unsigned i = 0; folders && i < folders->dls_cnt; i++) {
+    snprintf(path, PATH_MAX, "%s/%s", (folders->dls_serpath + i)->dls_name, name);
+    if (!access(path, R_OK)) return true;
+  }
+  return false;
+}
+
+static struct link_map* library_at(void* address) {
+  Dl_info unused;
+  struct link_map* map;
+  return dladdr1(address, &unused, (void**)&map, RTLD_DL_LINKMAP) ? map : NULL;
+}
+
+// What the core would find just the same is left to the loader, which also has its cache to go by.
+static bool is_in_callers_own_folder(const char* name, struct link_map* caller, char path[PATH_MAX]) {
+  char for_core[PATH_MAX];
+  Dl_serinfo *callers = folders_of(caller), *cores = folders_of(library_at((void*)library_at));
+  bool is_own = find_in(callers, name, path) && (!find_in(cores, name, for_core) || strcmp(path, for_core));
+  free(callers);
+  free(cores);
+  return is_own;
+}
+
 // The loader looks for a name in the folders of whoever calls it, which is now the core. So the folders of the
 // real caller are tried here. Returns `name` itself if the loader needs no help.
 static const char* as_caller_finds(const char* name, void* return_address, char path[PATH_MAX]) {
-  Dl_info unused;
-  struct link_map* caller;
-  if (!dladdr1(return_address, &unused, (void**)&caller, RTLD_DL_LINKMAP)) return name;
+  struct link_map* caller = library_at(return_address);
+  if (!caller) return name;
   const char *slash = strchr(name, '/'), *folder_end = strrchr(caller->l_name, '/');
   if (slash) {
     if (!folder_end || (strncmp(name, "$ORIGIN/", 8) && strncmp(name, "${ORIGIN}/", 10))) return name;
@@ -110,18 +142,7 @@ static const char* as_caller_finds(const char* name, void* return_address, char 
   }
   void* loaded = dlopen(name, RTLD_LAZY | RTLD_NOLOAD);
   if (loaded) dlclose(loaded);
-  Dl_serinfo sizes, *search;
-  if (loaded || dlinfo(caller, RTLD_DI_SERINFOSIZE, &sizes) || !(search = malloc(sizes.dls_size))) return name;
-  *search = sizes;
-  const char* found = name;
-  for (unsigned i = 0, count = dlinfo(caller, RTLD_DI_SERINFO, search) ? 0 : sizes.dls_cnt; i < count; i++) {
-    snprintf(path, PATH_MAX, "%s/%s", (search->dls_serpath + i)->dls_name, name);
-    if (access(path, R_OK)) continue;
-    found = path;
-    break;
-  }
-  free(search);
-  return found;
+  return !loaded && is_in_callers_own_folder(name, caller, path) ? path : name;
 }
 
 HOOK(void*, dlopen, const char* name, int flags) {
