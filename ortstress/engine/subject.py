@@ -59,8 +59,7 @@ class Subject:
     @functools.cached_property
     def suits_template(self) -> bool:
         """Whether a controlled trial is better forked, so that the threads of ORT and its provider are controlled."""
-        has_libraries = any(provider.is_controlled_as_loaded for provider in self.plan.providers)
-        return self.allows_template and (self.plan.uses_pool or has_libraries)
+        return self.allows_template and (self.plan.uses_pool or self.plan.controls_a_provider)
 
     @functools.cached_property
     def names_its_traces(self) -> bool:

@@ -115,9 +115,13 @@ class Plan:
         return [session.traits for session in self.sessions.values()]
 
     @property
+    def controls_a_provider(self) -> bool:
+        return any(provider.is_controlled_as_loaded for provider in self.providers)
+
+    @property
     def has_other_kernels(self) -> bool:
         """Whether native code that is not ORT's, and is controlled, computes any node."""
-        return bool(self.process.custom_ops) or any(provider.is_controlled_as_loaded for provider in self.providers)
+        return bool(self.process.custom_ops) or self.controls_a_provider
 
     @property
     def uses_pool(self) -> bool:

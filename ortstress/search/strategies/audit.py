@@ -51,8 +51,9 @@ def _no_trials() -> Round:
 
 
 def _new_scripts(subject: Subject, earlier: Sequence[Subject]) -> list[Script]:
-    """A large model's audits are too expensive to repeat for each variant."""
-    taken = [script.essence for other in earlier if subject.is_large for script in scripts_of(other)]
+    """The audits of a large model, or of a provider, are too expensive to repeat for each variant."""
+    is_expensive = subject.is_large or subject.plan.controls_a_provider
+    taken = [script.essence for other in earlier if is_expensive for script in scripts_of(other)]
     return [script for script in scripts_of(subject) if script.essence not in taken]
 
 
@@ -61,8 +62,8 @@ class _DirectedSearch:
         self._subject = subject
         self._explored = explored
         self._likely_rank = _LIKELY_RANK_IF_LARGE if subject.is_large else _LIKELY_RANK
-        has_provider = any(provider.is_controlled_as_loaded for provider in subject.plan.providers)
-        self._most_likely = _MOST_LIKELY_RACES_IN_A_PROVIDER if has_provider else _MOST_LIKELY_RACES
+        self._has_provider = subject.plan.controls_a_provider
+        self._most_likely = _MOST_LIKELY_RACES_IN_A_PROVIDER if self._has_provider else _MOST_LIKELY_RACES
         # By write: the stops beside it that no trial has made yet. Each is told by whether it comes after the write.
         self._missing: dict[Site, set[bool]] = {}
         # By site: the most points that any one step has had there.
@@ -79,6 +80,8 @@ class _DirectedSearch:
                 likely = [race for race in races if race.rank <= self._likely_rank][: self._most_likely]
                 unlikely += races[len(likely) :]
                 yield from self._run(likely)
+                if self._has_provider:
+                    yield from self._race_the_rest(script, leads)
             if self._may_use_threads(script):
                 yield from self._race_shards(script)
         if not self._explored.audit_problem:
