@@ -88,6 +88,8 @@ def variants_of(tree: Node, path: Path, settings: Sequence[Setting] = ()) -> lis
         known = _known_in(variant)
         if all(scenario != other.scenario for other in variants):
             variants.append(dataclasses.replace(variant, known=known))
+    if not variants[0].scenario.sessions and any(value.place == "--provider" for _, value in settings):
+        raise BadInput("--provider is for a scenario's `sessions`, and there are none. Choose it in your code instead.")
     return variants
 
 

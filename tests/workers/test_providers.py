@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from support.environments import environment_with, extra
@@ -9,9 +10,11 @@ from support.graphs import large_download
 from support.lab import kinds, points_of, replays, scenario, schedule
 from support.plugin import build_plugin
 
+from ortstress.cli.running import settings_from
 from ortstress.errors import BadInput, CannotRun
 from ortstress.model.audit import Audit
 from ortstress.model.sites import describe_site, is_named_by_build_id, module_of
+from ortstress.scenario.sources import tree_of, variants_of
 
 RUN = ["run"]
 PROFILES = {"provider_options": {"profiling_level": "basic"}}
@@ -99,6 +102,12 @@ def test_a_provider_that_takes_no_node_is_no_pass(lab, correct):
 def test_a_mistake_in_the_provider_is_told_with_its_place(lab, provider, words):
     with pytest.raises(BadInput, match=rf"(?s)sessions\.main\.provider: .*{words}"):
         lab.prepare(scenario(RUN, provider=provider))
+
+
+def test_a_provider_for_code_that_creates_its_own_sessions_is_refused():
+    tree = tree_of({"code": {"module": "service"}, "actors": {"client": {"steps": [{"call": "f"}]}}}, "test")
+    with pytest.raises(BadInput, match="Choose it in your code"):
+        variants_of(tree, Path("test"), settings_from(None, provider="qnn"))
 
 
 @pytest.mark.parametrize(("defines", "expected"), [((), ["trace_invalid"]), (("FIXED",), [])])
