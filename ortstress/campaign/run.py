@@ -1,6 +1,7 @@
 """`ortstress run`: set up, search or load, then explain what was found."""
 
 import functools
+import time
 from collections.abc import Mapping, Sequence
 
 from ortstress.campaign.events import FindingExplained, Finished, Progressed
@@ -22,6 +23,8 @@ from ortstress.model.sites import describe_site, is_native
 from ortstress.profiling.statistics import Statistics
 from ortstress.scenario.variant import Variant
 
+# A set-up that has used up the budget still leaves the search this long.
+_LEAST_SEARCH_SECONDS = 3.0
 # Even with the budget spent, a finding gets the time for a replay and its controls.
 _LEAST_TRIAGE_SECONDS = 1.5
 # Shrinking has levelled off by then, and the user is waiting.
@@ -34,7 +37,7 @@ class Run:
     """A job for a supervisor.
 
     `watcher` hears of loads as they go. `remote` searches in place of the workers. `inputs`, by the
-    variant's label, are used in place of those that set-up would make.
+    variant's label, are used in place of those that set-up would make. `is_brief` is as for `Triage`.
     """
 
     def __init__(
@@ -45,6 +48,7 @@ class Run:
         watcher: LoadWatcher | None = None,
         remote: Remote | None = None,
         inputs: Mapping[str, StoredInputs] | None = None,
+        is_brief: bool = False,
     ) -> None:
         self.tally = tally
         self.workers = workers
@@ -52,6 +56,7 @@ class Run:
         self._scenario = variants[0].scenario
         self._watcher = watcher or LoadWatcher()
         self._remote = remote
+        self._is_brief = is_brief
         self._inputs = inputs or {}
         self._statistics = self._new_statistics(0)
         self._activity = "setting up"
@@ -105,16 +110,18 @@ class Run:
         return Finished(report, shown)
 
     def _set_up(self, runners: Sequence[Runner]) -> list[Subject]:
+        began, search = time.monotonic(), self._scenario.search
         is_audited = self._scenario.load is None and self._scenario.search.strategy != "stress"
         preparer = Preparer(runners[0], self.tally.note, starts_template=is_audited and self._remote is None)
         subjects = [preparer.prepare(variant, self._inputs.get(variant.label)) for variant in self._variants]
         loads = [load for variant in self._variants if (load := variant.scenario.load)]
         seconds: float = sum(load.duration for load in loads)
         if len(loads) < len(subjects):
-            seconds += self._scenario.search.budget
-            # Starting workers is set-up too, and so outside the budget.
-            process = subjects[0].plan.process
-            on_threads(runners[0].stop, [functools.partial(runner.build_of, process) for runner in runners])
+            wanted = subjects[0].plan.process, self._scenario.has_only_code
+            on_threads(runners[0].stop, [functools.partial(runner.build_of, *wanted) for runner in runners])
+            left = search.most_seconds - (time.monotonic() - began)
+            self.tally.allowed_seconds = max(left, min(search.most_seconds, _LEAST_SEARCH_SECONDS))
+            seconds += self.tally.allowed_seconds
         self.tally.begin(subjects, seconds)
         return subjects
 
@@ -141,15 +148,13 @@ class Run:
         entries = sorted(self.tally.entries.values(), key=lambda entry: entry.finding.known)
         for done, entry in enumerate(entries):
             self._activity = f"shrinking {entry.finding.kind}"
-            share = (self._scenario.search.budget - self.tally.seconds) / (len(entries) - done)
-            if self._scenario.search.least_trials:
-                share = max(share, _MOST_TRIAGE_SECONDS / 2 / len(entries))  # nobody has set a budget to keep
+            share = (self.tally.allowed_seconds - self.tally.seconds) / (len(entries) - done)
             self._explain(runner, entry, min(_MOST_TRIAGE_SECONDS, max(_LEAST_TRIAGE_SECONDS, share)))
             self.tally.bus.emit(FindingExplained(entry.finding))
 
     def _explain(self, runner: Runner, entry: Entry, seconds: float) -> None:
         finding, cases = entry.finding, self.tally.cases
-        triage = Triage(runner, entry, seconds * _SHRINKING_SHARE, cases is not None and cases.private)
+        triage = Triage(runner, entry, seconds * _SHRINKING_SHARE, cases is not None and cases.private, self._is_brief)
         outcome = self._explained[id(finding)] = triage.explain()
         elsewhere = triage.elsewhere()
         if cases is not None:
@@ -157,7 +162,7 @@ class Run:
             cases.save_elsewhere(finding, entry.key[1], elsewhere)
 
     def _name_leads(self, runner: Runner, subjects: Sequence[Subject]) -> None:
-        self._activity = "naming leads"
+        self._activity = "naming functions"
         for write in self.tally.unlocked_writes():
             # Variants may load different libraries, and a site numbers those of its own.
             owners = [each for each in subjects if describe_site(write.site, each.build.modules) == write.where]

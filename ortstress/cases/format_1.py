@@ -94,18 +94,37 @@ class StoredSchedule(Struct, frozen=True):
     seed: int = 0
     # The thread, the step, the await, and whether the client disconnects.
     interruptions: tuple[tuple[int, int, int, bool], ...] = ()
+    turns: tuple[int, ...] | None = None
+    new_threads_go_first: bool = False
+    shuts_down_early: bool = False
 
     @classmethod
     def of(cls, schedule: Schedule) -> "StoredSchedule":
         preemptions = tuple(map(StoredPreemption.of, schedule.preemptions))
         interruptions = tuple((each.thread, each.step, each.nth, each.disconnects) for each in schedule.interruptions)
-        return cls(schedule.order, preemptions, schedule.wakes, schedule.seed, interruptions)
+        return cls(
+            order=schedule.order,
+            preemptions=preemptions,
+            wakes=schedule.wakes,
+            seed=schedule.seed,
+            interruptions=interruptions,
+            turns=schedule.turns,
+            new_threads_go_first=schedule.new_threads_go_first,
+            shuts_down_early=schedule.shuts_down_early,
+        )
 
     def opened(self) -> Schedule:
         preemptions = tuple(each.opened() for each in self.preemptions)
         interruptions = tuple(Interruption(*each) for each in self.interruptions)
         return Schedule(
-            order=self.order, preemptions=preemptions, wakes=self.wakes, seed=self.seed, interruptions=interruptions
+            order=self.order,
+            preemptions=preemptions,
+            wakes=self.wakes,
+            seed=self.seed,
+            interruptions=interruptions,
+            turns=self.turns,
+            new_threads_go_first=self.new_threads_go_first,
+            shuts_down_early=self.shuts_down_early,
         )
 
 
@@ -190,10 +209,12 @@ class StoredTrial(Struct, frozen=True):
     load: StoredLoad | None = None
     survey: bool = False
     skims: bool = False
+    logs_accesses: bool = False
     from_template: bool = False
     shares_inputs: bool = False
     audit: StoredAudit | None = None
     target: StoredTarget | None = None
+    records_moves: bool = False
 
     @classmethod
     def of(cls, trial: Trial) -> "StoredTrial":
@@ -209,6 +230,8 @@ class StoredTrial(Struct, frozen=True):
             load=StoredLoad.of(trial.load) if trial.load else None,
             survey=trial.survey,
             skims=trial.lines_only,
+            records_moves=trial.records_moves,
+            logs_accesses=trial.logs_accesses,
             from_template=trial.from_template,
             shares_inputs=trial.shares_inputs,
             audit=StoredAudit.of(trial.audit) if trial.audit else None,
@@ -229,6 +252,8 @@ class StoredTrial(Struct, frozen=True):
             load=self.load.opened() if self.load else None,
             survey=self.survey,
             lines_only=self.skims,
+            records_moves=self.records_moves,
+            logs_accesses=self.logs_accesses,
             from_template=self.from_template,
             shares_inputs=self.shares_inputs,
             audit=self.audit.opened() if self.audit else None,

@@ -17,9 +17,9 @@ from ortstress.errors import CannotRun, OrtStressError
 from ortstress.model.plan import Build, ProcessPlan
 from ortstress.model.scratch import scratch_folder
 from ortstress.scenario.sources import tree_of, variants_of
+from ortstress.search.boundary import walk_from
 from ortstress.search.pairs import VICTIM, pairs_of
 from ortstress.search.rounds import drive, positions_of, surveyed_sites
-from ortstress.search.strategies.boundary import walk_from
 
 
 def examine_machine(ort: str | None, python: str | None) -> int:
@@ -91,7 +91,7 @@ def _try_scheduler(runner: Runner) -> str:
     points = positions_of(surveyed_sites(runner.run(subject, pair.trial(None, survey=True)), VICTIM, 0))
     if not drive(walk_from(pair, points[len(points) // 2]), lambda trial: runner.run(subject, trial)):
         raise CannotRun("threads stop at calls inside ORT, but single-stepping does not work here")
-    return f"stops threads at any instruction inside ORT ({len(points)} points in a small run)"
+    return f"stops threads at any instruction inside ORT (it passed {len(points)} hooks in a small run)"
 
 
 def _try_c_api(runner: Runner) -> str:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+from collections.abc import Callable
 from pathlib import Path
 
 from ortstress.engine.runner import Runner
@@ -22,15 +23,21 @@ _DIED_SERIALLY = (
 )
 
 
-def with_code(runner: Runner, subject: Subject) -> Subject:
+def with_code(runner: Runner, subject: Subject, tell: Callable[[str], None]) -> Subject:
     variant = subject.variant
     if variant.scenario.code is None:
         return subject
     plan = _plan_of(variant, subject.threads)
     inventory, history = _inventory_of(runner, subject, plan)
     plan = dataclasses.replace(
-        plan, has_dry_runs=history.death is None, checks_before_sleeps=inventory.checks_before_sleeps
+        plan,
+        has_dry_runs=history.death is None,
+        checks_before_sleeps=inventory.checks_before_sleeps,
+        calls_can_repeat=inventory.calls_can_repeat,
+        found_packages=inventory.found_packages,
     )
+    if names := inventory.found_packages.names:
+        tell(f"These packages hold state that the calls share, so they are preempted too: {', '.join(names)}.")
     if history.death is not None:
         subject = with_serial_death(subject, plan.program, history)
     for name in inventory.site_names:
@@ -68,7 +75,7 @@ def _inventory_of(runner: Runner, subject: Subject, plan: CodePlan) -> tuple[Inv
 
 def _using(subject: Subject, code: CodePlan) -> Subject:
     """Code that differs in any of these would find another's modules, or libraries, in a shared worker."""
-    key = repr((code.module, code.roots, code.control, code.libraries, code.ort_users))
+    key = repr((None if code.file else code.module, code.roots, code.control, code.libraries, code.ort_users))
     process = dataclasses.replace(subject.plan.process, code=key)
     return dataclasses.replace(subject, plan=dataclasses.replace(subject.plan, process=process, code=code))
 

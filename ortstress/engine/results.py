@@ -4,6 +4,7 @@ from typing import Any
 
 from msgspec import Struct, field
 
+from ortstress.model.code import Shared
 from ortstress.model.coverage import SessionRecord
 from ortstress.model.plan import Build
 
@@ -76,6 +77,10 @@ class Finding(Struct):
     # The binary has no symbol there, so `function` was inferred.
     function_is_guess: bool = False
     stacks: list[NamedStack] = []
+    # For a crash: the innermost function of the thread that crashed. One that was inferred ends in "(guess)".
+    crashed_in: str = ""
+    # For a race in the user's Python: what it is about.
+    shared: Shared | None = None
     # The case holds a stand-in for the private model.
     disguised: bool = False
     # Session options that each make it go away when they are off. None if that was not tried.
@@ -135,6 +140,7 @@ class SharedWrites(Struct):
 class Coverage(Struct):
     trials_by_strategy: dict[str, int] = {}
     distinct_paths: int = 0
+    # These two are 0 except in the reports of earlier releases.
     boundaries_seen: int = 0
     boundaries_resolved: int = 0
     # Controlled trials in which a thread had to be let go.
@@ -148,6 +154,20 @@ class Coverage(Struct):
     pool_used: bool = False
     shared_writes: SharedWrites = field(default_factory=SharedWrites)
     shared_writes_by_library: dict[str, SharedWrites] = {}
+
+
+class Extent(Struct):
+    """How far the search went."""
+
+    # Whether it ran every schedule that has up to `preemptions`. If not, it ran a sample that went so deep.
+    complete: bool = False
+    schedules: int = 0
+    preemptions: int = 0
+    # What a complete search took for granted, or why the search of the user's code is not complete.
+    assumes: list[str] = []
+    reason: str = ""
+    # An estimate of how much longer it would have taken to finish its plan.
+    seconds_left: float = 0.0
 
 
 class Sample(Struct):
@@ -242,6 +262,7 @@ class Report(Struct, kw_only=True):
     ort: Build | None = None
     findings: list[Finding] = []
     variants: list[VariantResult] = []
+    search: Extent = field(default_factory=Extent)
     coverage: Coverage = field(default_factory=Coverage)
     loads: list[LoadResult] = []
     streams: list[StreamResult] = []

@@ -66,11 +66,11 @@ class Runner:
         self.scratch = scratch
         self.stop = stop or threading.Event()
         self._before_batch = before_batch
-        self._tell = tell
+        self.tell = tell
         self._workers: dict[tuple[ProcessPlan, bool], Worker] = {}
 
-    def build_of(self, process: ProcessPlan) -> Build:
-        return self.worker_for(process).build
+    def build_of(self, process: ProcessPlan, is_template: bool = False) -> Build:
+        return self.worker_for(process, is_template).build
 
     def run(self, subject: Subject, trial: Trial, observers: Observers = _NOBODY) -> Outcome:
         return self.run_some(subject, [trial], observers)[0]
@@ -94,7 +94,7 @@ class Runner:
             try:
                 return self._attempt(subject, batch, observers)
             except KilledFromOutside as killed:
-                self._tell(f"Trying a trial again: {killed}")
+                self.tell(f"Trying a trial again: {killed}")
         return self._attempt(subject, batch, observers)
 
     def renew(self, subject: Subject) -> None:
@@ -102,6 +102,10 @@ class Runner:
         for is_template in (False,) if subject.plan.code else (False, True):
             if worker := self._workers.get((subject.plan.process.binaries, is_template)):
                 _renew(worker)
+
+    def renew_all(self) -> None:
+        for worker in self._workers.values():
+            _renew(worker)
 
     def close(self) -> None:
         while self._workers:
@@ -278,7 +282,7 @@ def _hang_limits(subject: Subject, batch: Sequence[Trial]) -> HangLimits:
 
 
 def _first_hang_limits(subject: Subject) -> HangLimits:
-    asleep = max(_LEAST_FIRST_SLEEP_SECONDS, subject.variant.scenario.search.budget / 2)
+    asleep = max(_LEAST_FIRST_SLEEP_SECONDS, subject.variant.scenario.search.usual_seconds / 2)
     return replace(FIRST_RUN, asleep_seconds=min(FIRST_RUN.asleep_seconds, asleep))
 
 

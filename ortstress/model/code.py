@@ -3,8 +3,23 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
+from ortstress.model.moves import Moves
 from ortstress.model.sites import Site
 from ortstress.model.trial import Position, Step, Thread
+
+
+@dataclass(frozen=True)
+class FoundPackages:
+    """Those that are controlled without being named."""
+
+    # Their lines change state that the calls share. Their native libraries are left alone.
+    lines: tuple[str, ...] = ()
+    # They hold a session, or the calls share a native object of theirs.
+    whole: tuple[str, ...] = ()
+
+    @property
+    def names(self) -> list[str]:
+        return sorted({*self.lines, *self.whole})
 
 
 @dataclass(frozen=True)
@@ -30,10 +45,12 @@ class CodePlan:
     # These come from the inventory.
     libraries: tuple[str, ...] = ()
     ort_users: tuple[str, ...] = ()
+    found_packages: FoundPackages | None = None
     # False once the code has died in one. Then the worker loads nothing for it.
     has_dry_runs: bool = True
     # `check` holds only before the sleeps of background work have ended.
     checks_before_sleeps: bool = False
+    calls_can_repeat: bool = False
     # The gaps that it has reported, which no trial need report again.
     known_gaps: tuple[str, ...] = ()
 
@@ -72,6 +89,7 @@ class Inventory:
     site_names: list[str] = field(default_factory=list)
     # Those in `control` that were never found.
     missing_packages: list[str] = field(default_factory=list)
+    found_packages: FoundPackages = FoundPackages()
     checks_before_sleeps: bool = False
     # "crash" or "hang", if they ended so. A worker begins with such a run, so there is nothing to search.
     died_of: str = ""
@@ -84,8 +102,10 @@ class Inventory:
     draws_random: bool = False
     # The functions that wait with a timeout for a started thread, and so may leave a job behind.
     functions_with_deadlines: list[str] = field(default_factory=list)
-    # For the sessions that a worker creates once. Only an audit pays for them again.
-    session_seconds: float = 0.0
+    # The size of all the models that it loads.
+    model_bytes: int = 0
+    # Whether its calls all return when each is made a second time.
+    calls_can_repeat: bool = False
     setup_seconds: float = 0.0
     call_seconds: float = 0.0
     # On the clock that the code saw. A load really waits that long.
@@ -155,12 +175,42 @@ class Failure:
 
 
 @dataclass
+class SharedAccess:
+    file: str
+    line: int
+    writes: bool
+
+
+@dataclass
+class Shared:
+    """What a race is about, as the code spells it, and the two accesses that collided. A write comes first."""
+
+    name: str
+    accesses: list[SharedAccess]
+
+    def verb(self, access: SharedAccess) -> str:
+        """Where neither is seen to write, both call methods of an object whose inside is hidden."""
+        return "written" if access.writes else "read" if any(each.writes for each in self.accesses) else "used"
+
+    def __str__(self) -> str:
+        return f"{self.name}: {', '.join(f'{self.verb(each)} at {each.file}:{each.line}' for each in self.accesses)}"
+
+
+# Follows the source of those two lines in a trail.
+CONTESTED = "◀"
+
+
+@dataclass
 class CodeRecord:
     failures: list[Failure] = field(default_factory=list)
     # What could not be judged, and why.
     gaps: list[str] = field(default_factory=list)
     # A failed trial under control: when each source line ran, on which thread, and its text.
     trail: list[tuple[int, int, str]] = field(default_factory=list)
+    # Only if the trial logs accesses.
+    shared: Shared | None = None
+    # The key or attribute in which alone a wrong result differs, if there is one.
+    differing_field: str = ""
     # The tracebacks of what was raised in a failed trial.
     tracebacks: str = ""
     awaits: list[Awaits] = field(default_factory=list)
@@ -169,4 +219,5 @@ class CodeRecord:
     # Surveys only.
     stops: list[Stop] = field(default_factory=list)
     detours: list[Detour] = field(default_factory=list)
+    moves: Moves | None = None
     inventory: Inventory | None = None

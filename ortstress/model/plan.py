@@ -7,6 +7,9 @@ from ortstress.model.code import CodePlan
 from ortstress.model.providers import CPU, Provider, provider_of
 
 LOG_LEVELS = ("verbose", "info", "warning", "error", "fatal")
+LARGE_MODEL_BYTES = 2 << 20
+# A session of more nodes than this takes far longer to create than to run.
+MANY_NODES = 100
 SERIAL_OPTIONS = {"intra_op_num_threads": 1, "inter_op_num_threads": 1, "execution_mode": "ORT_SEQUENTIAL"}
 
 
@@ -50,6 +53,16 @@ class DimRange:
 
 
 @dataclass(frozen=True)
+class StreamPlan:
+    # By input: the output of the thread's last run that feeds it.
+    carry: dict[str, str] = field(default_factory=dict)
+    # The numbers of the inputs that are the next run after the input before them. Any other begins a stream.
+    continuing: tuple[int, ...] = ()
+    # Whether serial runs give the carried outputs to the bit, so that no difference in them is rounding or chance.
+    state_repeats: bool = False
+
+
+@dataclass(frozen=True)
 class SessionPlan:
     name: str
     model: str
@@ -77,6 +90,7 @@ class SessionPlan:
     is_expensive: bool = False
     graph: GraphPlan | None = None
     ranges: tuple[DimRange, ...] = ()
+    streams: StreamPlan = field(default_factory=StreamPlan)
     # The folder in which the supervisor finds the provider's package, for an interpreter that lacks it.
     plugin_home: str = ""
     # For a provider that takes no open dimension: the one size of each.

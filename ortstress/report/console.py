@@ -9,7 +9,14 @@ from rich.text import Text
 
 from ortstress.campaign.events import Event, FindingSeen, Finished, Noted, Progressed, Started
 from ortstress.cases.columns import columns_of
-from ortstress.cases.words import contract_sentence, holdings_lines, needs_sentence, place_sentence, size_sentence
+from ortstress.cases.words import (
+    contract_sentence,
+    heading,
+    holdings_lines,
+    needs_sentence,
+    place_sentence,
+    size_sentence,
+)
 from ortstress.engine.results import Finding, LoadResult, Report
 from ortstress.report import words
 from ortstress.report.tables import add_row, make_console, operations_table, plain_table
@@ -18,7 +25,6 @@ from ortstress.text import indented, one_line, plural
 _VERDICT_STYLES = {"pass": "bold green", "fail": "bold red", "inconclusive": "bold yellow"}
 # These keep the summary to about a screen. The report has the rest.
 _SHOWN_OPERATIONS = 8
-_SHOWN_LEADS = 3
 _SHOWN_GAPS = 12
 
 
@@ -40,10 +46,9 @@ class ConsoleListener:
         match event:
             case Noted(text):
                 self._note(text)
-            case Started(name, build, subjects, seconds):
+            case Started(name, build, subjects):
                 variants = f", {len(subjects)} variants" if len(subjects) > 1 else ""
                 self._line(f"{name} on ONNX Runtime {build.version}{variants}", "bold")
-                self._progress.update(self._task, total=seconds)
             case Progressed():
                 self._show_progress(event)
             case FindingSeen(finding) if self._console.is_terminal:
@@ -72,11 +77,14 @@ class ConsoleListener:
         if now.trials:
             counts += [plural(now.trials, "trial"), plural(now.runs, "run")]
         counts.append(f"{now.findings} found")
+        if now.seconds_left:
+            counts.append(f"about {words.duration(now.seconds_left)} left")
         self._progress.start()
         self._progress.update(
             self._task,
             description=one_line(now.activity),
             completed=now.seconds,
+            total=now.seconds + now.seconds_left if now.seconds_left else None,
             counts="  ".join(counts),
             refresh=True,
         )
@@ -100,7 +108,6 @@ class ConsoleListener:
         self._show_coverage(report)
         if (self._out / "report.html").exists():
             self._line(f"  {'Report':<15}{self._out / 'report.html'}")
-        self._show_some("lead", [words.lead_sentence(lead) for lead in report.leads], _SHOWN_LEADS, "dim")
         self._show_some("gap", [words.gap_sentence(gap, report) for gap in report.gaps], _SHOWN_GAPS, "yellow")
         style = "bold yellow" if report.verdict == "pass" and report.gaps else _VERDICT_STYLES[report.verdict]
         self._console.print(Text(indented(words.headline(report)), style), soft_wrap=True)
@@ -120,7 +127,9 @@ class ConsoleListener:
         self._line()
         known = " (known)" if finding.known else ""
         style = "bold red" if report.fails(finding) else "bold yellow"
-        self._line(f"{finding.kind} x{finding.count}{known}: {finding.message}", style)
+        self._line(f"{finding.kind} x{finding.count}{known}: {heading(finding) or finding.message}", style)
+        if heading(finding):
+            self._line(f"  {finding.message}")
         if place := place_sentence(finding):
             self._line(f"  {place}", "bold")
         if finding.interleaving.rows and finding.kind not in ("leak", "threshold"):
@@ -139,12 +148,12 @@ class ConsoleListener:
             self._line(f"  {finding.command}", "bold")
 
     def _show_variants(self, report: Report) -> None:
-        table = plain_table("variant", "findings", "trials", "overlapped", "cut off", left=2)
+        table = plain_table("variant", "findings", "trials", "overlapped calls", left=2)
         for variant in report.variants:
             kinds = [f.kind for f in report.findings if any(seen.variant == variant.label for seen in f.variants)]
             found = ", ".join(f"{kinds.count(kind)} {kind}" for kind in dict.fromkeys(kinds))
-            counts = (f"{count:,}" for count in (variant.trials, variant.overlapped_calls, variant.cut_off_runs))
-            add_row(table, variant.label, found or ("clean" if variant.trials else "not run"), *counts)
+            counts = (f"{count:,}" for count in (variant.trials, variant.overlapped_calls))
+            add_row(table, variant.label, found or words.without_findings(variant), *counts)
         self._line()
         self._block(table)
 

@@ -1,6 +1,8 @@
 """Says the same things about a run in the same way, on the console, in JUnit and in HTML."""
 
-from ortstress.engine.results import Gap, Lead, LoadResult, MemoryUse, Report
+import math
+
+from ortstress.engine.results import Gap, Lead, LoadResult, MemoryUse, Report, VariantResult
 from ortstress.model.memory import UNITS
 from ortstress.text import plural
 
@@ -10,15 +12,17 @@ _MEMORY_NAMES = {
     "heap": "the heap",
     "global": "a global",
     "input": "the caller's input",
-    "shard": "memory that the shards of a parallel loop share",
+    "shard": "memory that two threads of one Run both write",
 }
 
 
 def headline(report: Report) -> str:
-    """As in "FAIL: 1 finding" or "PASS, with 2 gaps"."""
+    """As in "FAIL: 1 finding" or "PASS, with 2 gaps: no finding"."""
     if report.verdict != "pass":
         return f"{report.verdict.upper()}: {report.reason}"
-    words = f"PASS, with {plural(len(report.gaps), 'gap')}" if report.gaps else f"PASS: {report.reason}"
+    words = (
+        f"PASS, with {plural(len(report.gaps), 'gap')}: {report.reason}" if report.gaps else f"PASS: {report.reason}"
+    )
     return words + ordering_note(report)
 
 
@@ -26,6 +30,12 @@ def ordering_note(report: Report) -> str:
     """Part of a pass, and no gap, since no setting could close it."""
     is_due = report.verdict == "pass" and report.ort is not None and report.ort.orders_memory_weakly
     return " (this processor's weaker memory ordering was not explored)" if is_due else ""
+
+
+def without_findings(variant: VariantResult) -> str:
+    if not variant.trials:
+        return "not run"
+    return f"none; {plural(len(variant.not_compared), 'output')} not compared" if variant.not_compared else "clean"
 
 
 def totals(report: Report) -> str:
@@ -51,16 +61,40 @@ def coverage_rows(report: Report) -> list[tuple[str, str]]:
     writes = coverage.shared_writes
     if writes.seen:
         raced = f"{writes.raced:,} of {writes.seen:,} raced"
-        rows.append(("Shared writes", f"{raced}, {writes.unlocked or 'none'} made with no lock held"))
+        rows.append(
+            ("Shared writes", f"{raced}, {writes.unlocked or 'none'} made with no lock held{_where_listed(report)}")
+        )
     if controlled := sum(variant.controlled_trials for variant in report.variants):
         paths = plural(coverage.distinct_paths, "distinct path")
         sentence = f"{plural(controlled, 'trial')} took {paths} through the code"
         if coverage.trials_with_lapses:
-            sentence += f"; in {coverage.trials_with_lapses:,} a blocked thread had to be let go"
+            sentence += f"; in {coverage.trials_with_lapses:,} a thread waited in a way that cannot be scheduled"
         rows.append(("Schedules", sentence))
+    rows += _extent_rows(report)
     if report.memory:
         rows.append(("Memory", memory_sentence(report.memory)))
     return rows
+
+
+def _where_listed(report: Report) -> str:
+    return " (the report lists those that did no harm)" if report.leads else ""
+
+
+def _extent_rows(report: Report) -> list[tuple[str, str]]:
+    search, rows = report.search, []
+    if report.verdict != "fail" and search.assumes:
+        rows.append(("Assumed", " ".join(search.assumes)))
+    if report.verdict != "fail" and search.reason:
+        rows.append(("Sampled", f"Not every schedule of your code was run, because {search.reason}."))
+    if report.verdict != "fail" and search.seconds_left:
+        rows.append(
+            ("Unfinished", f"The search would have finished its plan in about {duration(search.seconds_left)} more.")
+        )
+    return rows
+
+
+def duration(seconds: float) -> str:
+    return f"{seconds / 60:.0f} min" if seconds >= 120 else f"{math.ceil(seconds)} s"
 
 
 def memory_sentence(uses: list[MemoryUse]) -> str:

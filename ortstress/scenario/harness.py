@@ -32,8 +32,8 @@ HERE = pathlib.Path(__file__).parent
 
 
 class Harness:
-    def __init__(self, folder: Path) -> None:
-        self.file = folder / "race_harness.py"
+    def __init__(self, file: Path) -> None:
+        self.file = file
         # The folders from which the functions' modules are imported.
         self.roots: list[Path] = []
         self._lines: list[str] = []
@@ -88,7 +88,7 @@ class Harness:
         if kind is dict:
             return f"{{{', '.join(f'{write(key)}: {write(item)}' for key, item in value.items())}}}"
         if isinstance(value, np.ndarray | np.generic) and not value.dtype.hasobject:
-            name = f"array{self._variables[id(value)][1]}.npy"
+            name = f"{self.file.stem}_array{self._variables[id(value)][1]}.npy"
             np.save(self.file.with_name(name), value)
             return f"numpy.load(HERE / {name!r})" + ("[()]" if isinstance(value, np.generic) else "")
         if isinstance(value, enum.Enum):

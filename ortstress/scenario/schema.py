@@ -98,6 +98,8 @@ class Session(Section, frozen=True):
     samples: list[str] = []
     dims: dict[str, list[Size] | SizeRange] = {}
     inputs: dict[str, Input] = {}
+    # By input: the output that feeds it. An empty one says that nothing is to be carried.
+    carry: dict[str, str] | None = None
     ignore_outputs: list[str] = []
     custom_ops: list[str] = []
     tolerance: Tolerance = Tolerance()
@@ -139,17 +141,31 @@ class Known(Section, frozen=True):
     when: dict[str, list[str]] = {}
 
 
-# For the user's code, where no budget is given. The trials that are aimed at shared state come within these.
-LEAST_TRIALS_OF_CODE = 200
+# A search with no budget runs until its plan is done, but no longer than this.
+LONGEST_SEARCH = Seconds(600.0)
+# What takes a share of the budget, such as a look at memory, takes a share of this where there is none.
+_USUAL_BUDGET = Seconds(20.0)
 
 
 class Search(Section, frozen=True):
     strategy: Strategy = "auto"
-    budget: Seconds = Seconds(20.0)
+    budget: Seconds | None = None
     trials: Count | None = None
-    least_trials: Count | None = None
+    preemptions: Annotated[int, Meta(ge=0, le=limits.PREEMPTIONS)] = 2
     stop_at: list[Kind] = []
     focus: Literal["all", "nodes"] = "all"
+
+    @property
+    def ends_with_plan(self) -> bool:
+        return self.budget is None and self.trials is None
+
+    @property
+    def most_seconds(self) -> float:
+        return self.budget or LONGEST_SEARCH
+
+    @property
+    def usual_seconds(self) -> float:
+        return self.budget or _USUAL_BUDGET
 
 
 class Thresholds(Section, frozen=True):
@@ -210,3 +226,8 @@ class Scenario(Section, frozen=True, kw_only=True):
     search: Search = Search()
     load: Load | None = None
     profiling: Profiling = Profiling()
+
+    @property
+    def has_only_code(self) -> bool:
+        """Then all its trials are forks of a template, and it needs no other worker."""
+        return self.code is not None and not self.sessions and self.load is None

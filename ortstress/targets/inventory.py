@@ -9,9 +9,10 @@ from types import CodeType
 
 from ortstress.adapters import loops
 from ortstress.errors import BadInput
-from ortstress.model.code import CodePlan, Inventory, every_call
+from ortstress.model.code import CodePlan, FoundPackages, Inventory, every_call
 from ortstress.scheduler.libraries import control_when_loaded, mapped_libraries, numbered_by_build_id, users_of_c_api
 from ortstress.scheduler.python_sites import PLACES, functions_in, sites_of
+from ortstress.targets.accesses.packages import NEVER_CONTROLLED
 from ortstress.targets.judging.observations import Conditions, Request, Seen
 from ortstress.targets.judging.oracle import Oracle
 from ortstress.targets.judging.values import ROOT, Opaque, Result
@@ -29,10 +30,10 @@ _UVLOOP = ("uvloop_replaced", "Your code asks for uvloop, which cannot be schedu
 _MISTAKEN_REQUESTS = (400, 401, 403, 404, 405, 415, 422, 500)
 
 
-def every_request(plan: CodePlan) -> list[Request]:
+def every_request(plan: CodePlan, times: int = 1) -> list[Request]:
     made = Counter[int]()
     requests = []
-    for index, step in every_call(plan.program):
+    for index, step in every_call(plan.program) * times:
         requests.append(Request.of(index, made[index], step))
         made[index] += 1
     return requests
@@ -41,6 +42,7 @@ def every_request(plan: CodePlan) -> list[Request]:
 def describe_uses(loader: Loader, uses: Uses) -> Inventory:
     """In the process that has run the code."""
     inventory = Inventory(sorted(loader.sources), _existing(uses.models), has_pool=uses.has_pool)
+    inventory.model_bytes = uses.model_bytes
     inventory.libraries = _libraries(loader, uses.libraries)
     inventory.ort_users = [path for path in users_of_c_api() if path not in inventory.libraries]
     control_when_loaded(inventory.ort_users)  # only to learn their numbers
@@ -51,9 +53,7 @@ def describe_uses(loader: Loader, uses: Uses) -> Inventory:
     inventory.data_files = [path for path in read if is_users_file(loader, path)]
     inventory.has_gil = getattr(sys, "_is_gil_enabled", lambda: True)()
     inventory.missing_packages = loader.missing
-    for package in sorted(uses.uncontrolled_creators):
-        gap = f"{package} creates a session, but its own lines are never preempted. Add it to `control`."
-        inventory.gaps.append(("package_not_controlled", gap))
+    inventory.found_packages = FoundPackages(whole=tuple(sorted(uses.session_holders - NEVER_CONTROLLED)))
     if loops.uvloop_uses:
         inventory.gaps.append(_UVLOOP)
     return inventory
@@ -65,6 +65,8 @@ def take_inventory(loader: Loader, oracle: Oracle, uses: Sequence[Inventory], ru
     for name in ("sources", "models", "data_files", "libraries", "ort_users", "gaps"):
         setattr(inventory, name, sorted({each for one in uses for each in getattr(one, name)}))
     inventory.loaded = {number: path for one in uses for number, path in one.loaded.items()}
+    # A case numbers the libraries, and those that it was stored with keep their numbers.
+    inventory.libraries.sort(key=loader.has_found_library)
     # A temporary one has gone with its process.
     inventory.models, inventory.data_files = _existing(inventory.models), _existing(inventory.data_files)
     results = defaultdict(list)

@@ -9,10 +9,13 @@ from typing import Any
 
 from ortstress.model.code import CodeRecord
 from ortstress.model.history import Call, History
+from ortstress.model.sites import STEP_ENTRY
 from ortstress.model.steps import Idle
 from ortstress.model.trial import Interruption, Trial
 from ortstress.scheduler.control import Control
 from ortstress.scheduler.scheduler import Scheduler
+from ortstress.targets.accesses.contested import contested_in
+from ortstress.targets.accesses.log import AccessLog
 from ortstress.targets.awaiting import Awaited
 from ortstress.targets.fixture import Fixture
 from ortstress.targets.idling import Jumps
@@ -21,11 +24,12 @@ from ortstress.targets.judging.raising import result_of_raised
 from ortstress.targets.judging.repeating import Expectations
 from ortstress.targets.judging.wording import check_failure, thread_failure
 from ortstress.targets.loading.loader import Loader
+from ortstress.targets.points.recorder import Recorder
 from ortstress.targets.points.sharing import Survey
 from ortstress.targets.points.tracing import Tracer
 from ortstress.targets.state import State
 
-# For an app, and after a call was disturbed, so many of the trial's requests are made once more.
+# For an app, and after a call was preempted or disturbed, so many of the trial's requests are made once more.
 _CALLS_AFTERWARDS = 6
 
 
@@ -57,7 +61,9 @@ class ScheduledCode:
         self._requests = _requests_of(trial)
         self._survey = Survey(trial.survey) if trial.schedule and (trial.survey or trial.lines_only) else None
         self._jumps = Jumps(control)
-        tracer = Tracer(self.loader.label_of, trial.schedule, self._survey)
+        recorder = Recorder(control, len(trial.threads)) if trial.records_moves else None
+        tracer = Tracer(self.loader.label_of, trial.schedule, self._survey, recorder)
+        self._log = tracer.access_log = AccessLog() if trial.logs_accesses else None
         names = [each.name for each in trial.threads]
         fixture = self._fixture = Fixture(self.loader, control, tracer, names, self.conditions)
         control.on_deadlock = lambda: self.conclude(self._seen_in_deadlock, history_so_far)
@@ -81,16 +87,23 @@ class ScheduledCode:
         return next((each for each in planned if (each.thread, each.step) == (call.thread, call.step)), None)
 
     def end(self, history: History) -> None:
-        if self.trial.audit is None:
+        if self.trial.schedule is not None and self.trial.schedule.shuts_down_early:
+            self._fixture.end_early()
+        elif self.trial.audit is None:
             self._fixture.end(self._calls_afterwards())
 
     def _calls_afterwards(self) -> list[Request]:
-        """They show what a call that gave up has left behind. Those of other requests go first."""
+        """They show what a race, or a call that gave up, has left behind. Those of other requests go first."""
         calls = self._fixture.calls
         disturbed = {str(call.request) for call in calls if call.result and call.result.may_have_given_up}
         requests = sorted({str(call.request): call.request for call in calls}.items(), key=lambda each: each[0])
         requests.sort(key=lambda each: each[0] in disturbed)
-        chosen = requests[:_CALLS_AFTERWARDS] if disturbed or self.loader.plan.app else []
+        has_raced = (
+            self.loader.plan.calls_can_repeat
+            and self.trial.schedule is not None
+            and any(each.at.site != STEP_ENTRY for each in self.trial.schedule.preemptions)
+        )
+        chosen = requests[:_CALLS_AFTERWARDS] if has_raced or disturbed or self.loader.plan.app else []
         return [dataclasses.replace(request, thread=AFTERWARDS) for _, request in chosen]
 
     def seen(self) -> Seen:
@@ -104,6 +117,9 @@ class ScheduledCode:
         seen.calls = [*self._jumps.as_observed(), *seen.calls]
         seen.seconds -= sum(jump.seconds for _, jump in self._jumps.made)
         seen.has_jumps, seen.had_timers = bool(self._jumps.made), self._jumps.had_timers
+        if self._log is not None and (contested := contested_in(self._log, self.loader.label_of)):
+            seen.shared, marks = contested
+            seen.contested_lines = [seen.trail[mark] if mark >= 0 else 0 for mark in marks]
         if self._survey is not None and self.trial.schedule is not None:
             seen.stops, seen.detours = self._survey.stops(), self._survey.detours(self.trial.schedule)
         return seen
@@ -133,7 +149,7 @@ class RepeatedCode:
     def perform(self, call: Call) -> None:
         request = self._requests[call.thread][call.step]
         call.begin = monotonic_ns()
-        result = self._state.call(request, Awaited(), lambda: None, lambda has_returned: None)
+        result = self._state.call(request, Awaited(), lambda function: None, lambda returned: None)
         call.end = monotonic_ns()
         self._expectations.judge(call, request, result)
 

@@ -41,7 +41,7 @@ def run(
     log_level: options.LogLevel = "info",
     lttng: options.Lttng = False,
     out: options.Out = None,
-    # Given by `ortstress.race` and the pytest plugin, whose users have other settings than these.
+    # Given by the pytest plugin, whose users have other settings than these.
     caller: Annotated[str, Option(hidden=True)] = "",
 ) -> None:
     """Search a model or a scenario for crashes, hangs, wrong answers, leaks and broken profiles."""

@@ -51,8 +51,10 @@ int reserve_thread(bool is_python) {
     sched_thread* thread = reset(slot = thread_count);
     thread->record.number = number_for(is_python);
     thread->was_started_by_call = is_python && phase != SETTING_UP && parent && is_at_work(parent);
+    thread->is_python = is_python;
     thread_count++;
     absent++;
+    if (settings.new_threads_go_first) go_before_the_preempted(thread);
   } else if (may_adopt) {
     record.losses++;
   }
@@ -181,6 +183,7 @@ EXPORT void sched_begin_teardown(void) {
   go_to_the_back(self);
   for (sched_thread* thread = threads + program_threads; thread < threads + thread_count; thread++)
     if (!thread->record.began_ns) go_to_the_back(thread);
+  if (settings.tears_down_first) go_before_the_preempted(self);
   self->state = ABSENT;
   self->is_calling = true;
   absent++;

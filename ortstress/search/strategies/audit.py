@@ -12,9 +12,10 @@ from ortstress.engine.subject import Subject
 from ortstress.model.audit import Audit
 from ortstress.model.history import History
 from ortstress.model.sites import ORT_MODULE, STEP_ENTRY, Site, describe_site, module_of
-from ortstress.model.trial import Position
-from ortstress.search.explored import Explored, SharedWrite
-from ortstress.search.rounds import Assignment, Round, Steps, positions_of
+from ortstress.model.trial import Position, Trial
+from ortstress.search.explored import SharedWrite
+from ortstress.search.rounds import Assignment, Round, Steps, in_turns, interleave, positions_of
+from ortstress.search.writes.deeper import deeper_races, search_started_threads
 from ortstress.search.writes.leads import WEAKEST_FIRST, Lead, leads_of, name_nodes
 from ortstress.search.writes.races import Race, race_in_bulk, races_of, races_of_shard, section_of, stops_around
 from ortstress.search.writes.scripts import Script, inputs_by_shape, scripts_of
@@ -23,6 +24,8 @@ from ortstress.search.writes.scripts import Script, inputs_by_shape, scripts_of
 _LIKELY_RANK = 7
 # Where trials are expensive, ORT's own unlocked writes get only the stops that make them count as raced.
 _LIKELY_RANK_IF_LARGE = 4
+# These go before any trial with more threads or more stops.
+_FIRST_RACES = 12
 # So that one script with many leads does not keep the others from being audited.
 _MOST_LIKELY_RACES = 60
 # A provider creates its session anew in each trial, and has hundreds of writes. Most are first raced in bulk.
@@ -42,12 +45,13 @@ def search_shared_writes(given: Assignment) -> Round:
     else:
         # Noted before the first trial, so that an audit which never gets a turn is a gap too.
         explored.audits_begun.add(subject.variant.label)
-        return _DirectedSearch(subject, explored).rounds(_new_scripts(subject, given.earlier))
-    return _no_trials()
+        return _DirectedSearch(given).rounds(_new_scripts(subject, given.earlier))
+    return _each_of(())
 
 
-def _no_trials() -> Round:
-    yield from ()
+def _each_of(trials: Sequence[Trial]) -> Round:
+    for trial in trials:  # noqa: UP028 - a list takes no outcomes
+        yield trial
 
 
 def _new_scripts(subject: Subject, earlier: Sequence[Subject]) -> list[Script]:
@@ -58,9 +62,11 @@ def _new_scripts(subject: Subject, earlier: Sequence[Subject]) -> list[Script]:
 
 
 class _DirectedSearch:
-    def __init__(self, subject: Subject, explored: Explored) -> None:
-        self._subject = subject
-        self._explored = explored
+    def __init__(self, given: Assignment) -> None:
+        subject = self._subject = given.subject
+        self._explored = given.explored
+        self._plan = given.plan
+        self._rng = given.rng
         self._likely_rank = _LIKELY_RANK_IF_LARGE if subject.is_large else _LIKELY_RANK
         self._has_provider = subject.plan.controls_a_provider
         self._most_likely = _MOST_LIKELY_RACES_IN_A_PROVIDER if self._has_provider else _MOST_LIKELY_RACES
@@ -73,22 +79,35 @@ class _DirectedSearch:
         audited: list[tuple[Script, list[Lead]]] = []
         unlikely: list[Race] = []
         for script in scripts:
+            leads: list[Lead] = []
+            likely: list[Race] = []
             if script.rivals:
                 leads = yield from self._audit(script, Audit())
                 audited.append((script, leads))
                 races = races_of(script, [lead for lead in leads if self._is_in_focus(lead)])
                 likely = [race for race in races if race.rank <= self._likely_rank][: self._most_likely]
                 unlikely += races[len(likely) :]
-                yield from self._run(likely)
-                if self._has_provider:
-                    yield from self._race_the_rest(script, leads)
+            rounds = [self._run(likely[_FIRST_RACES:]), _each_of(deeper_races(script, leads, self._rng))]
+            yield from self._run(likely[:_FIRST_RACES])
+            if self._has_provider:
+                yield from self._race_the_rest(script, leads)
             if self._may_use_threads(script):
-                yield from self._race_shards(script)
+                rounds.append(self._race_shards(script, leads))
+            yield from in_turns(*rounds)
         if not self._explored.audit_problem:
             self._explored.audits_finished.add(self._subject.variant.label)
         for script, leads in audited:
             yield from self._race_the_rest(script, leads)
-        yield from self._run(sorted(unlikely, key=lambda race: race.rank)[:_MOST_UNLIKELY_RACES])
+        unlikely = sorted(unlikely, key=lambda race: race.rank)[:_MOST_UNLIKELY_RACES]
+        # Where trials are expensive, every write has been raced by now, and the plan has only a library's in it.
+        if self._subject.is_large or self._subject.plan.code:
+            unlikely.sort(key=lambda race: not race.is_in_other_library)
+            self._plan.expect(
+                min(_MOST_LIKELY_RACES, sum(race.is_in_other_library for race in unlikely)), is_certain=True
+            )
+        else:
+            self._plan.expect(len(unlikely))
+        yield from self._run(unlikely)
 
     def _audit(self, script: Script, audit: Audit) -> Steps[list[Lead]]:
         audited = (yield script.one_by_one(audit)).history
@@ -120,7 +139,7 @@ class _DirectedSearch:
         is_of_runs = all(step.action.runs and not step.action.is_async for step in script.steps)
         return is_of_runs and (plan.uses_pool or plan.has_other_kernels)
 
-    def _race_shards(self, script: Script) -> Round:
+    def _race_shards(self, script: Script, earlier: Sequence[Lead]) -> Round:
         """On the largest input, which is the likeliest to be split, and as the pool's first work."""
         step = script.steps[-1]
         step = dataclasses.replace(step, input=inputs_by_shape(self._subject, step)[-1][0])
@@ -128,7 +147,10 @@ class _DirectedSearch:
         leads = yield from self._audit(script, Audit(shards=True))
         races = sorted((race for lead in leads for race in races_of_shard(script, lead)), key=lambda race: race.rank)
         # Each write's first two stops are needed for it to count as raced.
-        yield from self._run(races[: max(_MOST_LIKELY_RACES, 2 * len(leads))])
+        rounds = [self._run(races[: max(_MOST_LIKELY_RACES, 2 * len(leads))])]
+        if len(self._subject.build.modules) > 1:
+            rounds.append(search_started_threads(script, [*leads, *earlier], self._rng))
+        yield from interleave(rounds, 2, head_start=_FIRST_RACES)
 
     def _race_the_rest(self, script: Script, leads: Sequence[Lead]) -> Round:
         """Every stop that is still missing, in the first state in which its write was seen."""
@@ -214,5 +236,5 @@ def _is_after(lead: Lead, at: Position) -> bool:
 
 def _problem_with(audited: History) -> str:
     if audited.death:
-        return f"the audit's process {'hung' if audited.death.kind == 'hang' else 'crashed'}"
+        return f"the process that lists them {'hung' if audited.death.kind == 'hang' else 'crashed'}"
     return audited.audit_problem

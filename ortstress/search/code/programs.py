@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 
 from ortstress.engine.subject import Subject
 from ortstress.model.code import Inventory
-from ortstress.model.steps import Idle, UsersCall
-from ortstress.model.trial import Schedule, Step, Thread, Trial
+from ortstress.model.steps import Idle, SendRequest, UsersCall
+from ortstress.model.trial import Preemption, Schedule, Step, Thread, Trial
 from ortstress.search.pairs import pairs_of
 from ortstress.search.rounds import shortened
 
@@ -34,6 +34,15 @@ def duels_after_a_deadline(subject: Subject) -> Iterator[Trial]:
             yield _with_inputs(subject, in_order(pair.program, [0, 1]), apart=True)
 
 
+def lone_requests(subject: Subject) -> Iterator[Trial]:
+    """Each different request to an app, as a program of its own."""
+    program = subject.program()
+    requests = {step.signature: Thread(thread.name, (step,)) for thread in program.threads for step in thread.steps}
+    for thread in requests.values():
+        if isinstance(thread.steps[0].action, SendRequest):
+            yield in_order(dataclasses.replace(program, threads=(thread,)), [0])
+
+
 def _candidates(subject: Subject) -> Iterator[Trial]:
     whole = shortened(subject.program())
     count = len(whole.threads)
@@ -47,8 +56,18 @@ def _candidates(subject: Subject) -> Iterator[Trial]:
         for apart in (True, False):
             variant = _with_inputs(subject, program, apart)
             yield variant
+            if apart and subject.inventory is not None and subject.inventory.calls_can_repeat:
+                yield from [_warmed_up(variant)] if program in duels[:1] + wholes[:1] else []
             if subject.inventory is not None and (program in duels or not duels):
                 yield from _after_time_jumps(variant, subject.inventory, idle)
+
+
+def _warmed_up(program: Trial) -> Trial:
+    """Each thread makes its calls alone, and waits for the others to do the same. Then it makes them again."""
+    assert program.schedule is not None
+    waits = tuple(Preemption(index, len(thread.steps)) for index, thread in enumerate(program.threads))
+    threads = tuple(Thread(thread.name, thread.steps * 2) for thread in program.threads)
+    return dataclasses.replace(program, threads=threads, schedule=Schedule(program.schedule.order, waits))
 
 
 def _after_time_jumps(program: Trial, inventory: Inventory, idle: Idle) -> Iterator[Trial]:
