@@ -4,13 +4,13 @@ import os
 import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from textwrap import indent
 from types import CodeType
 
 from ortstress.adapters import loops
 from ortstress.errors import BadInput
 from ortstress.model.code import CodePlan, FoundPackages, Inventory, every_call
+from ortstress.scheduler.libraries import control_when_loaded, mapped_libraries, numbered_by_build_id, users_of_c_api
 from ortstress.scheduler.python_sites import PLACES, functions_in, sites_of
 from ortstress.targets.accesses.packages import NEVER_CONTROLLED
 from ortstress.targets.judging.observations import Conditions, Request, Seen
@@ -44,7 +44,12 @@ def describe_uses(loader: Loader, uses: Uses) -> Inventory:
     inventory = Inventory(sorted(loader.sources), _existing(uses.models), has_pool=uses.has_pool)
     inventory.model_bytes = uses.model_bytes
     inventory.libraries = _libraries(loader, uses.libraries)
-    read = _existing([*uses.files_read, *uses.models, *_named_in(inventory.sources), *inventory.libraries])
+    inventory.ort_users = [path for path in users_of_c_api() if path not in inventory.libraries]
+    control_when_loaded(inventory.ort_users)  # only to learn their numbers
+    inventory.loaded = numbered_by_build_id()
+    # By the name under which it was loaded, a copy of ORT beside the code is a file that a replay needs.
+    native = [*inventory.libraries, *(path for path in inventory.loaded.values() if loader.is_own(path))]
+    read = _existing([*uses.files_read, *uses.models, *_named_in(inventory.sources), *native])
     inventory.data_files = [path for path in read if is_users_file(loader, path)]
     inventory.has_gil = getattr(sys, "_is_gil_enabled", lambda: True)()
     inventory.missing_packages = loader.missing
@@ -57,8 +62,9 @@ def describe_uses(loader: Loader, uses: Uses) -> Inventory:
 def take_inventory(loader: Loader, oracle: Oracle, uses: Sequence[Inventory], run: Seen) -> Inventory:
     """From what each dry run has used, and what the last one did."""
     inventory = uses[-1]
-    for name in ("sources", "models", "data_files", "libraries", "gaps"):
+    for name in ("sources", "models", "data_files", "libraries", "ort_users", "gaps"):
         setattr(inventory, name, sorted({each for one in uses for each in getattr(one, name)}))
+    inventory.loaded = {number: path for one in uses for number, path in one.loaded.items()}
     # A case numbers the libraries, and those that it was stored with keep their numbers.
     inventory.libraries.sort(key=loader.has_found_library)
     # A temporary one has gone with its process.
@@ -140,9 +146,7 @@ def _texts_in(constant: object) -> Iterator[str]:
 
 def _libraries(loader: Loader, loaded: Sequence[str]) -> list[str]:
     """Those in the controlled folders, and those that controlled code loaded by name."""
-    maps = Path("/proc/self/maps")
-    lines = maps.read_text(errors="surrogateescape").splitlines() if maps.exists() else []
-    mapped = {fields[5] for line in lines if len(fields := line.split(maxsplit=5)) == 6 and "x" in fields[1]}
+    mapped = mapped_libraries()
     names = tuple(os.path.basename(os.path.realpath(name)) for name in loaded)
     wanted = [path for path in mapped if loader.owns_library(path) or os.path.basename(path).startswith(names)]
     # One of custom operators has been unloaded with its last session.

@@ -9,13 +9,14 @@ from ortstress.engine.setup.asking import Observation
 from ortstress.engine.setup.branches import Branches
 from ortstress.engine.setup.choosing import Chooser, InputsRefused
 from ortstress.engine.setup.pool import Pool
+from ortstress.engine.setup.providers import libraries_of, require_a_node
 from ortstress.engine.setup.record import Facts, record_of, some_of
 from ortstress.engine.setup.references import Attempt, ReferenceMaker
 from ortstress.engine.setup.streams import Streams, continuing, not_carried, runs_in_a_row, state_repeats
 from ortstress.engine.setup.survey import Survey, altered_names, expectation_of, require_replay, survey
 from ortstress.errors import BadInput, CannotRun
 from ortstress.model.coverage import SessionRecord
-from ortstress.model.plan import CPU, Plan, ProcessPlan, SessionPlan, StreamPlan
+from ortstress.model.plan import Plan, ProcessPlan, SessionPlan, StreamPlan
 from ortstress.model.tensors import Value
 from ortstress.scenario.inputs.maker import InputMaker
 from ortstress.scenario.variant import Variant
@@ -30,6 +31,8 @@ class ReadySession:
     expectation: Expectation
     record: SessionRecord
     fault: Observation | None
+    # By module number: the path of each library that its provider loaded.
+    libraries: dict[int, str]
 
 
 class SessionSetup:
@@ -52,6 +55,7 @@ class SessionSetup:
         pool = self._pool(process, plan)
         self._refusal = ""
         attempts, origin = self._stored(stored) if stored else self._chosen(variant, plan, pool)
+        require_a_node(plan, attempts)
         surveyed = self._survey(plan, attempts)
         serial, fault, pool_used = surveyed.plan, surveyed.fault, None
         serial_runs = [surveyed.runs]
@@ -72,6 +76,7 @@ class SessionSetup:
             input_count=serial.input_count,
             uncompared=serial.uncompared,
             unchecked=serial.unchecked,
+            serial_profile_problem=max(attempt.observation.answer.profile_problem for attempt in attempts),
             streams=_stream_plan(plan, attempts, serial_runs),
         )
         ignored = variant.scenario.sessions[plan.name].ignore_outputs
@@ -79,14 +84,15 @@ class SessionSetup:
         facts = Facts(plan, self._references.model, attempts, origin, ignored, missed, pool_used)
         record = record_of(facts, not_carried(variant, plan, self._references.model, self._refusal))
         expectation = self._expectation(variant, plan, surveyed)
-        return ReadySession(plan, surveyed.run_seconds, surveyed.creation_seconds, expectation, record, fault)
+        seconds = surveyed.run_seconds, surveyed.creation_seconds
+        return ReadySession(plan, *seconds, expectation, record, fault, libraries_of(attempts))
 
     def close(self) -> None:
         """Leaves the worker to others. What was measured is kept for the next variant."""
         self._references.asker.finish()
 
     def _pool(self, process: ProcessPlan, plan: SessionPlan) -> Pool | None:
-        if plan.provider != CPU or not Plan(process, {plan.name: plan}).uses_pool:
+        if not plan.traits.is_orts_own or not Plan(process, {plan.name: plan}).uses_pool:
             return None
         key = repr((process.global_pool, plan.options))
         return self._pools.setdefault(key, Pool(self._references, plan, process.global_pool))
@@ -103,7 +109,7 @@ class SessionSetup:
     def _chosen(self, variant: Variant, plan: SessionPlan, pool: Pool | None) -> tuple[list[Attempt], str]:
         maker = InputMaker(variant, plan.name, self._references.model)
         # A load measures latency, and a lane captures a graph for each shape: both keep to the shapes asked for.
-        varies_shapes = variant.scenario.load is None and plan.graph is None
+        varies_shapes = variant.scenario.load is None and plan.graph is None and not plan.fixed_dims
         is_async = any(action.is_async for action in variant.actions_on(plan.name))
         may_grow = varies_shapes and pool is not None and pool.splits_kernels and not is_async
         if skipped := maker.found.skipped:
@@ -111,6 +117,9 @@ class SessionSetup:
             self._tell(f"{plan.name}: skipped {names}. To send such samples too, name them in a path or a glob.")
         chooser = Chooser(maker, self._references, varies_shapes)
         chooser.choose(self._branches, pool if may_grow else None)
+        if plan.fixed_dims:
+            sizes = ", ".join(f"{dim}={size}" for dim, size in plan.fixed_dims.items())
+            chooser.additions.append(f"all with {sizes}, since {plan.traits.label} takes only fixed shapes")
         origin = ", ".join([_source(maker), *chooser.additions])
         if chooser.additions or len(maker.found.paths) > len(maker.sample_paths):
             self._tell(f"{plan.name}: inputs are {origin}.")
@@ -146,7 +155,9 @@ class SessionSetup:
 def _stream_plan(plan: SessionPlan, attempts: Sequence[Attempt], seen: Sequence[Observation | None]) -> StreamPlan:
     carry, observations = plan.streams.carry, [each for each in seen if each is not None]
     repeats = (
-        plan.provider == CPU and len(observations) == len(seen) and state_repeats(plan, carry, attempts, observations)
+        plan.traits.is_orts_own
+        and len(observations) == len(seen)
+        and state_repeats(plan, carry, attempts, observations)
     )
     return StreamPlan(carry, continuing(attempts, carry), bool(carry) and repeats)
 

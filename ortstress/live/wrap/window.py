@@ -12,7 +12,7 @@ from ortstress.live.wrap.requests import MAX_WAITING_BYTES
 from ortstress.live.wrap.room import require_room
 from ortstress.live.wrap.session_window import SessionWindow, as_reason
 from ortstress.live.wrap.watched import Run, Watched
-from ortstress.model.plan import WEBGPU
+from ortstress.model.providers import provider_of
 from ortstress.profiling.twins import Twin, return_free_memory
 from ortstress.profiling.windows import unique_prefix
 
@@ -31,7 +31,7 @@ def _why_a_twin_would_harm(watched: Watched) -> str:
         return reason
     if watched.twins.profiles_itself:
         return "it has enable_profiling set, and a profiled copy would take runs out of its own trace"
-    if WEBGPU in session.get_providers():
+    if any(provider_of(name).needs_device_lock for name in session.get_providers()):
         return "it is on WebGPU, where ORT can crash if two sessions use the device at once"
     for options in session.get_provider_options().values():
         if any(key.endswith(_CAPTURE_OPTIONS) and value == "1" for key, value in options.items()):
@@ -40,7 +40,9 @@ def _why_a_twin_would_harm(watched: Watched) -> str:
 
 
 class DetailedWindow:
-    def __init__(self, sessions: list[Watched], max_events: int, folder: Path) -> None:
+    def __init__(self, sessions: list[Watched], max_events: int, folder: Path, level: str = "detailed") -> None:
+        """`level` is for a provider that writes a profile of its own."""
+        self._level = level
         self._max_events = max_events
         self._folder = folder
         self._parts: list[SessionWindow] = []
@@ -71,7 +73,7 @@ class DetailedWindow:
         run_bytes = watched.first_run_bytes + MAX_WAITING_BYTES
         require_room(watched.twins.model.size, run_bytes, self._max_events, self._folder)
         with loading:
-            return watched.twins(unique_prefix(str(self._folder / watched.name)))
+            return watched.twins(unique_prefix(str(self._folder / watched.name)), self._level)
 
     def has_room(self) -> bool:
         if self.full_at is None and sum(part.events for part in self._parts) >= self._max_events:
@@ -122,7 +124,7 @@ class DetailedWindow:
     def traces(self, paths: list[str]) -> list[Message]:
         parts, self._parts = self._parts, []
         return [
-            {"session": part.watched.name, "path": path, "runs": part.traced}
+            {"session": part.watched.name, "path": path, "runs": part.traced} | part.provider_profile
             for part, path in zip(parts, paths, strict=True)
             if part.has_trace
         ]

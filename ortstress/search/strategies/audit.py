@@ -11,7 +11,6 @@ from ortstress.engine.outcome import Outcome
 from ortstress.engine.subject import Subject
 from ortstress.model.audit import Audit
 from ortstress.model.history import History
-from ortstress.model.plan import CPU
 from ortstress.model.sites import ORT_MODULE, STEP_ENTRY, Site, describe_site, module_of
 from ortstress.model.trial import Position, Trial
 from ortstress.search.explored import SharedWrite
@@ -29,6 +28,8 @@ _LIKELY_RANK_IF_LARGE = 4
 _FIRST_RACES = 12
 # So that one script with many leads does not keep the others from being audited.
 _MOST_LIKELY_RACES = 60
+# A provider creates its session anew in each trial, and has hundreds of writes. Most are first raced in bulk.
+_MOST_LIKELY_RACES_IN_A_PROVIDER = 6
 # Beyond this the other strategies are the better use of the budget.
 _MOST_UNLIKELY_RACES = 600
 # A slow path's first few points decide whether it waits.
@@ -39,8 +40,8 @@ def search_shared_writes(given: Assignment) -> Round:
     subject, explored = given.subject, given.explored
     if subject.build.control != "instructions":
         explored.audit_problem = subject.build.control_note
-    elif any(session.provider != CPU for session in subject.plan.sessions.values()):
-        explored.audit_problem = "a session is not on the CPU provider"
+    elif on_device := [provider.label for provider in subject.plan.providers if provider.leaves_process]:
+        explored.audit_problem = f"{on_device[0]} works through a device's driver, whose memory cannot be watched"
     else:
         # Noted before the first trial, so that an audit which never gets a turn is a gap too.
         explored.audits_begun.add(subject.variant.label)
@@ -54,8 +55,9 @@ def _each_of(trials: Sequence[Trial]) -> Round:
 
 
 def _new_scripts(subject: Subject, earlier: Sequence[Subject]) -> list[Script]:
-    """A large model's audits are too expensive to repeat for each variant."""
-    taken = [script.essence for other in earlier if subject.is_large for script in scripts_of(other)]
+    """The audits of a large model, or of a provider, are too expensive to repeat for each variant."""
+    is_expensive = subject.is_large or subject.plan.controls_a_provider
+    taken = [script.essence for other in earlier if is_expensive for script in scripts_of(other)]
     return [script for script in scripts_of(subject) if script.essence not in taken]
 
 
@@ -66,6 +68,8 @@ class _DirectedSearch:
         self._plan = given.plan
         self._rng = given.rng
         self._likely_rank = _LIKELY_RANK_IF_LARGE if subject.is_large else _LIKELY_RANK
+        self._has_provider = subject.plan.controls_a_provider
+        self._most_likely = _MOST_LIKELY_RACES_IN_A_PROVIDER if self._has_provider else _MOST_LIKELY_RACES
         # By write: the stops beside it that no trial has made yet. Each is told by whether it comes after the write.
         self._missing: dict[Site, set[bool]] = {}
         # By site: the most points that any one step has had there.
@@ -81,10 +85,12 @@ class _DirectedSearch:
                 leads = yield from self._audit(script, Audit())
                 audited.append((script, leads))
                 races = races_of(script, [lead for lead in leads if self._is_in_focus(lead)])
-                likely = [race for race in races if race.rank <= self._likely_rank][:_MOST_LIKELY_RACES]
+                likely = [race for race in races if race.rank <= self._likely_rank][: self._most_likely]
                 unlikely += races[len(likely) :]
             rounds = [self._run(likely[_FIRST_RACES:]), _each_of(deeper_races(script, leads, self._rng))]
             yield from self._run(likely[:_FIRST_RACES])
+            if self._has_provider:
+                yield from self._race_the_rest(script, leads)
             if self._may_use_threads(script):
                 rounds.append(self._race_shards(script, leads))
             yield from in_turns(*rounds)
@@ -131,7 +137,7 @@ class _DirectedSearch:
         if inventory is not None and all(step.action.calls_code for step in script.steps):
             return inventory.has_pool or bool(inventory.libraries)
         is_of_runs = all(step.action.runs and not step.action.is_async for step in script.steps)
-        return is_of_runs and (plan.uses_pool or bool(plan.process.custom_ops))
+        return is_of_runs and (plan.uses_pool or plan.has_other_kernels)
 
     def _race_shards(self, script: Script, earlier: Sequence[Lead]) -> Round:
         """On the largest input, which is the likeliest to be split, and as the pool's first work."""

@@ -15,7 +15,7 @@ import numpy as np
 from ortstress.adapters.session_hook import Creation, listen
 from ortstress.model.outline.chance import drawing_operator
 from ortstress.model.outline.reading import read_outline
-from ortstress.model.plan import CPU
+from ortstress.model.providers import CPU
 from ortstress.model.sites import NO_SITE, PYTHON_MODULE, is_native, module_of
 from ortstress.model.tensors import Array, digest_of
 from ortstress.model.trial import Trial

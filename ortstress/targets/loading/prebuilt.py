@@ -15,7 +15,8 @@ from typing import Any
 from ortstress.adapters.session_hook import LENDING_METHODS, PROVIDER_METHODS, Creation, OptionCall, listen, listening
 from ortstress.adapters.world import world
 from ortstress.model.outline.reading import read_outline
-from ortstress.model.plan import CPU, LARGE_MODEL_BYTES, MANY_NODES
+from ortstress.model.plan import LARGE_MODEL_BYTES, MANY_NODES
+from ortstress.model.providers import CPU
 from ortstress.scheduler.binding import open_core
 from ortstress.workers.forks import PROCESS_GROUP, thread_groups
 
