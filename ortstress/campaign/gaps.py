@@ -7,6 +7,7 @@ from ortstress.campaign.counts import Counts
 from ortstress.campaign.coverage import records_by_model
 from ortstress.engine.results import Finding, Gap
 from ortstress.engine.subject import Subject
+from ortstress.model.command import CommandPlan
 from ortstress.search.strategies import CHOICES
 from ortstress.search.strategies.leaks import essence_of, looks_at
 from ortstress.text import plural
@@ -17,6 +18,8 @@ def gaps_of(subjects: Sequence[Subject], counts: Counts, findings: Sequence[Find
     labels: dict[Gap, dict[str, None]] = {}
     for subject in subjects:
         label = subject.variant.label
+        if subject.plan.command is not None:
+            return [*_from_command(subject.plan.command, counts, advice)]
         found = [
             *_from_setup(subject, subjects),
             *_from_search(subject, counts, advice),
@@ -29,7 +32,18 @@ def gaps_of(subjects: Sequence[Subject], counts: Counts, findings: Sequence[Find
         for gap in found:
             labels.setdefault(gap, {})[label] = None
     merged = [Gap(gap.kind, gap.message, tuple(filter(None, where))) for gap, where in labels.items()]
-    return [*merged, *_from_lost_control(counts), *_from_writes(counts, advice)]
+    remedy = "If the library belongs to a package, add that to `control`."
+    return [*merged, *_from_lost_control(counts, remedy), *_from_writes(counts, advice)]
+
+
+def _from_command(plan: CommandPlan, counts: Counts, advice: Advice) -> Iterator[Gap]:
+    yield from (Gap(kind, message) for kind, message in plan.gaps)
+    if not counts.explored.audits_finished:
+        problem = "Not every call, lock and shared access of the program has had a thread held at it."
+        yield Gap("places_not_tried", f"{problem} {advice.more_trials}")
+    yield from _from_checks("", counts, advice)
+    yield from _from_lost_control(counts, "Use the locks and waits of pthreads, C++ or Rust there.")
+    yield from _from_writes(counts, advice)
 
 
 def _from_setup(subject: Subject, subjects: Sequence[Subject]) -> Iterator[Gap]:
@@ -79,7 +93,7 @@ def _from_search(subject: Subject, counts: Counts, advice: Advice) -> Iterator[G
         yield Gap("audit_unfinished", f"The look for writes to shared memory did not finish. {advice.more_of('audit')}")
 
 
-def _from_lost_control(counts: Counts) -> Iterator[Gap]:
+def _from_lost_control(counts: Counts, remedy: str) -> Iterator[Gap]:
     by_variant = counts.trials_with_lapses
     if by_variant:
         controlled = sum(counts.of(label).controlled_trials for label in by_variant)
@@ -88,7 +102,7 @@ def _from_lost_control(counts: Counts) -> Iterator[Gap]:
             f"{sum(by_variant.values()):,} of {plural(controlled, 'scheduled trial')} lost control: a thread waited "
             "in a way that the scheduler cannot see, such as on a lock of a native library, and the others were let "
             "go on. From there the order of the threads was left to chance, so a race behind that wait may be missed. "
-            "If the library belongs to a package, add that to `control`.",
+            f"{remedy}",
             tuple(filter(None, by_variant)),
         )
 

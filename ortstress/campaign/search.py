@@ -95,7 +95,7 @@ class Search:
 
     def _take_turns(self, portfolio: Portfolio, overtime: Overtime, runner: Runner, observers: Observers) -> None:
         def run_some(subject: Subject, trials: Sequence[Trial]) -> list[Outcome]:
-            with overtime.timing(trials, runner.worker_of(subject, trials[0]).journal):
+            with overtime.timing(trials, runner.journal_of(subject, trials[0])):
                 return runner.run_some(subject, trials, observers)
 
         try:

@@ -51,8 +51,15 @@ class Job(Protocol):
 class Supervisor:
     """Inside `with`, it supervises any number of jobs in turn, which share its workers."""
 
-    def __init__(self, runtime: Runtime, out: Path | None = None, service: Service | None = None) -> None:
+    def __init__(
+        self,
+        runtime: Runtime,
+        out: Path | None = None,
+        service: Service | None = None,
+        new_runner: Callable[..., Runner] = Runner,
+    ) -> None:
         self._runtime = runtime
+        self._new_runner = new_runner
         # Set by a signal, or by a thread of the job that has failed. Every worker is interrupted.
         self._stop = threading.Event()
         self._out = out
@@ -84,7 +91,7 @@ class Supervisor:
 
     def _runners_for(self, job: Job) -> list[Runner]:
         while len(self._runners) < job.workers:
-            runner = Runner(self._runtime.python, self._scratch, self._stop, self._note, self._trial_saver())
+            runner = self._new_runner(self._runtime.python, self._scratch, self._stop, self._note, self._trial_saver())
             self._runners.append(self._cleanup.enter_context(runner))
         return self._runners[: job.workers]
 

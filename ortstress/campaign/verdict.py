@@ -6,7 +6,11 @@ from dataclasses import dataclass
 from ortstress.campaign.advice import COMMAND, Advice, Caller
 from ortstress.engine.results import LoadResult, Report, VariantResult
 from ortstress.engine.subject import Subject
+from ortstress.model.command import CommandPlan
 from ortstress.text import plural
+
+# The first two have no preemption.
+_LEAST_TRIALS_OF_A_COMMAND = 3
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,8 @@ def doubt_about(
     where = f" for {label}" if label else ""
     if not result.trials:
         return f"no trial ran{where}. {advice.more_trials}"
+    if subject.plan.command is not None:
+        return _doubt_about_command(subject.plan.command, result, advice)
     if has_died:
         # A trial that dies leaves no counts behind, but a known crash is what that variant has to show.
         return ""
@@ -54,6 +60,14 @@ def doubt_about(
     if subject.is_concurrent and not result.overlapped_calls:
         return f"no calls overlapped{where}, so nothing was shown about concurrency"
     return ""
+
+
+def _doubt_about_command(plan: CommandPlan, result: VariantResult, advice: Advice) -> str:
+    if not (result.runs or plan.doubt):
+        return "no trial reached a Run, so nothing was shown about the program's use of ORT"
+    if result.trials < _LEAST_TRIALS_OF_A_COMMAND and not plan.doubt:
+        return f"too few trials ran for any thread to be held. {advice.more_trials}"
+    return plan.doubt
 
 
 def _has_work(subject: Subject) -> bool:

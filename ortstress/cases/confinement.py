@@ -46,15 +46,15 @@ def refuse_links(folder: Path, allowed: Allowed) -> None:
         for path in folder.rglob("*")
         if path.is_symlink() and not Path(os.path.realpath(path)).is_relative_to(inside)
     ]
-    _refuse(folder, links, allowed)
+    refuse(folder, links, allowed)
 
 
 def confine(folder: Path, scenario: Scenario, allowed: Allowed) -> None:
     outside = [(UNSAFE, f"{key}: {path}") for key, path in _paths(scenario) if _leaves_folder(path)]
-    _refuse(folder, [*_powers(scenario), *outside], allowed)
+    refuse(folder, [*_powers(scenario), *outside], allowed)
 
 
-def _refuse(folder: Path, wanted: list[tuple[str, str]], allowed: Allowed) -> None:
+def refuse(folder: Path, wanted: list[tuple[str, str]], allowed: Allowed) -> None:
     refused: dict[str, dict[str, None]] = {}
     for flag, what in wanted:
         if not allowed.has(flag):

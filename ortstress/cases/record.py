@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated
 from zipfile import BadZipFile
 
 import msgspec
@@ -38,6 +39,14 @@ _MOST_THREADS = 2048
 _MOST_INPUTS = 1024
 
 
+class StoredCommand(msgspec.Struct):
+    """As in model/command.py."""
+
+    words: Annotated[list[str], msgspec.Meta(min_length=1)]
+    normal_status: int | None = 0
+    run_ms: Annotated[int, msgspec.Meta(ge=1, le=1 << 30)] = 1
+
+
 class CaseRecord(msgspec.Struct, kw_only=True):
     """case.json. Fields may be added, with a default; none may go or change meaning."""
 
@@ -55,6 +64,8 @@ class CaseRecord(msgspec.Struct, kw_only=True):
     # The places of the files that it refers to, and the key under which the machine that made it finds them.
     left_out: list[str] = []
     origin: str = ""
+    # In a case of `exec`, in place of a scenario.
+    command: StoredCommand | None = None
 
     def encoded(self) -> bytes:
         stored = msgspec.structs.asdict(self) | {"trial": StoredTrial.of(self.trial)}
@@ -136,7 +147,9 @@ def open_case(path: Path, allowed: Allowed) -> OpenedCase:
         raise BadInput(f"{path} is not a case: it has no case.json. {advice}")
     folder = path if path.is_dir() else path.parent
     refuse_links(folder, allowed)
-    record = _read_record(folder / "case.json")
+    record = read_record(folder / "case.json")
+    if record.command is not None:
+        raise BadInput(f"{folder} is the case of a command, which brings its own ORT. Only `replay` can run it.")
     if not (folder / "scenario.yaml").is_file():
         raise BadInput(f"{folder}: scenario.yaml is missing. Copy the whole case folder.")
     origin = find_origin(record.origin)
@@ -164,7 +177,7 @@ def _require_what_was_left_out(folder: Path, variant: Variant) -> None:
             )
 
 
-def _read_record(path: Path) -> CaseRecord:
+def read_record(path: Path) -> CaseRecord:
     try:
         data = msgspec.json.decode(path.read_bytes().removeprefix(b"\xef\xbb\xbf"), type=dict)
         if data.get("format") != FORMAT:

@@ -27,6 +27,7 @@ from ortstress.cases.repro import render_repro, why_no_repro
 from ortstress.engine.outcome import Outcome
 from ortstress.engine.results import Finding, Interleaving, Sighting
 from ortstress.engine.runtime import Runtime, describe_machine
+from ortstress.engine.subject import Subject
 from ortstress.explain.findings import Provenance, describe
 from ortstress.model.contract import USER_CODE
 from ortstress.model.files import new_folder, replace_file
@@ -38,7 +39,7 @@ _NOT_ABOUT_ORT = ("threshold", "assertion")
 
 
 @dataclass(frozen=True)
-class _Told:
+class Told:
     """What one case tells of."""
 
     finding: Finding
@@ -64,9 +65,9 @@ class CaseWriter:
         """Gives the finding its `case` and its `command`, and says in it what the case holds."""
         folder = new_folder(self._out / "cases", finding.kind, always_number=True)
         with self._lock, _removed_on_failure(folder, blamed=folder):
-            self._fill(folder, _Told(finding, cause, outcome, provenance or Provenance(outcome.subject)))
+            self._fill(folder, Told(finding, cause, outcome, provenance or Provenance(outcome.subject)))
         runtime = [short_path(Path(each)) if os.path.isabs(each) else each for each in self._runtime.arguments]
-        words = ["ortstress", "replay", short_path(folder), *runtime, *flags_needed(outcome.subject.variant.scenario)]
+        words = ["ortstress", "replay", short_path(folder), *runtime, *self._flags_needed(outcome.subject)]
         finding.case = folder.relative_to(self._out).as_posix()
         finding.command = shlex.join(words)
 
@@ -79,7 +80,7 @@ class CaseWriter:
         folder = self._out / finding.case
         draft = new_folder(folder.parent, f".{folder.name}")
         with self._lock, _removed_on_failure(draft, blamed=folder):
-            self._fill(draft, _Told(finding, cause, outcome, provenance, repro_seconds))
+            self._fill(draft, Told(finding, cause, outcome, provenance, repro_seconds))
         shutil.rmtree(folder, ignore_errors=True)
         draft.rename(folder)
         for sighting in finding.variants:
@@ -100,7 +101,10 @@ class CaseWriter:
             if twin.holds != finding.holds:
                 finding.notes.append(f"{twin.case}, of another variant, holds {'; '.join(twin.holds) or 'less'}.")
 
-    def _fill(self, folder: Path, told: _Told) -> None:
+    def _flags_needed(self, subject: Subject) -> list[str]:
+        return flags_needed(subject.variant.scenario)
+
+    def _fill(self, folder: Path, told: Told) -> None:
         finding, outcome, subject = told.finding, told.outcome, told.outcome.subject
         mode = mode_for(sources_of(told.provenance.subject), folder)
         folder.chmod(mode & 0o700)
@@ -133,7 +137,7 @@ class CaseWriter:
             for name, content in outcome.files.items():
                 replace_file(folder / "traces" / name, os.fsencode(paths.without_names(os.fsdecode(content))))
 
-    def _write_record(self, folder: Path, told: _Told, contents: Contents, paths: MachinePaths, hides: bool) -> None:
+    def _write_record(self, folder: Path, told: Told, contents: Contents, paths: MachinePaths, hides: bool) -> None:
         finding, subject = told.finding, told.outcome.subject
         # A case is read elsewhere, where this machine's paths and the other variants mean nothing.
         stored = msgspec.structs.replace(finding, case=None, command="", variants=[], stderr="")

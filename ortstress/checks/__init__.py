@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from ortstress.checks.code import check_code
+from ortstress.checks.command import check_command
 from ortstress.checks.completeness import check_completeness
 from ortstress.checks.death import check_death
 from ortstress.checks.evidence import CutOff, Evidence, GaveUp, Remark, Symptom
@@ -42,6 +43,7 @@ CHECKS = (
     Check(check_death, Scope.WHOLE),
     Check(check_results, Scope.CALLS),
     Check(check_code, Scope.WHOLE),
+    Check(check_command, Scope.WHOLE),
     Check(check_leak, Scope.WHOLE),
     Check(check_thresholds, Scope.WHOLE),
     Check(check_locks_released, Scope.CALLS),

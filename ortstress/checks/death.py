@@ -27,6 +27,8 @@ _WAITED_OUTSIDE = (
 
 def check_death(evidence: Evidence) -> Iterator[Symptom | GaveUp]:
     history = evidence.history
+    if history.command is not None:
+        return  # checks/command.py judges how a command ended
     for call in history.calls:
         if call.child_signal:
             message = f"a forked child died of {signal.Signals(call.child_signal).name}{_last_words(history.stderr)}"
@@ -34,9 +36,13 @@ def check_death(evidence: Evidence) -> Iterator[Symptom | GaveUp]:
     if history.death is not None and history.death.waits_outside:
         yield GaveUp("hang", _WAITED_OUTSIDE)
     elif history.death is not None:
-        symptom = (_crash if history.death.kind == "crash" else _hang)(evidence, history.death)
+        symptom = symptom_of_death(evidence, history.death)
         is_serial = evidence.trial.serial and evidence.plan.code is not None
         yield replace(symptom, message=f"{symptom.message}; it fails serially") if is_serial else symptom
+
+
+def symptom_of_death(evidence: Evidence, death: Death) -> Symptom:
+    return (_crash if death.kind == "crash" else _hang)(evidence, death)
 
 
 def _crash(evidence: Evidence, death: Death) -> Symptom:
@@ -93,6 +99,8 @@ def _last_words(stderr: str) -> str:
 
 
 def _whereabouts(evidence: Evidence, death: Death) -> str:
+    if evidence.history.command is not None:
+        return evidence.history.command.whereabouts
     if death.phase != "running":
         return f"while {death.phase} sessions"
     kinds = {

@@ -24,6 +24,10 @@ _RUN = """
     ortstress run scenario.yaml --budget 5m -j 4
     ortstress run race --ort 1.20.1 --set sessions.main.guard=drain
 """
+_EXEC = """
+    ortstress exec -- ./server_test
+    ortstress exec --budget 2m -j 4 -- node app.js
+"""
 _REPLAY = """
     ortstress replay reports/NAME/cases/crash-1
     ortstress replay reports/NAME/cases/crash-1 --ort latest --times 100
@@ -44,6 +48,7 @@ OVERVIEW = _block("Examples", _FIRST_STEPS) + _BUNDLED + _EXIT_STATUS
 # By the command's name.
 EXAMPLES = {
     "run": _block("Examples", _RUN) + _BUNDLED + _EXIT_STATUS,
+    "exec": _block("Examples", _EXEC) + _EXIT_STATUS,
     "replay": _block("Examples", _REPLAY),
     "bisect": _block("Example", _BISECT),
     "sweep": _block("Examples", _SWEEP),

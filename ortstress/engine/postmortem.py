@@ -2,6 +2,7 @@
 
 import re
 import signal
+from collections.abc import Sequence
 
 from ortstress.engine.exits import history_of_exit
 from ortstress.engine.stacks import read_stacks
@@ -12,7 +13,7 @@ from ortstress.model.journal import DEADLOCK_STATUS, PHASES
 from ortstress.model.sites import Site, describe_site
 from ortstress.model.trial import Trial
 
-_FAULTS = (signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGTRAP)
+FAULTS = (signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGTRAP)
 _DEADLOCK = re.compile(r"^ortstress-deadlock (\d+) (\w+) (\d+) (\d+)\n", re.MULTILINE)
 _AWAITED = {
     "gil": "the GIL, which {} holds",
@@ -37,10 +38,10 @@ def examine(worker: Worker, trial: Trial, ended: Ended) -> History:
     progress = [(count // 2, bool(count % 2)) for count in worker.journal.progress[: len(trial.threads)]]
     phase = PHASES[worker.journal.phase]
     if ended.hung or ended.status == DEADLOCK_STATUS:
-        death = Death("hang", "", phase, progress, _describe_deadlock(worker, trial, stderr))
+        death = Death("hang", "", phase, progress, describe_deadlock(trial, stderr, worker.build.modules))
         death.waits_outside = ended.hung and bool(worker.journal.waits_outside[0])
         death.deadlocked = sorted({int(holder) for _, _, holder, _ in _DEADLOCK.findall(stderr)})
-    elif -ended.status in _FAULTS:
+    elif -ended.status in FAULTS:
         death = Death("crash", signal.Signals(-ended.status).name, phase, progress)
     elif ended.status < 0:
         raise KilledFromOutside(signal.strsignal(-ended.status) or f"signal {-ended.status}")
@@ -55,9 +56,9 @@ def without_colour(text: str) -> str:
     return _COLOUR.sub("", text)
 
 
-def _describe_deadlock(worker: Worker, trial: Trial, stderr: str) -> str:
+def describe_deadlock(trial: Trial, stderr: str, modules: Sequence[str]) -> str:
     return "; ".join(
-        f"{trial.thread_name(int(waiter))} waits at {describe_site(Site(int(site)), worker.build.modules)} for "
+        f"{trial.thread_name(int(waiter))} waits at {describe_site(Site(int(site)), modules)} for "
         + _AWAITED[awaited].format(trial.thread_name(int(holder)))
         for waiter, awaited, holder, site in _DEADLOCK.findall(stderr)
     )

@@ -25,7 +25,7 @@ from ortstress.engine.watchdog import FIRST_RUN, HangLimits
 from ortstress.engine.worker import Ended, Worker
 from ortstress.errors import CannotRun
 from ortstress.model.history import History
-from ortstress.model.journal import UNFORKABLE_STATUS
+from ortstress.model.journal import UNFORKABLE_STATUS, Journal
 from ortstress.model.plan import CPU, Build, ProcessPlan
 from ortstress.model.trial import Mode, Trial
 from ortstress.profiling.statistics import Statistics
@@ -131,6 +131,9 @@ class Runner:
 
     def worker_of(self, subject: Subject, trial: Trial) -> Worker:
         return self.worker_for(subject.plan.process, _needs_template(subject, trial))
+
+    def journal_of(self, subject: Subject, trial: Trial) -> Journal:
+        return self.worker_of(subject, trial).journal
 
     def _attempt(self, subject: Subject, batch: Sequence[Trial], observers: Observers) -> list[Outcome]:
         worker, outcomes = self.worker_of(subject, batch[0]), []

@@ -6,6 +6,7 @@ from ortstress.checks.evidence import Symptom
 from ortstress.engine.outcome import Outcome
 from ortstress.engine.results import Finding
 from ortstress.engine.subject import Subject
+from ortstress.explain.command import describe_command
 from ortstress.explain.contract import classify
 from ortstress.explain.interleaving import interleaving_of
 from ortstress.explain.shrink import size_of
@@ -72,8 +73,11 @@ def describe(finding: Finding, outcome: Outcome, symptom: Symptom) -> None:
     finding.message = symptom.message
     finding.control = subject.build.control if trial.schedule else "none"
     finding.threads, finding.steps, finding.preemptions = size_of(trial)[:3]
-    finding.contract, finding.contract_reason = classify(subject.plan, trial, *symptom.key)
-    finding.interleaving = interleaving_of(outcome, symptom)
+    if subject.plan.command is not None:
+        describe_command(finding, outcome, symptom)
+    else:
+        finding.contract, finding.contract_reason = classify(subject.plan, trial, *symptom.key)
+        finding.interleaving = interleaving_of(outcome, symptom)
     finding.stderr = outcome.history.stderr[:_MAX_STDERR_CHARACTERS]
     if outcome.history.code is not None:
         finding.stderr += outcome.history.code.tracebacks

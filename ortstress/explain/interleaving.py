@@ -35,16 +35,16 @@ def step_text(step: Step | Call, with_session: bool) -> str:
 def interleaving_of(outcome: Outcome, symptom: Symptom, words: Words = lambda site: ()) -> Interleaving:
     rows = source_rows(outcome, symptom)
     if not rows and outcome.history.death:
-        rows = _around_failure(_rows_of_plan(outcome, outcome.history.death, words))
+        rows = around_failure(_rows_of_plan(outcome, outcome.history.death, words))
     elif not rows:
-        rows = _around_failure(_rows_of_history(outcome, symptom, words))
+        rows = around_failure(_rows_of_history(outcome, symptom, words))
     shown = sorted({thread for thread, _ in rows})
     named = outcome.history.code.thread_names if outcome.history.code else {}
     names = [named.get(thread) or outcome.trial.thread_name(thread) for thread in shown]
     return Interleaving(names, [(shown.index(thread), text) for thread, text in rows])
 
 
-def _around_failure(rows: list[Row]) -> list[Row]:
+def around_failure(rows: list[Row]) -> list[Row]:
     failing = next((number for number, (_, text) in enumerate(rows) if FAILS in text), 0)
     start = max(0, min(failing + 1 + _ROWS_AFTER_FAILURE, len(rows)) - _MAX_ROWS)
     kept = rows[start : start + _MAX_ROWS]

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from ortstress.model.audit import Access
 from ortstress.model.code import CodeRecord
+from ortstress.model.command import CommandRecord
 from ortstress.model.memory import MemoryRecord
 from ortstress.model.sites import NO_SITE, Site
 from ortstress.model.steps import TRAITS, Action
@@ -51,7 +52,8 @@ class Call:
 
     @property
     def traits(self) -> type[Action]:
-        return TRAITS[self.kind]
+        """Under `exec`, the kind is the name of one of ORT's functions."""
+        return TRAITS.get(self.kind, Action)
 
     @property
     def changed_window(self) -> bool:
@@ -197,3 +199,5 @@ class History:
     stderr: str = ""
     # What the user's code did, beyond its calls.
     code: CodeRecord | None = None
+    # What a command did under `exec`.
+    command: CommandRecord | None = None

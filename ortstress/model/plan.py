@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ortstress.model.code import CodePlan
+from ortstress.model.command import CommandPlan
 
 CPU = "CPUExecutionProvider"
 CUDA = "CUDAExecutionProvider"
@@ -95,6 +96,7 @@ class Plan:
     # The slowest serial run: it scales the patience of the scheduler and the watchdog.
     run_seconds: float = 0.0
     code: CodePlan | None = None
+    command: CommandPlan | None = None
 
     @property
     def uses_pool(self) -> bool:
@@ -118,7 +120,7 @@ class Build:
     info: str
     providers: tuple[str, ...]
     python: str
-    # "instructions", or "steps" with the reason in `control_note`.
+    # "instructions", or else "steps" or, under `exec`, "calls", with the reason in `control_note`.
     control: str
     control_note: str = ""
     modules: tuple[str, ...] = ()

@@ -245,6 +245,12 @@ class Exit(Action):
     by: Literal["return", "sigterm"] = "return"
 
 
+class RunCommand(Action):
+    """The one step of `ortstress exec`. No scenario has it."""
+
+    uses_session = False
+
+
 UsersCall = CallCode | SendRequest
 STEPS: dict[str, type[Action]] = {
     "run": Run,
@@ -270,5 +276,6 @@ KIND_OF = {action: kind for kind, action in STEPS.items()}
 
 # No step, but a call in every history: the worker closes each session after the actors have finished.
 CLOSE = "close"
+EXEC = "exec"
 # A close ends any window that is open, as an end does.
-TRAITS: dict[str, type[Action]] = STEPS | {CLOSE: EndProfiling}
+TRAITS: dict[str, type[Action]] = STEPS | {CLOSE: EndProfiling, EXEC: RunCommand}

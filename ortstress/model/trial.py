@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from ortstress.model.audit import Audit, Target
 from ortstress.model.memory import Look
 from ortstress.model.sites import NO_SITE, STEP_ENTRY, Site
-from ortstress.model.steps import KIND_OF, STEPS, Action
+from ortstress.model.steps import EXEC, KIND_OF, TRAITS, Action
 
 A = TypeVar("A", bound=Action)
 # As in scheduler/core/api.h. Beside the user's code, native threads are numbered from this far after the program's.
@@ -33,7 +33,7 @@ class Step:
 
     @functools.cached_property
     def action(self) -> Action:
-        return STEPS[self.kind](**self.settings)
+        return TRAITS[self.kind](**self.settings)
 
     @property
     def signature(self) -> str:
@@ -185,6 +185,8 @@ class Trial:
         """Threads beyond the program's are numbered after them."""
         if index < len(self.threads):
             return self.threads[index].name
+        if any(step.kind == EXEC for step in self.steps):
+            return f"thread {index}"
         if index >= len(self.threads) + NATIVE_NUMBERS:
             return f"native thread {index - len(self.threads) - NATIVE_NUMBERS}"
         return "windows" if self.load else f"started thread {index - len(self.threads) + 1}"

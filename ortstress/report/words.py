@@ -11,6 +11,7 @@ _MEMORY_NAMES = {
     "global": "a global",
     "input": "the caller's input",
     "shard": "memory that the shards of a parallel loop share",
+    "program": "memory that its threads share",
 }
 
 
@@ -19,6 +20,8 @@ def headline(report: Report) -> str:
     if report.verdict != "pass":
         return f"{report.verdict.upper()}: {report.reason}"
     words = f"PASS, with {plural(len(report.gaps), 'gap')}" if report.gaps else f"PASS: {report.reason}"
+    if report.ort is not None and report.ort.control == "calls":
+        words += " (threads were scheduled only at and inside ORT's calls)"
     return words + ordering_note(report)
 
 

@@ -27,6 +27,8 @@ Kind = Literal[
     "leak",
     "threshold",
     "assertion",
+    "misuse",
+    "exit_status",
 ]
 
 

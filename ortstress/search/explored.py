@@ -1,6 +1,7 @@
 """What the strategies say of their own progress, for the report's coverage. Plain data, so that it can travel."""
 
 from dataclasses import dataclass, field
+from typing import Literal
 
 from ortstress.model.audit import Locking, Memory
 from ortstress.model.sites import Site
@@ -15,7 +16,7 @@ class SharedWrite:
     where: str
     # The kind of step that made it.
     step: str
-    memory: Memory
+    memory: Memory | Literal["program"]
     # The weakest protection that it was seen under.
     locking: Locking
     node: str = ""

@@ -40,7 +40,7 @@ def _searchers_of(subjects: Sequence[Subject], number: int, strategy: str | None
     return [
         Searcher(subject, subjects[:number], name, part, copy, hands_over=len(names) > 1)
         for name in names
-        if STRATEGIES[name].applies(subject)
+        if STRATEGIES[name].applies(subject) and STRATEGIES[name].is_for_commands == (subject.plan.command is not None)
         for part in range(STRATEGIES[name].parts)
     ]
 

@@ -32,7 +32,7 @@ def control_and_describe(driver: Driver, process: ProcessPlan) -> Build:
     return Build(
         version=driver.version,
         library=Path(driver.library).name,
-        identity=_digest([*libraries, guards.__file__], control),
+        identity=digest_of([*libraries, guards.__file__], control),
         info=driver.build_info,
         providers=tuple(driver.providers),
         python=platform.python_version(),
@@ -44,7 +44,7 @@ def control_and_describe(driver: Driver, process: ProcessPlan) -> Build:
     )
 
 
-def _digest(paths: Sequence[str], control: str) -> str:
+def digest_of(paths: Sequence[str], control: str) -> str:
     """Small files are hashed whole. A GPU build is hundreds of megabytes, so large ones are sampled."""
     digest = hashlib.sha256(control.encode())
     for path in paths:

@@ -29,7 +29,9 @@ IncludeData = Annotated[
 LogLevel = Annotated[str, Option(metavar="LEVEL", help="For log.jsonl; verbose lists every trial.")]
 Lttng = Annotated[bool, Option("--lttng", help="Also give events to LTTng, as the provider ortstress.")]
 
-AllowNative = Annotated[bool, Option("--allow-native", help="Load the native libraries that the case names.")]
+AllowNative = Annotated[
+    bool, Option("--allow-native", help="Load the native libraries, or run the command, that the case names.")
+]
 AllowCode = Annotated[bool, Option("--allow-code", help="Run the Python code that the case holds.")]
 AllowUnsafe = Annotated[
     bool, Option("--allow-unsafe", help="Use the case's paths, links and ORT keys that may reach outside its folder.")

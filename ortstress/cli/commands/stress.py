@@ -73,6 +73,29 @@ def run(
     raise typer.Exit(run_scenario(request))
 
 
+def exec(
+    command: Annotated[list[str], Argument(metavar="-- COMMAND...", help="Such as: -- ./server_test")],
+    strategy: Annotated[str | None, Option(hidden=True)] = None,
+    budget: options.Budget = None,
+    seed: options.Seed = None,
+    settings: options.Settings = None,
+    strict: options.Strict = False,
+    fail_on_gaps: options.FailOnGaps = False,
+    jobs: options.Jobs = 1,
+    private: Annotated[bool, Option("--private", help="Leave the program's function names out of cases.")] = False,
+    log_level: options.LogLevel = "info",
+    out: options.Out = None,
+) -> None:
+    """Race a program that uses ORT's C API, in any language. It is run many times."""
+    from ortstress.campaign.verdict import Policy
+    from ortstress.cli.executing import ExecRequest, run_command
+    from ortstress.cli.running import settings_from
+
+    changes = settings_from(settings, strategy=strategy, budget=budget, seed=seed)
+    request = ExecRequest(command, changes, out, Policy(strict, fail_on_gaps), jobs, private, log_level)
+    raise typer.Exit(run_command(request))
+
+
 def replay(
     case: Annotated[Path, Argument(metavar="CASE", help="A case folder.")],
     times: Annotated[int | None, Option(min=1, metavar="N", help="How many tries.")] = None,
@@ -85,10 +108,16 @@ def replay(
     out: options.Out = None,
 ) -> None:
     """Run a case again and state how often it fails. Exits 1 if it reproduces."""
+    from ortstress.cases.command import open_command_case
     from ortstress.cases.confinement import Allowed
+    from ortstress.cli.executing import replay_command
     from ortstress.cli.running import replay_case
 
     allowed = Allowed(allow_native, allow_code, allow_unsafe)
+    if (of_command := open_command_case(case, allowed)) is not None:
+        if ort or python:
+            raise BadInput(f"{case} is the case of a command, which brings its own ORT. Remove --ort and --python.")
+        raise typer.Exit(replay_command(of_command, times, budget, out))
     raise typer.Exit(replay_case(case, times, ort, python, budget, allowed, out))
 
 
@@ -116,4 +145,4 @@ def doctor(ort: options.Ort = None, python: options.Python = None) -> None:
     raise typer.Exit(examine_machine(ort, python))
 
 
-COMMANDS = (run, replay, bisect, doctor)
+COMMANDS = (run, exec, replay, bisect, doctor)

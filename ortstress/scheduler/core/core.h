@@ -210,4 +210,12 @@ extern volatile int steps_ended;
 void point(site_id site, point_kind kind);
 void note_stop(preemption* due, site_id site);
 
+// For a host in C, as linux/program/ is. Each may be NULL. The last two are called with `turn_lock` held.
+typedef struct {
+  void (*point)(sched_thread* self, site_id site, point_kind kind);
+  void (*choice)(int kind, sched_thread* taken);
+  void (*deadlock)(void);
+} trial_observer;
+extern trial_observer observer;
+
 #include "system.h"

@@ -27,6 +27,7 @@ static void exit_with_stacks(void) {
 }
 
 void end_in_deadlock(void) {
+  if (observer.deadlock) observer.deadlock();
   FOR_EACH_THREAD(thread) {
     if (thread->state == PARKED && thread->holds_gil) exit_with_stacks();  // the host could not run
   }

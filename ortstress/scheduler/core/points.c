@@ -69,6 +69,7 @@ void point(site_id site, point_kind kind) {
   if (!self || !site) return;
   int saved_errno = errno;
   note_point(self, site);
+  if (observer.point) observer.point(self, site, kind);
   if (is_watching) watch_point(self, kind);
   if (me()) {
     self->waits.needs_gil = kind == TAKES_GIL || kind == IN_PYTHON;

@@ -5,6 +5,7 @@
 #include <string.h>
 
 trial_record record;
+trial_observer observer;
 
 void reset_record(void) { memset(&record, 0, offsetof(trial_record, choices)); }
 
@@ -18,6 +19,7 @@ void record_choice(int kind, sched_thread* taken, bool (*is_possible)(sched_thre
   }
   record.digest = (digest ^ digest >> 29) & INT64_MAX;
   if (record.choice_count < MAX_CHOICES) record.choices[record.choice_count++] = made;
+  if (observer.choice) observer.choice(kind, taken);
 }
 
 EXPORT trial_record* sched_trial_record(void) { return &record; }

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from ortstress.engine.subject import Subject
+from ortstress.search.command.strategies import search_command, search_command_at_random
 from ortstress.search.rounds import Assignment, Round, Search
 from ortstress.search.strategies.audit import search_shared_writes
 from ortstress.search.strategies.boundary import search_all_boundaries
@@ -44,6 +45,8 @@ class Strategy:
     due: float = math.inf
     # Whether it has anything to do for a subject.
     applies: Callable[[Subject], bool] = lambda subject: True
+    # It searches the commands of `exec`, which no other strategy does.
+    is_for_commands: bool = False
 
 
 def _starts_quickly(subject: Subject) -> bool:
@@ -63,6 +66,9 @@ def _has_code(subject: Subject) -> bool:
 
 
 STRATEGIES = {
+    "command": Strategy(search_command, True, 1.0, then="command_at_random", is_exhaustive=True, is_for_commands=True),
+    # Only for further workers: the first makes such trials itself.
+    "command_at_random": Strategy(search_command_at_random, True, 1.0, applies=lambda subject: False),
     "exits": Strategy(search_exits, controlled=True, weight=6.0, is_exhaustive=True, goes_first=30, applies=has_exit),
     "shared_state": Strategy(search_shared_state, controlled=True, weight=6.0, goes_first=150, applies=_has_code),
     "audit": Strategy(

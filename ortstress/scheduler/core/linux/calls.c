@@ -68,10 +68,13 @@ const hook_row allocator_hooks[] = {ROW(malloc),
                                     ROW(_ZnamSt11align_val_tRKSt9nothrow_t),
                                     {0}};
 
+THREAD_LOCAL void* kept_block;
+
 #define RELEASER(name)                                                        \
   HOOK(void, name, void* block, uintptr_t b, uintptr_t c) {                   \
     site_id site = CALLER;                                                    \
     if (site) point(site, ALLOCATES);                                         \
+    if (block == kept_block && block) return (void)(kept_block = NULL);       \
     if (!is_auditing || !heap_release(block, site)) real_##name(block, b, c); \
   }
 RELEASER(free)
@@ -134,8 +137,20 @@ PLAIN_POINT(PyEval_RestoreThread, TAKES_GIL)
 PLAIN_POINT(PyEval_AcquireThread, TAKES_GIL)
 PLAIN_POINT(PyGILState_Ensure, TAKES_GIL)
 
+// By clock: its reading when it was stopped, or 0 if it goes on.
+static int64_t stopped_at[CLOCK_BOOTTIME + 1];
+static bool is_stopped(clockid_t clock) { return clock >= 0 && clock <= CLOCK_BOOTTIME && stopped_at[clock]; }
+
+void stop_real_clock(void) {
+  for (clockid_t clock = 0; clock <= CLOCK_BOOTTIME; clock++)
+    if (clock != CLOCK_PROCESS_CPUTIME_ID && clock != CLOCK_THREAD_CPUTIME_ID) stopped_at[clock] = now(clock);
+}
+
 // Controlled code sees the time that the trial has skipped, or a wait that ended early would begin again.
-int64_t native_now(clockid_t clock) { return now(clock) + (me() && settings.owns_process ? clock_ns : 0); }
+int64_t native_now(clockid_t clock) {
+  if (me() && is_stopped(clock)) return stopped_at[clock] + sched_read_clock();
+  return now(clock) + (me() && settings.owns_process ? clock_ns : 0);
+}
 
 HOOK(int64_t, _ZNSt6chrono3_V212steady_clock3nowEv, void) {
   POINT(CALLS);
@@ -144,7 +159,7 @@ HOOK(int64_t, _ZNSt6chrono3_V212steady_clock3nowEv, void) {
 
 HOOK(int, clock_gettime, clockid_t clock, struct timespec* time) {
   bool is_shifted = me() && settings.owns_process && (clock == CLOCK_MONOTONIC || clock == CLOCK_REALTIME);
-  if (!is_shifted) return real_clock_gettime(clock, time);
+  if (!is_shifted && !(me() && is_stopped(clock))) return real_clock_gettime(clock, time);
   int64_t shifted = native_now(clock);
   *time = (struct timespec){shifted / SECOND, shifted % SECOND};
   return 0;

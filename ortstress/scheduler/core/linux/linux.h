@@ -36,6 +36,10 @@ extern int module_data_count;
 
 // calls.c
 int64_t native_now(clockid_t clock);
+// From then on, controlled threads see only the trial's clock.
+void stop_real_clock(void);
+// The next time that controlled code frees this block, it is kept instead, and this becomes NULL.
+extern THREAD_LOCAL void* kept_block;
 
 // locks.c
 int lock_at(pthread_mutex_t* mutex, site_id site, bool needs_gil);
@@ -61,10 +65,18 @@ bool any_entry(const char* folder, bool (*visit)(int number, void* context), voi
 // system.c
 extern volatile int monitor_id;
 extern uintptr_t page_size;
+extern bool samples_threads;
 
 // threads.c
 extern bool adopts_threads;
 void start_held_threads_free(void);
+// For program/. Either all are set, or none.
+extern struct thread_observer {
+  void (*held)(void);
+  void (*before_waiting)(void);
+  void (*before_start)(bool is_from_ort);
+  void (*started)(sched_thread* self, void* function);
+} thread_observer;
 
 // stepping.c
 void install_trap_handler(void);
@@ -73,8 +85,14 @@ void step_from(ucontext_t* context);
 // spins.c
 #define SAMPLE_SIGNAL (SIGRTMIN + 5)
 void install_spin_probe(void);
+// Keeps the marks in this memory, which is zero or has those of an earlier process.
+void share_marks(void* memory, size_t size);
 bool pass_mark(ucontext_t* context);
 bool continue_probe(sched_thread* self, ucontext_t* context);
+
+// program/listing.c: where the thread must trap, or 0, and whether it is stepped on after a trap.
+uintptr_t listing_breakpoint(sched_thread* self);
+bool continue_listing(sched_thread* self, ucontext_t* context);
 
 // signals.c
 void take_signal(int number, void (*handler)(int, siginfo_t*, void*), int flags);

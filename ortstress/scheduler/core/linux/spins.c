@@ -108,6 +108,12 @@ bool continue_probe(sched_thread* self, ucontext_t* context) {
   return false;
 }
 
+void share_marks(void* memory, size_t size) {
+  if (size < sizeof *learnt) return;
+  munmap(learnt, sizeof *learnt);
+  learnt = memory;
+}
+
 void install_spin_probe(void) {
   learnt = mmap(NULL, sizeof *learnt, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
   take_signal(SAMPLE_SIGNAL, on_sample, SA_RESTART);

@@ -63,7 +63,7 @@ static site_id target_of(preemption* p) { return p->address ? p->address : p->si
 static bool has_arrived(preemption* p) { return p->arrivals >= (p->passes ? p->passes : 1); }
 
 void set_breakpoints(sched_thread* self, uintptr_t except) {
-  uintptr_t wanted_by_audit = is_watching ? watch_breakpoint(self) : 0;
+  uintptr_t wanted_by_audit = is_watching ? watch_breakpoint(self) : listing_breakpoint(self);
   if (!self->armed_count && !wanted_by_audit) return;
   lock_breakpoints();
   lift_all();
@@ -161,6 +161,7 @@ static bool look_at_stop(ucontext_t* context) {
   if (is_auditing) finish_access(context);
   if (me()) steps_on = continue_probe(my_thread, context);
   if (me() && (my_thread->armed_count || is_watching)) steps_on |= arrive(my_thread, context);
+  if (me()) steps_on |= continue_listing(my_thread, context);
   return steps_on;
 }
 

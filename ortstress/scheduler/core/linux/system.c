@@ -9,6 +9,7 @@
 
 volatile int monitor_id;
 uintptr_t page_size;
+bool samples_threads = true;
 // As the process began: a controlled trial pins its own threads to one core.
 static cpu_set_t first_cores;
 static int first_policy;
@@ -51,6 +52,8 @@ bool is_asleep(sched_thread* thread) {
   return name_end && name_end[2] == 'S';
 }
 
-void sample(sched_thread* thread) { syscall(SYS_tgkill, getpid(), (int)thread->record.tid, SAMPLE_SIGNAL); }
+void sample(sched_thread* thread) {
+  if (samples_threads) syscall(SYS_tgkill, getpid(), (int)thread->record.tid, SAMPLE_SIGNAL);
+}
 
 void write_stacks(void) { raise(SIGUSR1); }

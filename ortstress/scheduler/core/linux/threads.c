@@ -29,6 +29,7 @@ typedef struct {
 } held_thread;
 
 bool adopts_threads;
+struct thread_observer thread_observer;
 // Touched only by a template's one thread, and by the thread that sets a trial up.
 static held_thread held[MAX_HELD_THREADS];
 static int held_count;
@@ -42,6 +43,7 @@ static void* run_thread(void* given) {
   if (own.slot >= 0 && own.trial == current_trial) {
     sched_leave_at_exit();
     enter(own.slot, false);
+    if (thread_observer.started && me()) thread_observer.started(my_thread, own.function);
   }
   return own.function(own.argument);
 }
@@ -85,6 +87,7 @@ EXPORT void sched_start_held_threads(int64_t group) {
 
 // A template that must wait may be waiting for them. It is no template after that, and finds that out.
 void start_held_threads_free(void) {
+  if (thread_observer.before_waiting) return thread_observer.before_waiting();
   int64_t group = holding_group;
   if (group < 0) return;
   holding_group = -1;
@@ -95,7 +98,11 @@ void start_held_threads_free(void) {
 HOOK(int, pthread_create, pthread_t* id, const pthread_attr_t* attributes, void* (*function)(void*), void* argument) {
   start wanted = {function, argument, -1, 0};
   bool is_from_ort = site_of((uintptr_t)__builtin_return_address(0)) >> MODULE_SHIFT == ORT_MODULE;
-  if (holding_group < 0 || !is_from_ort || held_count == MAX_HELD_THREADS) return start_thread(id, attributes, wanted);
+  if (holding_group < 0 || !is_from_ort || held_count == MAX_HELD_THREADS) {
+    if (thread_observer.before_start) thread_observer.before_start(is_from_ort);
+    return start_thread(id, attributes, wanted);
+  }
+  if (thread_observer.held) thread_observer.held();
   held_thread* thread = &held[held_count++];
   *thread = (held_thread){.start = wanted, .group = holding_group};
   if (attributes) pthread_attr_getstacksize(attributes, &thread->stack_bytes);

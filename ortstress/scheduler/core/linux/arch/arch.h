@@ -68,4 +68,13 @@ typedef struct {
 } memory_access;
 // Of a fault in controlled code. It may move the thread back to where the access can be tried again.
 memory_access decode_access(ucontext_t* context);
+
+// operands.c. The address is 0 if the next instruction touches no memory, and always unless DECODES_OPERANDS.
+typedef struct {
+  uintptr_t address;
+  bool is_store, is_atomic, is_exchange;
+} memory_operand;
+memory_operand next_memory_operand(const ucontext_t* context);
+// One of the first three, at the first instruction of a function.
+uintptr_t argument_at_entry(const ucontext_t* context, int place);
 #endif
