@@ -15,7 +15,7 @@ from ortstress.explain.names.landmarks import next_landmark
 from ortstress.explain.names.spelling import demangled, shortened
 
 # Inlined code from here is the compiler's library at work, and the line that called it says more.
-_SYSTEM_HEADERS = ("/include/c++/", "/lib/gcc/", "/lib/clang/", "/usr/include/")
+_SYSTEM_HEADERS = ("/include/c++/", "/lib/gcc/", "/lib/clang/", "/usr/include/", "onnxruntime_cxx_")
 
 
 @dataclass(frozen=True)
