@@ -53,7 +53,7 @@ def name_places(finding: Finding, outcome: Outcome, symptom: Symptom) -> None:
     finding.stacks = [NamedStack(title, [str(place) for place in places]) for title, places in stacks]
     finding.interleaving = _interleaving(outcome, symptom, nearest)
     own = [(title, place) for title, places in stacks if (place := _nearest_own(places, plan))]
-    if own:
+    if own and "meanwhile" not in own[0][0]:
         finding.function, finding.function_is_guess = own[0][1].function, own[0][1].is_guess
     finding.notes = [f"{title}: {_words(place)}" for title, place in own if "preempted" not in title]
     finding.notes += _notes(outcome)

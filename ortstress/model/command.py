@@ -72,6 +72,7 @@ class CommandPlan:
     modules: tuple[str, ...] = ()
     # Of a plain run. The status is None if none ended.
     normal_status: int | None = 0
+    has_ended_normally: bool = False
     plain_seconds: float = 0.0
     # What a Run takes on the trial's clock.
     run_ms: int = 1

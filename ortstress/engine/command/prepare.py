@@ -112,6 +112,7 @@ def _plan_from(plan: CommandPlan, user: OrtUser, endings: Sequence[Ending], coun
         may_fork=not runtime and user.pid == counted.pid,
         # A crash is never normal.
         normal_status=max(0, min(statuses, key=abs)) if statuses else None,
+        has_ended_normally=0 in statuses,
         plain_seconds=max(each.seconds if statuses and each.status in statuses else 0 for each in [*endings, counted]),
         # A power of four, so that the same seed mostly gives the same trials.
         run_ms=4 ** (max(1, int(run_ms)).bit_length() // 2),
@@ -127,6 +128,8 @@ def _first_trial(runner: CommandRunner, variant: Variant, plan: CommandPlan, use
         reason = record.problem or "the program did not get to its end"
         plan = dataclasses.replace(plan, only_calls=f"under whole control, {reason}", may_fork=False)
         return _first_trial(runner, variant, plan, user)
+    if is_stuck:
+        raise CannotRun("the command ends in a plain run, but made no progress once its calls to ORT were scheduled")
     if record.problem or not (record.has_reached_ort or outcome.symptoms):
         raise CannotRun(f"the command cannot be scheduled: {record.problem or 'it does not reach ORT in every run'}")
     plan = dataclasses.replace(plan, modules=runner.processes.exchange.modules)

@@ -3,10 +3,11 @@
 import contextlib
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from ortstress.checks import Checked, check_all
-from ortstress.checks.command import check_audit
+from ortstress.checks.command import check_audit, status_words
 from ortstress.checks.evidence import Evidence, GaveUp
 from ortstress.checks.overlap import overlapping_calls
 from ortstress.engine.command.histories import history_of
@@ -14,9 +15,12 @@ from ortstress.engine.command.processes import Processes
 from ortstress.engine.outcome import Outcome
 from ortstress.engine.runner import Observers, Runner
 from ortstress.engine.subject import Subject
+from ortstress.errors import CannotRun
 from ortstress.model.journal import Journal
 from ortstress.model.trial import Trial
 
+# So many plain runs in a row must fail as a trial did, before the trial is taken to be innocent.
+_CONTROL_RUNS = 5
 _FORKS_DIFFER = (
     "A trial went otherwise in a fork of the program than in a new process, so from here each trial starts the "
     "program anew."
@@ -100,27 +104,50 @@ class CommandRunner(Runner):
 
     def run_some(self, subject: Subject, trials: Sequence[Trial], observers: Observers | None = None) -> list[Outcome]:
         self._before_batch(subject, trials[:1])
-        crew, outcome = self._crew, self.run_unconfirmed(subject, trials[0])
-        assert outcome.history.command is not None
-        was_forked, was_in_company = outcome.history.command.was_forked, crew.size > 1 and crew.may_overlap
+        outcome = self._confirmed(self.run_unconfirmed(subject, trials[0]))
+        self._crew.confirmed |= {symptom.key for symptom in outcome.symptoms}
+        return [outcome]
+
+    def _confirmed(self, outcome: Outcome) -> Outcome:
+        """A new kind of failure counts only if it comes in a new process, with no other copy running."""
+        crew, history = self._crew, outcome.history
+        assert history.command is not None
+        was_forked, was_in_company = history.command.was_forked, crew.size > 1 and crew.may_overlap
         is_new = any(symptom.key not in crew.confirmed for symptom in outcome.symptoms)
         # A lock that was held across the fork has an owner that the scheduler does not know.
-        is_suspect = was_forked and outcome.history.control_losses > 0 and not self._has_lost_control_unforked
-        if not (is_suspect or (is_new and (was_forked or was_in_company))):
-            return [outcome]
-        again = self.run_unconfirmed(subject, trials[0], confirms=True)
-        self._has_lost_control_unforked |= again.history.control_losses > 0
-        if again.symptoms:
-            crew.confirmed |= {symptom.key for symptom in again.symptoms}
-        elif was_forked and (is_new or not again.history.control_losses):
+        is_suspect = was_forked and history.control_losses > 0 and not self._has_lost_control_unforked
+        again = outcome
+        if is_suspect or (is_new and (was_forked or was_in_company)):
+            again = self.run_unconfirmed(outcome.subject, outcome.trial, confirms=True)
+            self._has_lost_control_unforked |= again.history.control_losses > 0
+        if again.symptoms and is_new:
+            self._rule_out_leftovers(again)
+        elif is_new:
+            again.gave_up.append(_unconfirmed(outcome))
+        if was_forked and not again.symptoms and (is_new or (is_suspect and not again.history.control_losses)):
             crew.may_fork = False
             self._tell(_FORKS_DIFFER)
-        elif is_new:
+        elif is_new and not again.symptoms:
             crew.may_overlap = False
             self._tell(_COPIES_COLLIDE)
-        if is_new and not again.symptoms:
-            again.gave_up.append(_unconfirmed(outcome))
-        return [again]
+        return again
+
+    def _rule_out_leftovers(self, outcome: Outcome) -> None:
+        """An earlier run may have left a file behind, on which every later one fails."""
+        plan, record, schedule = outcome.subject.plan.command, outcome.history.command, outcome.trial.schedule
+        assert plan is not None and record is not None and schedule is not None
+        if record.status is None or not plan.has_ended_normally:
+            return
+        with self._crew.running(alone=True):
+            runs = (self.processes.run_plainly(plan, 1 + 10 * plan.plain_seconds) for _ in range(_CONTROL_RUNS))
+            if any(ending.status != record.status for ending in runs):
+                return
+        unpreempted = replace(outcome.trial, schedule=replace(schedule, preemptions=()))
+        if self.run_unconfirmed(outcome.subject, unpreempted, confirms=True).symptoms:
+            raise CannotRun(
+                f"the command passed at first, but now it has {status_words(record.status)} in each of "
+                f"{_CONTROL_RUNS} plain runs. If a run leaves files behind, give each run its own"
+            )
 
     def run_unconfirmed(self, subject: Subject, trial: Trial, confirms: bool = False) -> Outcome:
         plan, processes = subject.plan.command, self.processes

@@ -12,8 +12,8 @@ from ortstress.model.trial import Position
 
 # Ranks, from the likeliest to show a fault. At CONFLICT, another thread later releases or writes what a call uses.
 CONFLICT, RUN, WINDOW, OTHER, REMOTE = 0, 1, 2, 4, 6
-# For the main thread once the others have done all that they will.
-_ALONE = 6
+# It is added once the other threads have done all that they are known to do.
+ALONE = 6
 # The passes of one instruction in one step that count as different places.
 _MOST_PASSES = 3
 
@@ -35,12 +35,15 @@ def holds_in(history: History) -> list[Hold]:
     events = history.command.events
     since = max((switch.begin for switch in history.switches), default=0)
     first = next((index for index, event in enumerate(events) if event.time > since), len(events))
-    last_of_others = max((index for index, event in enumerate(events) if event.thread), default=-1)
-    if not any(event.thread for event in events):
+    last_of = {event.thread: index for index, event in enumerate(events)}
+    if not any(last_of) and not any(event.kind == command.THREAD_STARTS for event in events):
         return []
+    last_of_others = {
+        thread: max((last_of[other] for other in last_of if other != thread), default=-1) for thread in last_of
+    }
     found = sorted([*_at_calls_and_points(events), *_at_shared_memory(events)], key=lambda pair: pair[0])
     return [
-        hold._replace(rank=hold.rank + _ALONE) if index > last_of_others else hold
+        hold._replace(rank=hold.rank + ALONE) if index > last_of_others[hold.thread] else hold
         for index, hold in found
         if index >= first
     ]

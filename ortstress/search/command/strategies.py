@@ -18,7 +18,7 @@ from ortstress.model import command
 from ortstress.model.audit import Audit
 from ortstress.model.sites import describe_site
 from ortstress.model.trial import Preemption, Trial
-from ortstress.search.command.holds import CONFLICT, OTHER, Hold, holds_in
+from ortstress.search.command.holds import ALONE, CONFLICT, OTHER, Hold, holds_in
 from ortstress.search.explored import SharedWrite
 from ortstress.search.rounds import Assignment, Search, Steps, interleave
 
@@ -27,8 +27,10 @@ _MOST_PREEMPTIONS = 3
 # How many of the others' sleeps and timeouts may end while a thread is held.
 _TIMEOUTS = 16
 _DRAWN_TIMEOUTS = (0, 0, 1, 2, 4, _TIMEOUTS, 200)
-# What each earlier trial at the same place adds to a hold's rank.
-_REPEAT = 2
+# How many passes of a place are tried for each thread, and what each adds to the rank of the next. Runs get more,
+# since those of a managed runtime all come from one place.
+_PASSES, _REPEAT = 4, 2.0
+_PASSES_OF_RUNS, _REPEAT_OF_RUNS = 12, 0.25
 _MOST_AUDITS = 4
 # The directed search has this many trials to itself, and then every other.
 _HEAD_START = 100
@@ -88,11 +90,22 @@ def _first_run(given: Assignment) -> Steps[_Run]:
     return _Run(outcome)
 
 
+def _is_inside_run(hold: Hold) -> bool:
+    site = hold.at.site
+    is_inside = command.is_call_site(site) and command.phase_at(site) is command.Phase.INSIDE
+    return is_inside and command.function_at(site) in command.RUNS and hold.rank != CONFLICT
+
+
+def _first_and_last(passes: Sequence[Hold]) -> list[Hold]:
+    count = _PASSES_OF_RUNS if _is_inside_run(passes[0]) else _PASSES
+    return list(dict.fromkeys([passes[0], passes[-1], *passes[1 : count - 1]]))
+
+
 class _Directed:
     def __init__(self, given: Assignment) -> None:
         self._given = given
         # By rank and then by age. In place of a hold, None stands for an audit.
-        self._queue: list[tuple[int, int, _Run, Hold | None]] = []
+        self._queue: list[tuple[float, int, _Run, Hold | None]] = []
         self._ages = itertools.count()
         self._seen: set[tuple[Hashable, int]] = set()
         self._queued: Counter[Hashable] = Counter()
@@ -128,10 +141,11 @@ class _Directed:
                 passes[hold.place, hold.thread].append(hold)
         self._seen |= passes.keys()
         # One thread's first pass, then another's, and so on.
-        chosen = [list(dict.fromkeys([each[0], each[-1], *each[1:3]])) for each in passes.values()]
+        chosen = map(_first_and_last, passes.values())
         for hold in filter(None, itertools.chain(*itertools.zip_longest(*chosen))):
-            rank = hold.rank + _REPEAT * self._queued[hold.place] + (run.depth if hold.rank != CONFLICT else 0)
-            self._queued[hold.place] += 1
+            repeat = _REPEAT_OF_RUNS if _is_inside_run(hold) else _REPEAT
+            rank = hold.rank + repeat * self._queued[hold.place] + (run.depth if hold.rank != CONFLICT else 0)
+            self._queued[hold.place] += hold.rank < ALONE
             heapq.heappush(self._queue, (rank, next(self._ages), run, hold))
             self._note_write(hold)
         has_new_code = any(

@@ -49,7 +49,8 @@ bool is_asleep(sched_thread* thread) {
   // Without /proc, a loss of control is safer than a hang.
   if (!read_text(text, sizeof text, "/proc/self/task/%d/stat", (int)thread->record.tid)) return true;
   char* name_end = strrchr(text, ')');
-  return name_end && name_end[2] == 'S';
+  // A main thread that has left with pthread_exit stays as a zombie.
+  return name_end && (name_end[2] == 'S' || name_end[2] == 'Z');
 }
 
 void sample(sched_thread* thread) {

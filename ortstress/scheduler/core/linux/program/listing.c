@@ -10,7 +10,7 @@
 
 #define START_SIGNAL (SIGRTMIN + 6)
 // A longer stretch is a loop over data, and is taken up again at the thread's next point.
-enum { MOST_STEPS_TO_A_POINT = 6000, MOST_STEPS = 400000 };
+enum { MOST_STEPS_TO_A_POINT = 20000, MOST_STEPS = 400000 };
 // Enough to get from the start of a thread, through the C++ runtime, into the program.
 enum { STEPS_TO_THE_PROGRAM = 200 };
 enum { MOST_INFERRED_LOCKS = 8, MOST_COPIED_WORDS = 8, LONGEST_INSTRUCTION = 15 };
