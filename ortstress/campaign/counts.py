@@ -52,6 +52,8 @@ class Counts(Struct):
         if outcome.load is None:  # which has counted them already
             result.runs += sum(call.traits.calls_code for call in history.calls)
         result.overlapped_calls += outcome.overlapped
+        if history.command is not None:
+            result.most_threads = max(result.most_threads, history.command.threads)
         result.cut_off_runs += outcome.cut_off
         result.traces += len(outcome.traces)
         result.proven_replays += proven_replays

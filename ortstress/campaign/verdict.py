@@ -63,11 +63,16 @@ def doubt_about(
 
 
 def _doubt_about_command(plan: CommandPlan, result: VariantResult, advice: Advice) -> str:
-    if not (result.runs or plan.doubt):
+    if plan.doubt:
+        return plan.doubt
+    if not result.runs:
         return "no trial reached a Run, so nothing was shown about the program's use of ORT"
-    if result.trials < _LEAST_TRIALS_OF_A_COMMAND and not plan.doubt:
+    if result.most_threads < 2:
+        who = "only one thread called ORT" if plan.only_calls else "the program started no thread"
+        return f"{who}, so nothing was shown about concurrency"
+    if result.trials < _LEAST_TRIALS_OF_A_COMMAND:
         return f"too few trials ran for any thread to be held. {advice.more_trials}"
-    return plan.doubt
+    return ""
 
 
 def _has_work(subject: Subject) -> bool:

@@ -122,6 +122,8 @@ class VariantResult(Struct):
     not_compared: list[str] = []
     # By session: its provider, and the options and config entries that the scenario sets.
     settings: dict[str, str] = {}
+    # Under `exec`: the most threads of the program that one trial scheduled.
+    most_threads: int = 0
 
 
 class SharedWrites(Struct):

@@ -9,7 +9,6 @@ from ortstress.engine.outcome import Outcome
 from ortstress.engine.results import FAILS, Finding, Interleaving, NamedStack
 from ortstress.explain.interleaving import around_failure
 from ortstress.explain.names import Place, locate
-from ortstress.model import command
 from ortstress.model.command import CommandPlan, CommandRecord
 from ortstress.model.contract import MISUSE, USER_CODE
 from ortstress.model.history import Switch
@@ -29,7 +28,7 @@ _Frames = Sequence[tuple[str, int]]
 def describe_command(finding: Finding, outcome: Outcome, symptom: Symptom) -> None:
     """All that needs no names from the program's files."""
     history = outcome.history
-    finding.threads = max(1, sum(event.kind == command.THREAD_RUNS for event in _record_of(outcome).events))
+    finding.threads = max(1, _record_of(outcome).threads)
     finding.steps = len(history.calls)
     if symptom.kind == "misuse":
         finding.contract, finding.contract_reason = MISUSE, "the program was ended before it could do any damage"

@@ -136,5 +136,11 @@ class CommandRecord:
     whereabouts: str = ""
 
     @property
+    def threads(self) -> int:
+        """The program's own that were scheduled. Asynchronous runs count as one more."""
+        sites = {event.site for event in self.events if event.kind == CALL_BEGINS}
+        return sum(event.kind == THREAD_RUNS for event in self.events) + ("RunAsync" in map(function_at, sites))
+
+    @property
     def may_give_up(self) -> bool:
         return self.held_ns >= (_SLOW_FOR_A_TIMEOUT_NS if self.held_timeouts else _SLOW_NS)

@@ -14,7 +14,6 @@ from ortstress.engine.command.runtimes import has_ort_inside, runtime_of
 from ortstress.engine.outcome import Outcome
 from ortstress.engine.subject import Subject
 from ortstress.errors import CannotRun, Unavailable
-from ortstress.model import command
 from ortstress.model.command import CommandPlan, CommandRecord
 from ortstress.model.plan import Build, Plan, ProcessPlan
 from ortstress.model.steps import EXEC
@@ -40,7 +39,7 @@ def prepare_command(
     """A plan that `is_stored` in a case keeps its normal status and the length of its Runs."""
     _require_hooks()
     tell(f"This runs `{shlex.join(plan.words)}` many times, and so repeats whatever it writes or sends.")
-    most_seconds = min(_MOST_PLAIN_SECONDS, max(_LEAST_PLAIN_SECONDS, variant.scenario.search.budget))
+    most_seconds = _most_seconds(variant)
     endings = _plain_runs(runner, plan, most_seconds)
     counted = runner.processes.run_plainly(plan, most_seconds, counts_calls=True)
     users = runner.processes.exchange.users
@@ -52,17 +51,12 @@ def prepare_command(
         found = dataclasses.replace(found, normal_status=plan.normal_status, run_ms=plan.run_ms)
     first = _first_trial(runner, variant, found, user)
     found, record = _plan_of(first), _record_of(first)
-    if found.normal_status is None and not first.symptoms:
-        raise CannotRun(
-            f"the command did not end within {most_seconds:g} s, and exec needs one that does its work and exits, "
-            "such as a test. If it only takes longer, raise --budget"
-        )
     if record.status == 0 and not is_stored:
         found = dataclasses.replace(found, normal_status=0)
     found = dataclasses.replace(
         found,
         may_fork=found.may_fork and _forks_behave(runner, first),
-        doubt=_doubt_about(found, record, endings),
+        doubt=_doubt_about(found, endings),
         gaps=tuple(_gaps_of(found, user, users)),
     )
     return _subject(variant, found, user)
@@ -75,6 +69,10 @@ def _require_hooks() -> None:
         raise CannotRun(str(reason)) from None
     if not has_hooks:
         raise Unavailable("exec needs Linux with glibc, on x86-64 or Arm")
+
+
+def _most_seconds(variant: Variant) -> float:
+    return min(_MOST_PLAIN_SECONDS, max(_LEAST_PLAIN_SECONDS, variant.scenario.search.budget))
 
 
 def _plain_runs(runner: CommandRunner, plan: CommandPlan, most_seconds: float) -> list[Ending]:
@@ -123,7 +121,12 @@ def _first_trial(runner: CommandRunner, variant: Variant, plan: CommandPlan, use
     """Under whole control if that works. Its subject has the modules that were found."""
     outcome = runner.run_unconfirmed(_subject(variant, plan, user), UNPREEMPTED)
     record, death = _record_of(outcome), outcome.history.death
-    is_stuck = death is not None and death.kind == "hang" and not death.deadlock and plan.normal_status is not None
+    if plan.normal_status is None and not outcome.symptoms:
+        raise CannotRun(
+            f"the command did not end within {_most_seconds(variant):g} s, and exec needs one that does its work and "
+            "exits, such as a test. If it only takes longer, raise --budget"
+        )
+    is_stuck = death is not None and death.kind == "hang" and not death.deadlock
     if not plan.only_calls and (record.problem or is_stuck or not (record.has_reached_ort or outcome.symptoms)):
         reason = record.problem or "the program did not get to its end"
         plan = dataclasses.replace(plan, only_calls=f"under whole control, {reason}", may_fork=False)
@@ -150,18 +153,11 @@ def _forks_behave(runner: CommandRunner, first: Outcome) -> bool:
     return False
 
 
-def _doubt_about(plan: CommandPlan, record: CommandRecord, endings: Sequence[Ending]) -> str:
+def _doubt_about(plan: CommandPlan, endings: Sequence[Ending]) -> str:
     for ending in endings:
         if ending.status != plan.normal_status:
             words = status_words(ending.status) if isinstance(ending.status, int) else "did not end"
             return f"a plain run {words}, and no trial did the same. Raise --budget"
-    threads = sum(event.kind == command.THREAD_RUNS for event in record.events)
-    is_async = any(
-        event.kind == command.CALL_BEGINS and command.function_at(event.site) == "RunAsync" for event in record.events
-    )
-    if threads < 2 and not is_async:
-        who = "only one thread called ORT" if plan.only_calls else "the program started no thread"
-        return f"{who}, so nothing was shown about concurrency"
     return ""
 
 
