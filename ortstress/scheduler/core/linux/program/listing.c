@@ -10,14 +10,17 @@
 
 #define START_SIGNAL (SIGRTMIN + 6)
 // A longer stretch is a loop over data, and is taken up again at the thread's next point.
-enum { MOST_STEPS_TO_A_POINT = 20000, MOST_STEPS = 400000 };
+enum { MOST_STEPS_TO_A_POINT = 20000, MOST_STEPS_OF_A_THREAD = 200000, MOST_STEPS = 500000 };
+// A thread is followed from one point this often, and not again once the way from there was too long.
+enum { MOST_RESUMPTIONS = 16, RESUMPTION_COUNTS = 65521 };
 // Enough to get from the start of a thread, through the C++ runtime, into the program.
 enum { STEPS_TO_THE_PROGRAM = 200 };
 enum { MOST_INFERRED_LOCKS = 8, MOST_COPIED_WORDS = 8, LONGEST_INSTRUCTION = 15 };
 
 typedef struct {
   bool is_stepping;
-  int steps, foreign_steps;
+  int steps, steps_in_all, foreign_steps;
+  uint8_t* resumptions;
   uintptr_t previous, last_return, returns_to;
   // The access of the instruction that is being stepped over, and the word as it was before.
   program_event* access;
@@ -29,6 +32,7 @@ typedef struct {
 } listing;
 
 static listing listings[MAX_THREADS];
+static uint8_t resumptions[RESUMPTION_COUNTS];
 static bool is_listing;
 static int64_t all_steps;
 
@@ -114,7 +118,8 @@ bool continue_listing(sched_thread* self, ucontext_t* context) {
   if (on_stack != at && on_stack - own->previous <= LONGEST_INSTRUCTION) own->last_return = on_stack;
   own->previous = at;
   own->foreign_steps = 0;
-  own->is_stepping = ++own->steps <= MOST_STEPS_TO_A_POINT && ++all_steps <= MOST_STEPS;
+  own->is_stepping = ++own->steps <= MOST_STEPS_TO_A_POINT && ++own->steps_in_all <= MOST_STEPS_OF_A_THREAD && ++all_steps <= MOST_STEPS;
+  if (!own->is_stepping && own->resumptions) *own->resumptions = MOST_RESUMPTIONS;
   exchange->result.progress++;
   exchange->result.unfollowed += !own->is_stepping;
   if (own->is_stepping) log_instruction(self, own, context);
@@ -124,8 +129,12 @@ bool continue_listing(sched_thread* self, ucontext_t* context) {
 void resume_listing(sched_thread* self, uintptr_t address) {
   listing* own = &listings[self->slot];
   if (!is_listing || !self->is_calling || all_steps > MOST_STEPS || !is_in_program(site_of(address))) return;
+  own->resumptions = &resumptions[(uint64_t)(site_of(address) + 1031 * self->slot) % RESUMPTION_COUNTS];
+  bool is_followed = *own->resumptions < MOST_RESUMPTIONS && own->steps_in_all <= MOST_STEPS_OF_A_THREAD;
+  *own->resumptions += is_followed;
   own->steps = 0;
-  own->returns_to = address;
+  own->returns_to = is_followed ? address : 0;
+  lift_breakpoints(self);
   set_breakpoints(self, 0);
 }
 
