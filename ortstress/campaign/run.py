@@ -110,7 +110,7 @@ class Run:
         return Finished(report, shown)
 
     def _set_up(self, runners: Sequence[Runner]) -> list[Subject]:
-        began, search = time.monotonic(), self._scenario.search
+        began = time.monotonic()
         is_audited = self._scenario.load is None and self._scenario.search.strategy != "stress"
         preparer = Preparer(runners[0], self.tally.note, starts_template=is_audited and self._remote is None)
         subjects = [preparer.prepare(variant, self._inputs.get(variant.label)) for variant in self._variants]
@@ -119,11 +119,15 @@ class Run:
         if len(loads) < len(subjects):
             wanted = subjects[0].plan.process, self._scenario.has_only_code
             on_threads(runners[0].stop, [functools.partial(runner.build_of, *wanted) for runner in runners])
-            left = search.most_seconds - (time.monotonic() - began)
-            self.tally.allowed_seconds = max(left, min(search.most_seconds, _LEAST_SEARCH_SECONDS))
-            seconds += self.tally.allowed_seconds
+            seconds += self._allow_search(time.monotonic() - began)
         self.tally.begin(subjects, seconds)
         return subjects
+
+    def _allow_search(self, set_up_seconds: float) -> float:
+        """Gives the search what set-up has left of the budget."""
+        budget = self._scenario.search.most_seconds
+        self.tally.allowed_seconds = max(budget - set_up_seconds, min(budget, _LEAST_SEARCH_SECONDS))
+        return self.tally.allowed_seconds
 
     def _new_statistics(self, number: int) -> Statistics | None:
         config = self._variants[0].profiling

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ortstress.model.code import CodePlan
+from ortstress.model.command import CommandPlan
 from ortstress.model.providers import CPU, Provider, provider_of
 
 LOG_LEVELS = ("verbose", "info", "warning", "error", "fatal")
@@ -123,6 +124,7 @@ class Plan:
     # The slowest serial run: it scales the patience of the scheduler and the watchdog.
     run_seconds: float = 0.0
     code: CodePlan | None = None
+    command: CommandPlan | None = None
 
     @property
     def providers(self) -> list[Provider]:
@@ -159,7 +161,7 @@ class Build:
     info: str
     providers: tuple[str, ...]
     python: str
-    # "instructions", or "steps" with the reason in `control_note`.
+    # "instructions", or else "steps" or, under `exec`, "calls", with the reason in `control_note`.
     control: str
     control_note: str = ""
     # The file names of the controlled libraries: first those that sites count from 1, then those known by build id.

@@ -13,6 +13,7 @@ _MEMORY_NAMES = {
     "global": "a global",
     "input": "the caller's input",
     "shard": "memory that two threads of one Run both write",
+    "program": "memory that its threads share",
 }
 
 
@@ -23,6 +24,8 @@ def headline(report: Report) -> str:
     words = (
         f"PASS, with {plural(len(report.gaps), 'gap')}: {report.reason}" if report.gaps else f"PASS: {report.reason}"
     )
+    if report.ort is not None and report.ort.control == "calls":
+        words += " (threads were scheduled only at and inside ORT's calls)"
     return words + ordering_note(report)
 
 

@@ -38,7 +38,7 @@ def _searchers_of(subjects: Sequence[Subject], number: int, strategy: str | None
     names = [
         name
         for name in CHOICES[strategy or subject.variant.scenario.search.strategy]
-        if STRATEGIES[name].applies(subject)
+        if STRATEGIES[name].applies(subject) and STRATEGIES[name].is_for_commands == (subject.plan.command is not None)
     ]
     samplers = [name for name in names if STRATEGIES[name].expected_trials is None]
     # A directed strategy would only repeat itself under another seed.

@@ -42,6 +42,7 @@ class Searcher:
             self.plan = Plan(self.row.expected_trials, is_certain=False)
         else:
             is_slow = subject.is_large or subject.plan.code is not None or subject.has_lanes
+            is_slow |= subject.plan.command is not None and not subject.plan.command.may_fork
             planned = max(_LEAST_SAMPLED_TRIALS, 0 if is_slow else _SAMPLED_TRIALS // len(subjects))
             self.plan = Plan(0 if copy else planned, is_certain=True)
         self._successor = successor

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from ortstress.engine.subject import Subject
+from ortstress.search.command.strategies import search_command, search_command_at_random
 from ortstress.search.rounds import Assignment, Round, Search
 from ortstress.search.strategies.audit import search_shared_writes
 from ortstress.search.strategies.exits import has_exit, search_exits
@@ -25,6 +26,8 @@ class Strategy:
     opening: int = 0
     # Whether it has anything to do for a subject.
     applies: Callable[[Subject], bool] = lambda subject: True
+    # It searches the commands of `exec`, which no other strategy does.
+    is_for_commands: bool = False
 
 
 def _search_generated(given: Assignment) -> Search:
@@ -47,6 +50,8 @@ def _has_looks(subject: Subject) -> bool:
 
 
 STRATEGIES = {
+    "command": Strategy(search_command, controlled=True, expected_trials=60, opening=100, is_for_commands=True),
+    "command_at_random": Strategy(search_command_at_random, controlled=True, is_for_commands=True),
     "exits": Strategy(search_exits, controlled=True, expected_trials=30, opening=30, applies=has_exit),
     "shared_state": Strategy(search_shared_state, controlled=True, expected_trials=150, opening=60, applies=_has_code),
     "audit": Strategy(search_shared_writes, controlled=True, expected_trials=60, opening=5, applies=_has_native_code),

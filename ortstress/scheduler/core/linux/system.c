@@ -9,6 +9,7 @@
 
 volatile int monitor_id;
 uintptr_t page_size;
+bool samples_threads = true;
 // As the process began: a controlled trial pins its own threads to one core.
 static cpu_set_t first_cores;
 static int first_policy;
@@ -48,9 +49,12 @@ bool is_asleep(sched_thread* thread) {
   // Without /proc, a loss of control is safer than a hang.
   if (!read_text(text, sizeof text, "/proc/self/task/%d/stat", (int)thread->record.tid)) return true;
   char* name_end = strrchr(text, ')');
-  return name_end && name_end[2] == 'S';
+  // A main thread that has left with pthread_exit stays as a zombie.
+  return name_end && (name_end[2] == 'S' || name_end[2] == 'Z');
 }
 
-void sample(sched_thread* thread) { syscall(SYS_tgkill, getpid(), (int)thread->record.tid, SAMPLE_SIGNAL); }
+void sample(sched_thread* thread) {
+  if (samples_threads) syscall(SYS_tgkill, getpid(), (int)thread->record.tid, SAMPLE_SIGNAL);
+}
 
 void write_stacks(void) { raise(SIGUSR1); }

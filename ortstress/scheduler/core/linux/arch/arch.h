@@ -74,4 +74,13 @@ memory_access decode_access(ucontext_t* context);
 int addition_size(const ucontext_t* context);
 // Takes the value in memory, moves `context` past the instruction, and returns the value to store.
 uint64_t carry_out_addition(ucontext_t* context, uint64_t old);
+
+// operands.c. The address is 0 if the next instruction touches no memory, and always unless DECODES_OPERANDS.
+typedef struct {
+  uintptr_t address;
+  bool is_store, is_atomic, is_exchange;
+} memory_operand;
+memory_operand next_memory_operand(const ucontext_t* context);
+// One of the first three, at the first instruction of a function.
+uintptr_t argument_at_entry(const ucontext_t* context, int place);
 #endif
