@@ -15,7 +15,9 @@ class PlainCommand(TyperCommand):
 
     def format_options(self, ctx: Any, formatter: Any) -> None:
         arguments = [(_name_of(argument), argument.help or "") for argument in self._arguments()]
-        options = [_row_of(each) for each in self.get_params(ctx) if each.param_type_name == "option"]
+        options = [
+            _row_of(each) for each in self.get_params(ctx) if each.param_type_name == "option" and not each.hidden
+        ]
         for title, rows in (("Arguments", arguments), ("Options", options)):
             if rows:
                 with formatter.section(title):

@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from ortstress.scheduler.binding import CoreUnavailable, api, open_core
+from ortstress.scheduler.binding import CoreUnavailable, api, core_path, open_core
 
 _MAPS = Path("/proc/self/maps")
 # The path of each controlled library. A site's module number is its place here, plus one.
@@ -86,7 +86,8 @@ def mapped_libraries() -> list[str]:
 
 def users_of_c_api() -> list[str]:
     """The loaded libraries that hold a copy of ORT, link to one, or look one up. Those attached by name are not."""
-    named = set(map(os.path.realpath, attached))
+    # The core has that entry too, for `exec`.
+    named = set(map(os.path.realpath, [*attached, core_path()]))
     others = [path for path in mapped_libraries() if path not in named and _handle_of(path) is not None]
     linked = [path for path in others if hasattr(_handle_of(path), _ENTRY)]
     # Reading every library takes a while, and none can have looked ORT up unless a copy is loaded.
