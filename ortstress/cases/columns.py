@@ -1,9 +1,11 @@
 """A finding's interleaving, with one column per thread."""
 
 import io
+from dataclasses import dataclass
 
 from rich import box
-from rich.console import Console
+from rich.console import Console, ConsoleOptions, RenderResult
+from rich.measure import Measurement
 from rich.table import Table
 from rich.text import Text
 
@@ -13,6 +15,25 @@ from ortstress.text import one_line
 
 # Three or more columns that need more than this would wrap every line of source.
 _WIDEST_COLUMNS = 160
+_HANGING_INDENT = "    "
+
+
+@dataclass(frozen=True)
+class _Cell:
+    """What does not fit goes on under an indent, so that it is not taken for another line of source."""
+
+    text: Text
+
+    def __rich_measure__(self, console: Console, options: ConsoleOptions) -> Measurement:
+        return Measurement.get(console, options, self.text)
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        first = self.text.wrap(console, options.max_width, overflow="fold")[0]
+        yield first
+        if rest := self.text.plain[len(first.plain) :].strip():
+            width = max(1, options.max_width - len(_HANGING_INDENT))
+            for line in Text(rest, self.text.style).wrap(console, width, overflow="fold"):
+                yield Text(_HANGING_INDENT) + line
 
 
 def columns_of(interleaving: Interleaving) -> Table:
@@ -26,7 +47,7 @@ def columns_of(interleaving: Interleaving) -> Table:
         table.add_column(Text(one_line(name)), overflow="fold")
     for column, text in interleaving.rows:
         cells = [Text() for _ in range(column)]
-        table.add_row(*cells, Text(one_line(text), _style_of(text)))
+        table.add_row(*cells, _Cell(Text(one_line(text), _style_of(text))))
     return table
 
 
@@ -35,7 +56,7 @@ def _as_list(interleaving: Interleaving) -> Table:
     table, previous = Table("thread", "what it does", box=box.MINIMAL, show_edge=False), None
     for column, text in interleaving.rows:
         name = "" if column == previous else interleaving.threads[column]
-        table.add_row(Text(one_line(name)), Text(one_line(text), _style_of(text)))
+        table.add_row(Text(one_line(name)), _Cell(Text(one_line(text), _style_of(text))))
         previous = column
     return table
 
