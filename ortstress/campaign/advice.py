@@ -10,7 +10,7 @@ from ortstress.search.strategies import CHOICES
 class Ending(enum.Enum):
     BUDGET = enum.auto()
     TRIALS = enum.auto()
-    # One of a kind that `stop_at` lists.
+    # One of a kind that `stop_at` lists, or any in a search with no budget.
     FINDING = enum.auto()
     # No strategy had another trial to make.
     EXHAUSTED = enum.auto()

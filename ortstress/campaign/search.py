@@ -48,19 +48,19 @@ class Search:
     def _is_found(self) -> bool:
         return any(entry.finding.kind in self.settings.stop_at for entry in self._tally.entries.values())
 
+    def _gives_up_its_plan(self) -> bool:
+        """Once the verdict is sure, other faults are not worth a long wait."""
+        return self.settings.ends_with_plan and any(not entry.finding.known for entry in self._tally.entries.values())
+
     def _is_out_of_time(self) -> bool:
-        budget, entries = self._tally.allowed_seconds, self._tally.entries.values()
-        # Once the verdict is sure, other faults are not worth a long wait.
-        if self.settings.ends_with_plan and any(not entry.finding.known for entry in entries):
-            budget = self.settings.usual_seconds
-        reserve = min(_MOST_OF_BUDGET * budget, _SECONDS_PER_FINDING * len(entries))
+        budget = self.settings.usual_seconds if self._gives_up_its_plan() else self._tally.allowed_seconds
+        reserve = min(_MOST_OF_BUDGET * budget, _SECONDS_PER_FINDING * len(self._tally.entries))
         return self._tally.seconds >= budget - reserve
 
     def conclude(self) -> None:
         """Once it has come to an end of its own, here or elsewhere."""
         self._tally.ending = self._ending()
-        is_at_limit = self._tally.ending is Ending.BUDGET and self._tally.seconds >= self._tally.allowed_seconds
-        if is_at_limit and self.settings.budget is None:
+        if self._tally.ending is Ending.BUDGET and self.settings.budget is None:
             problem = f"The search had more to do after {LONGEST_SEARCH / 60:.0f} minutes, its limit with no budget."
             self._tally.add_gap(Gap("search_unfinished", f"{problem} {self._tally.advice().more_trials}"))
         if self._was_undecided:
@@ -75,7 +75,7 @@ class Search:
         if not (self._tally.has_more_to_try or self._has_lost_a_share):
             return Ending.EXHAUSTED
         if self._is_out_of_time():
-            return Ending.BUDGET
+            return Ending.FINDING if self._gives_up_its_plan() else Ending.BUDGET
         return Ending.SHARE_LOST if self._has_lost_a_share else Ending.TRIALS
 
     def locally(self, subjects: Sequence[Subject], observers: dict[Runner, Observers]) -> None:
