@@ -15,17 +15,18 @@ class PlainCommand(TyperCommand):
 
     def format_options(self, ctx: Any, formatter: Any) -> None:
         arguments = [(_name_of(argument), argument.help or "") for argument in self._arguments()]
-        options = [
-            _row_of(each) for each in self.get_params(ctx) if each.param_type_name == "option" and not each.hidden
-        ]
+        options = [_row_of(each) for each in _shown(self.get_params(ctx), "option")]
         for title, rows in (("Arguments", arguments), ("Options", options)):
             if rows:
                 with formatter.section(title):
                     formatter.write_dl(rows)
 
     def _arguments(self) -> list[Any]:
-        arguments: list[Any] = [each for each in self.params if each.param_type_name == "argument"]
-        return [argument for argument in arguments if not argument.hidden]
+        return _shown(self.params, "argument")
+
+
+def _shown(parameters: list[Any], kind: str) -> list[Any]:
+    return [each for each in parameters if each.param_type_name == kind and not each.hidden]
 
 
 def _name_of(parameter: Any) -> str:
