@@ -1,5 +1,5 @@
 # Four lanes replay captured WebGPU graphs while end_profiling races them. It works on a software
-# Vulkan driver too: see docs/gpu.md. Needs the extra webgpu.
+# Vulkan driver too: see docs/load.md. Needs the extra webgpu.
 name: webgpu-graphs
 sessions:
   lane:

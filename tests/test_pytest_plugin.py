@@ -51,7 +51,7 @@ def test_an_unsteady_failure_gets_a_rate(pytester, planted, monkeypatch):
 
 
 def test_the_example_in_the_docs_passes_and_fails_without_its_guard(pytester):
-    example = re.findall(r"```python\n(.*?)```", (ROOT / "docs/pytest.md").read_text(), re.DOTALL)[-1]
+    example = re.findall(r"```python\n(.*?)```", (ROOT / "docs/code.md").read_text(), re.DOTALL)[-1]
     pytester.makepyfile(test_guarded=example, test_bare=example.replace('"drain"', '"none"'))
     pytester.runpytest_subprocess("--hypothesis-seed=1", "test_guarded.py").assert_outcomes(passed=1)
     pytester.runpytest_subprocess("--hypothesis-seed=1", "test_bare.py").assert_outcomes(failed=1)

@@ -1,9 +1,7 @@
-import re
 from xml.etree import ElementTree
 
 import pytest
 from support.code import with_wrappers
-from support.lab import ROOT
 
 import ortstress
 
@@ -43,13 +41,6 @@ def test_a_test_races_its_own_functions(pytester):
     result.assert_outcomes(passed=1, failed=1)
     result.stdout.fnmatch_lines(["*wrong_output*", "*thread 1*thread 2*", "*self.answers.get()*", "*--allow-code*"])
     assert [path.name for path in pytester.path.glob("reports/*")] == ["race-Batcher"]
-
-
-def test_the_example_in_the_docs_fails(pytester):
-    with_wrappers(pytester.path)
-    example = re.search(r"```python\n(.*?)```", (ROOT / "docs/code.md").read_text(), re.DOTALL)[1]
-    pytester.makepyfile(example)
-    pytester.runpytest_subprocess("--ortstress-budget=2m").stdout.fnmatch_lines(["*wrong_output*", "*1 failed*"])
 
 
 def test_a_captured_object_that_cannot_be_sent_is_named():

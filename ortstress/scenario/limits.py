@@ -1,4 +1,4 @@
-"""Limits on input, well above real use. docs/scenarios.md lists them."""
+"""Limits on input, well above real use. docs/reference.md lists them."""
 
 FILE_BYTES = 1 << 20
 NESTING = 32

@@ -62,7 +62,7 @@ def read_variants(source: str | Path, settings: Sequence[Setting] = ()) -> list[
 
 def variants_of(tree: Node, path: Path, settings: Sequence[Setting] = ()) -> list[Variant]:
     if tree.value is None:
-        tree.fail("", "the scenario is empty. It needs `sessions` and `actors`: see docs/scenarios.md.")
+        tree.fail("", "the scenario is empty. It needs `sessions` and `actors`: see docs/reference.md.")
     if not isinstance(tree.value, dict):
         tree.fail("", NEEDS_MAPPING)
     for key, value in settings:

@@ -15,7 +15,7 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ortstress.errors import BadInput
 from ortstress.scenario import limits
 
-NEEDS_MAPPING = "a scenario is a mapping with `sessions` and `actors`: see docs/scenarios.md."
+NEEDS_MAPPING = "a scenario is a mapping with `sessions` and `actors`: see docs/reference.md."
 _NULLS = ("", "~", "null", "Null", "NULL")
 # ruamel reads all of YAML 1.2 and explains mistakes well, but takes half a second over this much. libyaml is quick.
 _LONG_TEXT = 32 << 10

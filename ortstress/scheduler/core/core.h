@@ -1,4 +1,4 @@
-// The scheduler: it owns every wait and the one clock. docs/scheduler.md explains the design.
+// The scheduler: it owns every wait and the one clock. docs/architecture.md explains the design.
 // The files of this folder need only POSIX. What they ask of a system is in system.h.
 //
 // Guarantees:

@@ -1,6 +1,11 @@
-"""The directed search: list the writes to shared memory, and race exactly those. docs/audit.md has the design.
+"""The directed search: list the writes to shared memory, and race exactly those.
 
-A write is only a lead. What counts is a wrong answer, an error, a crash or a hang in an ordinary trial.
+A kernel's Compute is const by contract, so a correct Run hardly writes to memory that outlives it. Such a write is only
+a lead. What counts is a wrong answer, an error, a crash or a hang in an ordinary trial.
+
+Each kind of step is audited in each of its states: first runs, later runs, new shapes, and runs after a profiling call
+or a new session. Each race starts from the state in which its write was seen. Libraries go before ORT, and weaker
+locking before stronger. The arena is off in an audit, since it hands old memory out again.
 """
 
 import dataclasses

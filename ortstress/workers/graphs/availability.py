@@ -12,7 +12,7 @@ from ortstress.errors import Unavailable
 from ortstress.model.providers import CUDA
 
 _INSTALL_CUDA = "Install ortstress with the extra cuda12 or cuda13 in place of cpu."
-_SOFTWARE_VULKAN = "With no GPU, install a software Vulkan driver and set VK_ICD_FILENAMES to it: see docs/gpu.md."
+_SOFTWARE_VULKAN = "With no GPU, install a software Vulkan driver and set VK_ICD_FILENAMES to it: see docs/load.md."
 
 
 def cuda_problems(ort: Any) -> list[str]:

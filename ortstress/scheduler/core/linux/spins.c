@@ -3,6 +3,7 @@
 // The monitor signals a thread that has gone a while without a point. If it looks like spinning, it is
 // single-stepped for a short way: a probe. Meeting a pause instruction proves a spin, and so does
 // coming back to the same instruction with the same registers. Either way the thread gives way.
+// Intel's tpause counts as a pause, but has not been tried on a processor that has it.
 // Searching the binary would not do, since most bytes that look like a pause lie inside other instructions.
 //
 // Where threads are adopted, a pause that was met gets a lasting breakpoint, a mark. From then on a

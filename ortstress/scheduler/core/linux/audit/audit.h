@@ -1,5 +1,9 @@
 // The audit: lists the instructions of a step that touch memory which another thread could reach.
-// It runs in a process of its own, which ends with the trial. docs/audit.md explains the design.
+// It runs in a process of its own, which ends with the trial.
+//
+// It does not see writes by system calls, by generated code or with the GIL held, nor blocks that libc allocates for
+// itself or that come from an allocator's own functions, such as tc_malloc. qemu does not say where malloc's main heap
+// is, so there it also misses the blocks that are older than the audit.
 //
 // Its variables need no lock: only the thread that has the turn changes them. A free thread that
 // faults on a watched page just opens it, and the list of open pages is made to bear that.
