@@ -20,6 +20,8 @@ class Audit:
     shards: bool = False
     # Profile the sessions, to tell which node made each access. That adds accesses and points of its own.
     names_nodes: bool = False
+    # Words whose reads are reported from the first step on. They are addresses in the forks of one template.
+    watched_words: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,8 @@ def begin_audit(audit: Audit) -> None:
     if core.audit_take_over_heap():
         raise CoreUnavailable("the system refuses the address space that this needs: lift `ulimit -v`")
     core.audit_watch_main_heap(main_heap_begin())
+    for address in audit.watched_words:
+        core.audit_watch_reads(address)
     if not audit.names_nodes:  # which goes by the profiler's times
         core.audit_slow_clock()
 

@@ -148,7 +148,7 @@ def test_a_failure_among_four_threads_and_twenty_steps_shrinks_to_its_core(lab):
     subject = lab.prepare(
         scenario(steps, steps, steps, ["run", "run", "end_profiling", "run", "run"], options=PROFILED)
     )
-    at = lab.hunt(lab.prepare(run_against_end()), "run_error", strategy="audit").trial.schedule.preemptions[-1].at
+    at = lab.hunt(lab.prepare(run_against_end()), "run_error", strategy="audit").trial.schedule.preemptions[0].at
     noisy = schedule([1, 3, 0, 2], (1, 0, at), (3, 4, None), (2, 2, None))
     finding = explained(lab, lab.run(subject, schedule=noisy))
     assert (finding.threads, finding.steps, finding.preemptions) == (2, 2, 1)

@@ -62,7 +62,7 @@ def test_an_unlocked_write_that_does_no_harm_is_a_lead_and_no_finding(cli, racy)
     writes = result.report["coverage"]["shared_writes"]
     assert (result.status, writes["unlocked"], writes["raced"]) == (0, 1, writes["seen"])
     assert [lead["node"] for lead in result.report["leads"]] == ["planted"]
-    assert "planted" in result.text
+    assert "1 made with no lock held" in result.text
 
 
 def test_a_finding_names_the_write_and_its_node(cli, racy):

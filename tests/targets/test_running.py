@@ -209,11 +209,11 @@ def test_globals_start_afresh_in_each_trial(lab, tmp_path):
     assert kinds(hunt(lab, calling(written(tmp_path, LAZY), None))) == ["wrong_output"]
 
 
-@pytest.mark.parametrize(("control", "is_found"), [(["lazy"], True), ([], False)])
-def test_an_installed_package_is_preempted_only_if_it_is_named(lab, tmp_path, control, is_found):
+@pytest.mark.parametrize("control", [["lazy"], []])
+def test_an_installed_package_with_shared_state_is_preempted_whether_or_not_it_is_named(lab, tmp_path, control):
     written(tmp_path, LAZY, "site-packages/lazy/__init__.py")
     file = written(tmp_path, "import sys\nsys.path.append('site-packages')\nfrom lazy import predict")
-    assert (hunt(lab, calling(file, None, control=control)) is not None) == is_found
+    assert kinds(hunt(lab, calling(file, None, control=control))) == ["wrong_output"]
 
 
 def test_code_that_fails_on_a_second_import_is_never_imported_twice(lab, tmp_path):

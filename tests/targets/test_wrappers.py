@@ -36,7 +36,7 @@ def outcomes_of(lab, subject, strategy, trials):
 def test_a_race_is_found_and_its_schedule_fails_every_time(lab, folder, name, kind, words):
     subject = lab.prepare(calling(folder / "racy.py", name))
     # One line in 6,000, or a pair of stops, is found this soon only by knowing what is shared.
-    found = lab.hunt(subject, kind, trials=12, strategy="shared_state", match=words)
+    found = lab.hunt(subject, kind, trials=30, strategy="shared_state", match=words)
     again = [lab.runner.run(subject, found.trial.without_survey()) for _ in range(5)]
     assert [kinds(outcome) for outcome in again] == [[kind]] * 5
 

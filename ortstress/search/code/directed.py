@@ -63,11 +63,22 @@ def _preempted(program: Trial, *stops: Stop) -> Trial:
 def _try(trial: Trial) -> Round:
     """If a timer was pending while a thread stood still, the schedule is tried again with time passing there."""
     outcome: Outcome = yield trial
-    waiting = [switch.preemption for switch in outcome.history.switches if switch.could_wait]
+    waiting = _could_wait(outcome)
     for timeouts in _TIMEOUTS_IN_A_HOLD if waiting else ():
-        outcome = yield _letting_time_pass(trial, waiting, timeouts)
-        if not any(switch.could_wait for switch in outcome.history.switches):
+        if not _could_wait((yield _letting_time_pass(trial, waiting, timeouts))):
             return
+
+
+def _could_wait(outcome: Outcome) -> list[int]:
+    """Not the pauses between two rounds of calls: time passes there only at `idle`, for which the judge allows."""
+    trial = outcome.trial
+    assert trial.schedule is not None
+    pauses = {
+        number
+        for number, each in enumerate(trial.schedule.preemptions)
+        if each.at.site == STEP_ENTRY and each.step and not trial.actions(Idle)
+    }
+    return [each.preemption for each in outcome.history.switches if each.could_wait and each.preemption not in pauses]
 
 
 def _letting_time_pass(trial: Trial, preemptions: Collection[int], timeouts: int) -> Trial:

@@ -50,16 +50,16 @@ def _candidates(subject: Subject) -> Iterator[Trial]:
     leaders = sorted(kinds.values())[:_MAX_LEADERS]
     wholes = [in_order(whole, [*range(first, count), *range(first)]) for first in leaders]
     duels = [in_order(pair.program, [0, 1]) for pair in pairs_of(whole)]
-    idle = next(iter(whole.actions(Idle)), Idle())
+    idle, inventory = next(iter(whole.actions(Idle)), Idle()), subject.inventory or Inventory()
     for program in [*duels[:1], *wholes, *duels[1:]]:
         # Some races need different arguments, and some, as in a cache, the same.
         for apart in (True, False):
             variant = _with_inputs(subject, program, apart)
             yield variant
-            if apart and subject.inventory is not None and subject.inventory.calls_can_repeat:
-                yield from [_warmed_up(variant)] if program in duels[:1] + wholes[:1] else []
-            if subject.inventory is not None and (program in duels or not duels):
-                yield from _after_time_jumps(variant, subject.inventory, idle)
+            if program in duels or not duels:
+                yield from _after_time_jumps(variant, inventory, idle)
+            if apart and inventory.calls_can_repeat and program in duels[:1] + wholes[:1]:
+                yield _warmed_up(variant)
 
 
 def _warmed_up(program: Trial) -> Trial:

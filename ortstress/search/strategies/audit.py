@@ -39,6 +39,8 @@ _MOST_LIKELY_RACES_IN_A_PROVIDER = 6
 _MOST_UNLIKELY_RACES = 600
 # A slow path's first few points decide whether it waits.
 _MOST_STOPS_IN_A_DETOUR = 8
+# Half of what the core can watch.
+_MOST_WATCHED_WORDS = 128
 
 
 def search_shared_writes(given: Assignment) -> Round:
@@ -120,6 +122,9 @@ class _DirectedSearch:
             self._explored.audit_problem = problem
         if not any(call.accesses for call in audited.calls):
             return []
+        if words := _written_after_their_readers(script, audited):
+            again = (yield script.one_by_one(dataclasses.replace(audit, watched_words=words))).history
+            audited = audited if _problem_with(again) else again
         surveyed = (yield script.one_by_one()).history
         for call in surveyed.calls:
             self._most_visits |= Counter(call.sites)
@@ -224,6 +229,14 @@ class _DirectedSearch:
 
     def _where(self, site: Site) -> str:
         return describe_site(site, self._subject.build.modules)
+
+
+def _written_after_their_readers(script: Script, audited: History) -> tuple[int, ...]:
+    """What the end of a window writes to its own session, no later run reads. So the runs before it are watched too."""
+    opened = next((number for number, step in enumerate(script.steps) if step.action.opens_window), len(script.steps))
+    later = [call for call in audited.calls if call.thread > opened and not script.steps[call.thread].action.runs]
+    writes = [access for call in later for access in call.accesses if not (access.is_read or access.is_atomic)]
+    return tuple(dict.fromkeys(access.address for access in writes))[:_MOST_WATCHED_WORDS]
 
 
 def _name_nodes(script: Script, audit: Audit, leads: Sequence[Lead]) -> Round:

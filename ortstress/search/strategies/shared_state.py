@@ -40,7 +40,7 @@ def search_shared_state(given: Assignment) -> Search:
         plan.expect(max(left, exhaustive.waiting + 1 if can_finish else 0))
         yield from cold.go_on(4 if can_finish and directed.trials > _DIRECTED_FIRST else 1)
         if not result.is_complete:
-            yield from directed.go_on(1)
+            yield from directed.go_on(3 if result.doubt else 1)
     is_planned = result.is_complete or plan.trials_left > 0
     extra = max(_LEAST_SECOND_ROUND_TRIALS // divisor, result.schedules)
     plan.expect(extra * is_planned)
