@@ -9,7 +9,8 @@ from ortstress.text import one_line
 
 def properties_of(report: Mapping[str, Any]) -> dict[str, str]:
     """Takes the report as report.json has it."""
-    properties = {"verdict": report["verdict"], "trials": report["trials"], "gaps": len(report["gaps"])}
+    # output.py knows our JUnit file by its first two.
+    properties = {"verdict": report["verdict"], "gaps": len(report["gaps"]), "trials": report["trials"]}
     properties |= {f"gap.{number}.{gap['kind']}": gap["message"] for number, gap in enumerate(report["gaps"], 1)}
     for section in ("coverage", "search"):
         for name, value in (report.get(section) or {}).items():

@@ -32,7 +32,7 @@ def library_of(subject, site):
 
 def test_a_race_in_a_plugin_is_found_and_its_case_holds_the_plugin(cli, tmp_path):
     model, plugin = build_plugin(tmp_path / "plugin").values()
-    options = "--strategy=audit", "--set=search.stop_at=wrong_output", "--set=search.least_trials=100", "--budget=1s"
+    options = "--strategy=audit", "--set=search.stop_at=wrong_output", "--set=search.trials=100"
     found = cli("run", scenario(RUN, RUN, model=model), "--provider", "plugin/libplanted.so", *options)
     assert found.status == 1 and "preempted at libplanted+0x" in found.text
     assert found.report["coverage"]["shared_writes_by_library"]["libplanted"]["seen"] > 0
