@@ -13,7 +13,7 @@ from typing import Any
 
 from ortstress.scenario.tree import read_tree
 
-KNOWN = Path(__file__).parent.parent / "scenarios" / "known"
+KNOWN = Path(__file__).resolve().parents[1] / "scenarios" / "known"
 FIND_BUDGET, CLEAN_BUDGET = "15s", "3s"
 
 

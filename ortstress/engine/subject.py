@@ -55,10 +55,9 @@ class Subject:
 
     @property
     def has_native_code(self) -> bool:
-        """Of the kind that is controlled: ORT, or a library of the user's."""
-        return self.inventory is None or bool(
-            self.plan.sessions or self.inventory.model_bytes or self.inventory.libraries
-        )
+        """Of the kind that is controlled: ORT, a library of the user's, or one that calls ORT."""
+        found = self.inventory
+        return found is None or bool(self.plan.sessions or found.model_bytes or found.libraries or found.ort_users)
 
     @functools.cached_property
     def allows_template(self) -> bool:

@@ -18,7 +18,14 @@ FULL = Trial(
     sessions=("main",),
     threads=(Thread("t", (Step("run", "main", 1, {"hold": False}, 2, True),), 3),),
     schedule=Schedule(
-        (0,), (Preemption(0, 4, Position(5, 6, 7, 8, 9), 10),), (11,), 12, (Interruption(0, 23, 24, True),)
+        order=(0,),
+        preemptions=(Preemption(0, 4, Position(5, 6, 7, 8, 9), 10),),
+        wakes=(11,),
+        seed=12,
+        interruptions=(Interruption(0, 23, 24, True),),
+        turns=(25,),
+        new_threads_go_first=False,
+        shuts_down_early=True,
     ),
     serial=True,
     fresh_process=True,
@@ -28,6 +35,7 @@ FULL = Trial(
     load=Load(16.0, 17.0, 18.0, 19, 20),
     survey=True,
     lines_only=True,
+    records_moves=True,
     logs_accesses=True,
     from_template=True,
     shares_inputs=True,
@@ -39,13 +47,14 @@ FULL_JSON = """{
     "threads": [{"name": "t", "delay_us": 3, "steps": [
         {"kind": "run", "session": "main", "input": 1, "settings": {"hold": false}, "pause_us": 2, "on_twin": true}]}],
     "schedule": {"order": [0], "wakes": [11], "seed": 12, "interruptions": [[0, 23, 24, true]],
+        "turns": [25], "new_threads_go_first": false, "shuts_down_early": true,
         "preemptions": [{"thread": 0, "step": 4, "timeouts": 10,
         "at": {"site": 5, "nth": 6, "address": 7, "instructions": 8, "passes": 9}}]},
     "serial": true, "fresh_process": true, "reuse_sessions": true, "leak_seconds": 13.0,
     "look": {"varies": "new shapes", "confirm_seconds": 14.0, "least_bytes": 15.0},
     "load": {"seconds": 16.0, "rate": 17.0, "window_seconds": 18.0, "window_runs": 19, "seed": 20},
     "survey": true, "skims": true, "logs_accesses": true, "from_template": true, "shares_inputs": true,
-    "audit": {"shards": true, "names_nodes": true},
+    "audit": {"shards": true, "names_nodes": true}, "records_moves": true,
     "target": {"site": 21, "memory": "heap", "locking": "none", "node": "node", "op_type": "Add", "stack": [22]}
 }"""
 
@@ -62,7 +71,8 @@ def fields_at_default(value):
 
 
 def test_every_field_of_a_trial_is_stored_and_read_under_its_frozen_name():
-    assert fields_at_default(FULL) == [], "give a new field a value here, and a place in format_1.py"
+    # Addresses in one process mean nothing in another, so they are not stored.
+    assert fields_at_default(FULL) == ["watched_words"], "give a new field a value here, and a place in format_1.py"
     assert json.loads(msgspec.json.encode(StoredTrial.of(FULL))) == json.loads(FULL_JSON)
     assert read_trial({"trial": json.loads(FULL_JSON)}) == FULL
 
@@ -71,7 +81,8 @@ def test_fields_that_an_earlier_release_did_not_write_take_their_defaults():
     threads = [{"name": "t", "steps": [{"kind": "run", "session": "main"}]}]
     schedule = {"order": [0], "preemptions": [{"thread": 0, "step": 0}]}
     trial = read_trial({"trial": {"sessions": ["main"], "threads": threads, "schedule": schedule}})
-    assert trial == Trial(("main",), (Thread("t", (Step("run", "main"),)),), Schedule((0,), (Preemption(0, 0),)))
+    released = Schedule((0,), (Preemption(0, 0),), new_threads_go_first=False)
+    assert trial == Trial(("main",), (Thread("t", (Step("run", "main"),)),), released)
 
 
 def test_a_released_load_loses_its_thread_of_no_steps():
