@@ -96,6 +96,7 @@ class Inventory:
     has_gil: bool = True
     # Whether any session that it created has threads of its own.
     has_pool: bool = False
+    starts_programs: bool = False
     # The started threads that are left in a timed wait after the calls.
     pending_timeouts: int = 0
     reads_clock: bool = False

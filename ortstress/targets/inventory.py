@@ -42,7 +42,7 @@ def every_request(plan: CodePlan, times: int = 1) -> list[Request]:
 def describe_uses(loader: Loader, uses: Uses) -> Inventory:
     """In the process that has run the code."""
     inventory = Inventory(sorted(loader.sources), _existing(uses.models), has_pool=uses.has_pool)
-    inventory.model_bytes = uses.model_bytes
+    inventory.model_bytes, inventory.starts_programs = uses.model_bytes, uses.starts_programs
     inventory.libraries = _libraries(loader, uses.libraries)
     inventory.ort_users = [path for path in users_of_c_api() if path not in inventory.libraries]
     control_when_loaded(inventory.ort_users)  # only to learn their numbers

@@ -68,6 +68,11 @@ def test_a_correct_service_passes_with_no_gap(lab, name):
     assert subject.inventory.gaps == [] and [gap for outcome in seen for gap in outcome.gave_up] == []
 
 
+@pytest.mark.parametrize(("name", "is_expensive"), [("PollsAChild", True), ("OwnRetries", False)])
+def test_code_that_starts_programs_is_known_to_be_expensive(lab, name, is_expensive):
+    assert lab.prepare(calling(EVERYDAY, name)).inventory.starts_programs == is_expensive
+
+
 def test_a_survey_lists_each_choice_with_its_alternatives(lab):
     subject = lab.prepare(calling(EVERYDAY, "AnswerAfterASocketTimeout"))
     history = lab.run(subject, schedule=schedule([0, 1]), survey=True).history

@@ -15,14 +15,15 @@ _MOST_PLANNED_SCHEDULES = 1000
 # Once all schedules are through, the second rounds get as many trials again, and at least this many.
 _LEAST_SECOND_ROUND_TRIALS = 60
 _RANDOM_TRIALS = 40
-# With a large model, the plan is so many times shorter.
-_LARGE_MODEL_DIVISOR = 5
+# Where each trial runs a large model or other programs, the plan is so many times shorter.
+_EXPENSIVE_DIVISOR = 5
 
 
 def search_shared_state(given: Assignment) -> Search:
     subject, plan, result = given.subject, given.plan, Exhaustion()
     given.explored.exhaustion[subject.variant.label] = result
-    divisor = _LARGE_MODEL_DIVISOR if subject.is_large else 1
+    is_expensive = subject.is_large or (subject.inventory is not None and subject.inventory.starts_programs)
+    divisor = _EXPENSIVE_DIVISOR if is_expensive else 1
     exhaustive = ExhaustiveSearch(subject, given.rng, result)
     cold, directed = Paused(exhaustive.cold()), Paused(search_directed(subject))
 

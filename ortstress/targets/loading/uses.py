@@ -10,6 +10,7 @@ import functools
 import inspect
 import io
 import os
+import subprocess
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -31,6 +32,7 @@ class Uses:
     # The packages that created a session or ran one, and are not controlled.
     session_holders: set[str] = field(default_factory=set)
     has_pool: bool = False
+    starts_programs: bool = False
     model_bytes: int = 0
 
 
@@ -75,11 +77,16 @@ def noting_uses(loader: Loader) -> Iterator[Uses]:
         if loader.label_of(frame.f_code.co_filename) is not None:
             uses.libraries += _as_path(name)
 
+    def started(*more: object, **named: object) -> None:
+        frame = _caller_outside(("ortstress", "subprocess", "asyncio"))
+        uses.starts_programs |= loader.label_of(frame.f_code.co_filename) is not None
+
     with (
         _followed_by(builtins, "open", opened),
         _followed_by(io, "open", opened),
         _followed_by(os, "open", opened_raw),
         _followed_by(ctypes.CDLL, "__init__", loaded),
+        _followed_by(subprocess.Popen, "__init__", started),
         listening(created),
         listening_to_runs(ran),
         _followed_by(onnxruntime.SessionOptions, "register_custom_ops_library", registered),
