@@ -47,6 +47,9 @@ class Call:
     path: int = 0
     sites: list[Site] = field(default_factory=list)
     locks_held: list[Site] = field(default_factory=list)
+    # In a survey, by their place in `sites`: where it last took the GIL, and where it first did so with a mutex held.
+    last_gil_point: int | None = None
+    locked_gil_point: int | None = None
     # In an audit: the step's accesses to shared memory.
     accesses: list[Access] = field(default_factory=list)
 

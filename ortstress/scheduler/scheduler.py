@@ -172,6 +172,10 @@ class Scheduler:
         call.path = record.path
         call.locks_held = record.held_sites[: record.held_count]
         call.sites = _surveyed(record)
+        call.last_gil_point, call.locked_gil_point = (
+            count - 1 if 0 < count <= len(call.sites) else None
+            for count in (record.last_gil_point, record.locked_gil_point)
+        )
 
     def leave(self) -> None:
         self.core.sched_leave()

@@ -13,6 +13,7 @@ from ortstress.engine.outcome import Outcome
 from ortstress.engine.subject import Subject
 from ortstress.model.sites import STEP_ENTRY
 from ortstress.model.trial import Position, Preemption, Schedule, Trial
+from ortstress.search.callbacks import search_callback_deadlock
 from ortstress.search.rounds import Assignment, Search, draw_position, positions_of, shortened
 
 # A survey costs about two trials, and fixes the inputs of those that follow it.
@@ -45,14 +46,19 @@ def search_priorities(given: Assignment) -> Search:
             wakes = tuple(rng.randrange(count) for _ in range(min(survey.history.wake_choices, _MAX_WAKES)))
             schedule = Schedule(order, tuple(preemptions), wakes)
             batch.append(dataclasses.replace(program, schedule=schedule))
-        opening = [] if number else [_half_way(program, survey)]
+        if not number:
+            yield from search_callback_deadlock(subject, survey)
+        opening = [] if number else [_part_way(program, survey)]
         yield [*opening, *batch[:-1], _as_first_runs(subject, batch[-1])]
 
 
-def _half_way(program: Trial, survey: Outcome) -> Trial:
+def _part_way(program: Trial, survey: Outcome) -> Trial:
     """Many faults need no more than a run that is under way while the other threads do all that they do."""
     runs = [call for call in survey.history.calls if call.traits.runs and call.sites and call.step == 0]
-    stops = [Preemption(call.thread, 0, positions_of(call.sites)[len(call.sites) // 2]) for call in runs]
+    stops = [
+        Preemption(call.thread, 0, positions_of(call.sites)[len(call.sites) * number // (len(runs) + 1)])
+        for number, call in enumerate(runs, 1)
+    ]
     first = [stop.thread for stop in stops]
     order = tuple(dict.fromkeys([*first, *range(len(program.threads))]))
     return dataclasses.replace(program, schedule=Schedule(order, tuple(stops)))

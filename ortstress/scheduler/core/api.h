@@ -75,6 +75,8 @@ typedef struct {
 // One thread. `path` to `sites` tell of its current step, and are read between steps.
 typedef struct {
   int64_t path, points, held_count, held_sites[MAX_HELD];
+  // Counted from 1, or 0 for none: the last point before the GIL was taken, and the first with a mutex held there.
+  int64_t last_gil_point, locked_gil_point;
   // In a survey: the first MAX_SURVEYED points' sites. Else NULL.
   site_id* sites;
   // How a schedule names it. A Python thread that the set-up started has -1 until the set-up ends.

@@ -15,13 +15,17 @@ void note_stop(preemption* due, site_id site) {
   due->parked_ns = due->resumed_ns = now(CLOCK_MONOTONIC);
 }
 
-static void note_point(sched_thread* self, site_id site) {
+static void note_point(sched_thread* self, site_id site, point_kind kind) {
   thread_record* own = &self->record;
   // A sum, because ORT iterates over salted hash tables: the order of calls is noise.
   uint64_t mixed = (uint64_t)site * 0x9E3779B97F4A7C15ULL;
   own->path = (int64_t)((uint64_t)own->path + (mixed ^ mixed >> 29));
   if (own->sites && own->points < MAX_SURVEYED) own->sites[own->points] = site;
   own->points++;
+  if (kind == TAKES_GIL && !holds_gil()) {
+    own->last_gil_point = own->points;
+    if (own->held_count && !own->locked_gil_point) own->locked_gil_point = own->points;
+  }
   self->progress++;
   self->site = site;
 }
@@ -69,7 +73,7 @@ void point(site_id site, point_kind kind) {
   sched_thread* self = me();
   if (!self || !site) return;
   int saved_errno = errno;
-  note_point(self, site);
+  note_point(self, site, kind);
   if (observer.point) observer.point(self, site, kind);
   if (is_watching) watch_point(self, kind);
   if (me()) {
@@ -115,6 +119,7 @@ EXPORT void sched_begin_step(int64_t step) {
   await_place_in_sequence(self);
   self->step = step;
   self->polling = self->record.path = self->record.points = self->record.held_count = 0;
+  self->record.last_gil_point = self->record.locked_gil_point = 0;
   point(STEP_ENTRY, IN_PYTHON);
   if (waiter()) set_calling(self, true);
 }

@@ -35,11 +35,13 @@ def search_shared_state(given: Assignment) -> Search:
     if not result.is_complete:
         yield from directed.go_on(_DIRECTED_FIRST if result.doubt else 2)
     second_rounds = Paused(in_turns(exhaustive.warm(), exhaustive.after_damage()))
+    # The directed search mostly races two threads at a time, so it sees less of a program with more.
+    usual_share = min(len(subject.threads) - 1, 3) if len(subject.threads) > 2 and not result.doubt else 1
     while not result.is_complete and not (cold.is_done and directed.is_done):
         left = _PLANNED_TRIALS // divisor - cold.trials - directed.trials
         can_finish = can_finish_within(_MOST_PLANNED_SCHEDULES // divisor)
         plan.expect(max(left, exhaustive.waiting + 1 if can_finish else 0))
-        yield from cold.go_on(4 if can_finish and directed.trials > _DIRECTED_FIRST else 1)
+        yield from cold.go_on(4 if can_finish and directed.trials > _DIRECTED_FIRST else usual_share)
         if not result.is_complete:
             yield from directed.go_on(3 if result.doubt else 1)
     is_planned = result.is_complete or plan.trials_left > 0
