@@ -1,5 +1,7 @@
 """The search of every schedule: that it misses no outcome, and that it claims to be complete only when it is."""
 
+import subprocess
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -104,6 +106,27 @@ def work(s):
 def test_deeper_faults_are_found(lab, tmp_path, source, threads):
     data = calling(written(tmp_path, HEAD + source), "make", *[[{"call": "work"}]] * threads)
     assert lab.hunt(lab.prepare(data), "wrong_output", trials=100, strategy="shared_state")
+
+
+BORROWS = """
+void *PyEval_SaveThread(void), PyEval_RestoreThread(void*);
+static int is_borrowed;
+int borrow(void) {
+  if (is_borrowed) return 0;
+  is_borrowed = 1;
+  PyEval_RestoreThread(PyEval_SaveThread());
+  is_borrowed = 0;
+  return 1;
+}
+"""
+
+
+def test_a_library_that_lets_go_of_the_gil_is_stopped_there(lab, tmp_path):
+    library = tmp_path / "borrows.so"
+    subprocess.run(["cc", "-shared", "-fPIC", "-xc", "-", "-o", library], input=BORROWS, text=True, check=True)
+    source = f"import ctypes\nborrow = ctypes.PyDLL('{library}').borrow\ndef work(s): return borrow()"
+    data = calling(written(tmp_path, HEAD + source), "make", *[[{"call": "work"}]] * 2)
+    assert lab.hunt(lab.prepare(data), "wrong_output", trials=10, strategy="shared_state").trial.records_moves
 
 
 def test_the_bound_is_kept(lab, tmp_path):

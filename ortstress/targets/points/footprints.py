@@ -69,7 +69,7 @@ _OPERANDS = {
     "MATCH_CLASS": 3,
 }
 _ITEM_OPERANDS = {"BINARY_SUBSCR": 2, "STORE_SUBSCR": 2, "DELETE_SUBSCR": 2, "BINARY_SLICE": 3, "STORE_SLICE": 3}
-# Where Python 3.11 has PRECALL, its CALL has no operands of its own.
+# Where Python 3.11 has PRECALL, that shows the operands of the CALL after it.
 _CALL = "PRECALL" if sys.version_info < (3, 12) else "CALL"
 
 
@@ -90,7 +90,8 @@ class Footprints:
     def keep(self, value: object) -> None:
         self._kept[id(value)] = value
 
-    def of_instruction(self, frame: FrameType, instruction: Instruction) -> Footprint:
+    def of_instruction(self, frame: FrameType, instruction: Instruction, before: Footprint) -> Footprint:
+        """`before` is the footprint of the frame's previous instruction."""
         name, argument, text, top = instruction
         footprint: Footprint = {}
         if _is_harmless(name):
@@ -118,7 +119,9 @@ class Footprints:
             if is_store and (name == "STORE_SLICE" or isinstance(container, _BUFFERS) or type(keys[0]) is slice):
                 keys += objects_in(frame, top - _ITEM_OPERANDS[name] - 1, top - _ITEM_OPERANDS[name])
             self._reach(footprint, keys, False)
-        elif name != "CALL":
+        elif name == "CALL":
+            return before
+        else:
             self._operate(footprint, name, text, frame, top)
         return footprint
 

@@ -161,7 +161,7 @@ class Recorder:
             if event == "return":
                 self._leave(thread, frames)
             elif event != "exception":
-                if own.footprint:
+                if before := own.footprint:
                     self._is_for(thread)  # what it did until now still belongs to the last instruction
                     own.footprint = {}
                 site = sites.by_line.get(frame.f_lineno) if event == "line" else sites.by_offset.get(frame.f_lasti)
@@ -170,7 +170,9 @@ class Recorder:
                 points(frame, event, argument)
                 if event == "opcode" and not world.is_setting_up:
                     self._footprints.thread = thread.record.number
-                    self._touch(thread, own, self._footprints.of_instruction(frame, instructions[frame.f_lasti]))
+                    self._touch(
+                        thread, own, self._footprints.of_instruction(frame, instructions[frame.f_lasti], before)
+                    )
             return on_event
 
         return on_event
