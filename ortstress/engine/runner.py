@@ -117,6 +117,10 @@ class Runner:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    def adopt_template(self, worker: Worker) -> None:
+        """One that was started for a default `ProcessPlan`."""
+        self._workers[ProcessPlan().binaries, True] = worker
+
     def start_early(self, process: ProcessPlan, is_template: bool) -> Worker:
         """Lets a worker import ORT while something else is done."""
         key = process.binaries, is_template

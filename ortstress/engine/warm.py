@@ -7,12 +7,15 @@ import os
 import threading
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from ortstress.engine.runner import Runner
 from ortstress.engine.runtime import choose_runtime
-from ortstress.engine.subject import Subject
+from ortstress.engine.worker import Worker
 from ortstress.model.plan import ProcessPlan
 from ortstress.model.scratch import scratch_folder
+
+if TYPE_CHECKING:
+    from ortstress.engine.subject import Subject
 
 # A worker keeps each race's serial results and sessions.
 _MOST_RACES = 20
@@ -23,8 +26,13 @@ class WarmWorker:
         self.runtime = choose_runtime(ort, python, print)
         self._cleanup = contextlib.ExitStack()
         scratch = Path(self._cleanup.enter_context(scratch_folder()))
-        self.runner = self._cleanup.enter_context(Runner(self.runtime.python, scratch))
-        self.runner.start_early(ProcessPlan(), is_template=True)
+        stop = threading.Event()
+        worker = Worker(self.runtime.python, ProcessPlan(), scratch, stop, is_template=True)
+        # Only now, since this takes as long as the worker's own imports.
+        from ortstress.engine.runner import Runner
+
+        self.runner = self._cleanup.enter_context(Runner(self.runtime.python, scratch, stop))
+        self.runner.adopt_template(worker)
         self._harnesses = scratch / "race"
         self._harnesses.mkdir()
         self._numbers = itertools.count(1)
@@ -44,7 +52,7 @@ class WarmWorker:
             for file in self._harnesses.iterdir():
                 file.unlink()
 
-    def note_use(self, subjects: Sequence[Subject]) -> None:
+    def note_use(self, subjects: Sequence["Subject"]) -> None:
         self._races += 1 if subjects and not any(subject.is_large for subject in subjects) else _MOST_RACES
         for inventory in filter(None, (subject.inventory for subject in subjects)):
             files = [

@@ -62,7 +62,8 @@ class _Stack(NamedTuple):
 
 def _library_paths(runner: Runner, subject: Subject) -> list[str]:
     """By module number. A library whose path is not known keeps its bare name, and gets no names."""
-    known = [*noted_libraries().values(), *runner.worker_for(subject.plan.process).libraries]
+    worker = runner.worker_for(subject.plan.process, is_template=subject.plan.code is not None)
+    known = [*noted_libraries().values(), *worker.libraries]
     if subject.inventory is not None:
         known += subject.inventory.libraries
     by_name = {os.path.basename(path): path for path in known}
