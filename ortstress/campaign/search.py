@@ -61,8 +61,8 @@ class Search:
         """Once it has come to an end of its own, here or elsewhere."""
         self._tally.ending = self._ending()
         if self._tally.ending is Ending.BUDGET and self.settings.budget is None:
-            problem = f"The search had more to do after {LONGEST_SEARCH / 60:.0f} minutes, its limit with no budget."
-            self._tally.add_gap(Gap("search_unfinished", f"{problem} {self._tally.advice().more_trials}"))
+            problem = f"The search had more to do after {LONGEST_SEARCH / 60:.0f} minutes, its default budget."
+            self._tally.add_gap(Gap("search_unfinished", f"{problem} {self._tally.advice().more_time}"))
         if self._was_undecided:
             advice = self._tally.advice()
             remedy = advice.more_trials if self._is_found() else advice.more_time

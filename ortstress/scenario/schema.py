@@ -144,7 +144,7 @@ class Known(Section, frozen=True):
 
 
 # A search with no budget runs until its plan is done, but no longer than this.
-LONGEST_SEARCH = Seconds(600.0)
+LONGEST_SEARCH = Seconds(1200.0)
 # What takes a share of the budget, such as a look at memory, takes a share of this where there is none.
 _USUAL_BUDGET = Seconds(20.0)
 
