@@ -101,9 +101,10 @@ def require_a_node(plan: SessionPlan, attempts: Sequence[Attempt]) -> None:
     """Without one, a pass would say nothing about the provider."""
     nodes = _nodes_of(attempts)
     if nodes is not None and nodes.keys() == {CPU}:
+        hint = " It needs fixed shapes, and only a dimension with a name can be fixed." * plan.traits.needs_fixed_shapes
         raise CannotRun(
             f"session {plan.name}: {plan.traits.label} took no node, so all {len(nodes[CPU]):,} fell back to the CPU: "
-            f"{_listed(operators_on_cpu(attempts))}. Give it operators, types and shapes that it supports."
+            f"{_listed(operators_on_cpu(attempts))}. Give it operators, types and shapes that it supports.{hint}"
         )
 
 

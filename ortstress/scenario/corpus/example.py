@@ -112,11 +112,11 @@ class Example:
         )
 
     def _type(self, name: str, samples: Sequence[Feeds]) -> TypeProto:
-        kind = _type_of([sample[name] for sample in samples])
+        kind = _type_of([sample[name] for sample in samples], list(self.values).index(name))
         return helper.make_optional_type_proto(kind) if name in self.optional else kind
 
 
-def _type_of(values: Sequence[Value]) -> TypeProto:
+def _type_of(values: Sequence[Value], number: int) -> TypeProto:
     value = values[0]
     if isinstance(value, list):
         return helper.make_sequence_type_proto(helper.make_tensor_type_proto(_element_type(value[0]), None))
@@ -125,7 +125,8 @@ def _type_of(values: Sequence[Value]) -> TypeProto:
         item_type = TensorProto.FLOAT if isinstance(item, float) else _element_type(np.array(item))
         return helper.make_map_type_proto(_element_type(np.array(key)), helper.make_tensor_type_proto(item_type, []))
     axes = zip(*(np.asarray(each).shape for each in values), strict=True)
-    shape = [lengths[0] if len(set(lengths)) == 1 else None for lengths in axes]
+    # Only a dimension with a name can be fixed for a provider that needs that.
+    shape = [lengths[0] if len(set(lengths)) == 1 else f"d{number}_{axis}" for axis, lengths in enumerate(axes)]
     return helper.make_tensor_type_proto(_element_type(value), shape)
 
 
