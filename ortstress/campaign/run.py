@@ -31,6 +31,7 @@ _LEAST_TRIAGE_SECONDS = 1.5
 _MOST_TRIAGE_SECONDS = 12.0
 # Of a finding's time. The rest goes to trying its repro.py.
 _SHRINKING_SHARE = 0.7
+_SETTING_UP = "setting up"
 
 
 class Run:
@@ -59,11 +60,15 @@ class Run:
         self._is_brief = is_brief
         self._inputs = inputs or {}
         self._statistics = self._new_statistics(0)
-        self._activity = "setting up"
+        self._activity = _SETTING_UP
         # By the finding's id: the trial that it describes, once it has been explained.
         self._explained: dict[int, Outcome] = {}
         # By where an unlocked write is: the function that makes it.
         self._functions: dict[str, str] = {}
+
+    @property
+    def is_setting_up(self) -> bool:
+        return self._activity == _SETTING_UP
 
     def progress(self) -> Progressed:
         return self.tally.progress(self._activity)

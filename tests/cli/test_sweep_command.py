@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import pytest
 from support.culprits import drifting_at
 from support.models import one_node
@@ -35,6 +38,17 @@ def test_each_model_has_a_row_and_a_bad_one_stops_nothing_and_equal_causes_merge
     (finding,) = result.findings
     assert [each["variant"] for each in finding["variants"]] == ["models/first.onnx", "models/second.onnx"]
     assert (result.case("wrong_output") / "case.json").is_file()
+
+
+def test_a_set_up_that_takes_too_long_is_given_up_and_the_sweep_goes_on(cli, models):
+    one_node(models / "second.onnx", "Neg")
+    impatient = (
+        "from ortstress.campaign.sweep import job; job._LEAST_SET_UP_SECONDS = job._BUDGETS_FOR_SET_UP = 0\n"
+        "import ortstress.__main__"
+    )
+    done = subprocess.run([sys.executable, "-c", impatient, "sweep", "models"], cwd=cli.folder, capture_output=True)
+    assert done.returncode == 3
+    assert all(f"{name}.onnx: its set-up was given up" in done.stdout.decode() for name in ("sound", "second"))
 
 
 def test_a_model_that_could_not_be_tested_is_no_pass(cli, models):

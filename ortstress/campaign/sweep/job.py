@@ -21,7 +21,7 @@ from ortstress.engine.results import ModelResult, Report
 from ortstress.engine.runner import Runner
 from ortstress.engine.runtime import Runtime, describe_machine
 from ortstress.engine.worker import Interrupted
-from ortstress.errors import explain_failure
+from ortstress.errors import CannotRun, explain_failure
 from ortstress.model.scratch import scratch_folder
 from ortstress.scenario.sources import Setting, variants_of
 from ortstress.text import file_name, plural
@@ -29,6 +29,9 @@ from ortstress.text import file_name, plural
 # A runner's worker and scratch folder keep something of each model. Past either limit, they are replaced.
 _MODELS_PER_RUNNER = 40
 _SECONDS_PER_RUNNER = 20
+# A provider may compile one model for an hour, and the others wait. So its set-up gets this many budgets.
+_BUDGETS_FOR_SET_UP = 6
+_LEAST_SET_UP_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -126,8 +129,11 @@ class Sweep:
         cases = CaseWriter(settings.out / folder, settings.runtime, settings.private)
         tally = Tally(Bus([settings.log]), cases, settings.policy)
         try:
-            run = Run(variants_of(*item.read(), settings.changes), tally, remote=settings.remote)
-            run.perform([runner])
+            variants = variants_of(*item.read(), settings.changes)
+            run = Run(variants, tally, remote=settings.remote)
+            seconds = max(_LEAST_SET_UP_SECONDS, _BUDGETS_FOR_SET_UP * variants[0].scenario.search.most_seconds)
+            with _limiting_set_up(run, runner.stop, seconds):
+                run.perform([runner])
         except Interrupted:
             unfinished = "interrupted"
         except Exception as error:  # whatever one model does, the others still get their turn
@@ -146,3 +152,23 @@ class Sweep:
             row = self._summary.add(number, item.name, report, [causes[id(each)] for each in report.findings], kept_in)
             settings.on_row(row, self._position)
         return not unfinished
+
+
+@contextlib.contextmanager
+def _limiting_set_up(run: Run, stop: threading.Event, seconds: float) -> Iterator[None]:
+    is_overdue = threading.Event()
+
+    def give_up() -> None:
+        if run.is_setting_up:
+            is_overdue.set()
+            stop.set()
+
+    timer = threading.Timer(seconds, give_up)
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+        timer.join()
+        if is_overdue.is_set():
+            raise CannotRun(f"its set-up was given up after {seconds:.0f} s. Raise --budget to wait longer.")
