@@ -90,7 +90,9 @@ def _from_search(subject: Subject, counts: Counts, advice: Advice) -> Iterator[G
         return
     if explored.audit_problem:
         problem = f"Writes to shared memory could not be watched: {explored.audit_problem.rstrip('.')}."
-        yield Gap("audit_impossible", f"{problem} That needs Linux with glibc, and a provider that uses no GPU.")
+        needs = "That needs Linux with glibc, and a provider that uses no GPU."
+        remedy = "Try smaller inputs, or a smaller model." if label in explored.audits_begun else needs
+        yield Gap("audit_impossible", f"{problem} {remedy}")
     else:
         yield Gap(
             "audit_unfinished", f"Not all of ORT's writes to shared memory were listed. {advice.more_of('audit')}"
