@@ -52,7 +52,7 @@ def first_failure():
     hits = sum(results)
     ratio = f"{'over ' * (not hits)}{PLAIN_SECONDS / max(1, hits) / controlled:.0f}x"
     detail = f"{controlled:.3f} s; plain threads failed {hits} times in {len(results):,} trials and {PLAIN_SECONDS} s"
-    row("First failure, sooner than plain threads", ratio, "50x", detail)
+    row("First failure, sooner than plain threads", ratio, "200x", detail)
 
 
 def trial_rate(jobs):
