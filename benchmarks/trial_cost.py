@@ -4,6 +4,7 @@ import dataclasses
 import statistics
 import threading
 import time
+from unittest import mock
 
 import psutil
 from common import bare_session, header, minilm, ort, row, with_interval
@@ -14,6 +15,8 @@ from support.racy import RacyLibrary
 from ortstress.model.audit import Audit
 from ortstress.model.trial import Schedule, Thread
 from ortstress.search.portfolio import Portfolio, make_searchers
+from ortstress.search.priorities import search_priorities
+from ortstress.search.strategies import STRATEGIES
 from ortstress.workers.reference import References
 
 ROUNDS = 8
@@ -58,7 +61,9 @@ def deep_model(lab, folder):
     def create():
         ort.InferenceSession(keys["model"], options)
 
-    outcomes = Portfolio(make_searchers([subject], "random", 1, None)).outcomes(lab.runner.run_some)
+    # Without the other half of `random`, which single-steps to find its places.
+    with mock.patch.dict(STRATEGIES, random=dataclasses.replace(STRATEGIES["random"], search=search_priorities)):
+        outcomes = Portfolio(make_searchers([subject], "random", 1, None)).outcomes(lab.runner.run_some)
     kept = ratios(lambda: [next(outcomes) for _ in range(PCT_ROUND)], lambda: [create() for _ in range(PCT_ROUND)], 3)
     row("A controlled trial of 300 nodes, over one session's creation", with_interval(kept), "at most 0.25", "PCT")
     explored = Portfolio(make_searchers([subject], "explore", 1, None)).outcomes(lab.runner.run_some)
