@@ -10,4 +10,4 @@ actors:
     repeat: 3
   profiler:
     steps: [end_profiling]
-search: {budget: 40.0}
+search: {budget: 30.0}
