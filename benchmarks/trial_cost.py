@@ -64,6 +64,9 @@ def deep_model(lab, folder):
     # Without the other half of `random`, which single-steps to find its places.
     with mock.patch.dict(STRATEGIES, random=dataclasses.replace(STRATEGIES["random"], search=search_priorities)):
         outcomes = Portfolio(make_searchers([subject], "random", 1, None)).outcomes(lab.runner.run_some)
+    # Past the first forked trial, which starts the template.
+    for _ in range(PCT_ROUND):
+        next(outcomes)
     kept = ratios(lambda: [next(outcomes) for _ in range(PCT_ROUND)], lambda: [create() for _ in range(PCT_ROUND)], 3)
     row("A controlled trial of 300 nodes, over one session's creation", with_interval(kept), "at most 0.25", "PCT")
     explored = Portfolio(make_searchers([subject], "explore", 1, None)).outcomes(lab.runner.run_some)

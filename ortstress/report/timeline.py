@@ -8,6 +8,7 @@ from ortstress.engine.outcome import Outcome
 from ortstress.engine.results import Finding
 from ortstress.explain.interleaving import step_text
 from ortstress.model.history import Call
+from ortstress.model.trial import Position
 
 # More would make the report slow to open, and show nothing new.
 _MAX_STEPS = 600
@@ -94,7 +95,7 @@ def _steps(outcome: Outcome, calls: list[Call], finding: Finding | None) -> Iter
 def _started_threads(outcome: Outcome, last: int) -> Iterator[_Stretch]:
     """Such as those of ORT's pools, while the schedule had them in hand."""
     for started in outcome.history.started:
-        yield "started", outcome.trial.thread_name(started.thread), "under control", started.begin, started.end or last
+        yield "started", outcome.trial.thread_name(started.thread), "scheduled", started.begin, started.end or last
 
 
 def _preemptions(outcome: Outcome) -> Iterator[_Stretch]:
@@ -102,8 +103,10 @@ def _preemptions(outcome: Outcome) -> Iterator[_Stretch]:
     if trial.schedule is None:
         return
     for switch in outcome.history.switches:
-        lane = trial.thread_name(trial.schedule.preemptions[switch.preemption].thread)
-        yield "preempted", lane, f"preempted at {switch.where}", switch.begin, switch.end
+        preemption = trial.schedule.preemptions[switch.preemption]
+        is_before = preemption.at == Position()
+        text = "held before its step" if is_before else f"preempted at {switch.where}"
+        yield "preempted", trial.thread_name(preemption.thread), text, switch.begin, switch.end
 
 
 def _windows(outcome: Outcome, calls: list[Call], origin: int, last: int) -> Iterator[_Stretch]:
