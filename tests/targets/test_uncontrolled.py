@@ -37,7 +37,7 @@ SERVICES = """
 
         def predict(self, value):
             done = threading.Event()
-            kept = self.later(done.set)
+            self.later(done.set)
             return done.wait(60) and value
 
     class KeepsAFile(Plain):
@@ -52,11 +52,13 @@ DEVICE = """
     import ctypes
 
     library = ctypes.CDLL("./site-packages/libdevice.so")
+    # The library's thread is still inside a callback when its waiter goes on, so none may be freed.
+    callbacks = []
 
     def later(function):
         callback = ctypes.CFUNCTYPE(None)(function)
+        callbacks.append(callback)
         library.later(callback)
-        return callback
 """
 LIBRARY = """
     #include <pthread.h>
