@@ -8,6 +8,7 @@ from ortstress.search.command.strategies import search_command, search_command_a
 from ortstress.search.rounds import Assignment, Round, Search
 from ortstress.search.strategies.audit import search_shared_writes
 from ortstress.search.strategies.exits import has_exit, search_exits
+from ortstress.search.strategies.first_look import has_profiling_rival, search_first_look
 from ortstress.search.strategies.leaks import looks_at, search_leaks
 from ortstress.search.strategies.sampling import search_at_random
 from ortstress.search.strategies.shared_state import search_shared_state
@@ -54,6 +55,9 @@ STRATEGIES = {
     "command_at_random": Strategy(search_command_at_random, controlled=True, is_for_commands=True),
     "exits": Strategy(search_exits, controlled=True, expected_trials=30, opening=30, applies=has_exit),
     "shared_state": Strategy(search_shared_state, controlled=True, expected_trials=150, opening=60, applies=_has_code),
+    "first_look": Strategy(
+        search_first_look, controlled=True, expected_trials=3, opening=3, applies=has_profiling_rival
+    ),
     "audit": Strategy(search_shared_writes, controlled=True, expected_trials=60, opening=5, applies=_has_native_code),
     "random": Strategy(search_at_random, controlled=True, opening=3),
     "stress": Strategy(search_stress, controlled=False, opening=2),
