@@ -32,7 +32,11 @@ STILL_RUNNING = "it is still running"
 class Tally:
     """One for each run. Any thread may call."""
 
-    def __init__(self, bus: Bus, cases: CaseWriter | None = None, policy: Policy | None = None) -> None:
+    def __init__(
+        self, bus: Bus, cases: CaseWriter | None = None, policy: Policy | None = None, saves_at_once: bool = True
+    ) -> None:
+        """With `saves_at_once`, a finding has a case before it is explained, which outlives a killed supervisor."""
+        self._saves_at_once = saves_at_once
         self.bus = bus
         self.cases = cases
         self._policy = policy or Policy()
@@ -148,8 +152,7 @@ class Tally:
         if entry is None:
             return
         try:
-            if self.cases is not None:
-                # At once, so that it outlives a killed supervisor.
+            if self.cases is not None and self._saves_at_once:
                 self.cases.save(entry.finding, symptom.cause, outcome)
         finally:
             self.bus.emit(FindingSeen(entry.finding, symptom.cause, outcome, self.report(STILL_RUNNING)))

@@ -1,11 +1,13 @@
 """A finding's interleaving, with one column per thread."""
 
 import io
+import itertools
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from rich import box
 from rich.console import Console, ConsoleOptions, RenderResult
-from rich.measure import Measurement
+from rich.measure import Measurement, measure_renderables
 from rich.table import Table
 from rich.text import Text
 
@@ -22,18 +24,19 @@ _HANGING_INDENT = "    "
 class _Cell:
     """What does not fit goes on under an indent, so that it is not taken for another line of source."""
 
-    text: Text
+    texts: Sequence[Text]
 
     def __rich_measure__(self, console: Console, options: ConsoleOptions) -> Measurement:
-        return Measurement.get(console, options, self.text)
+        return measure_renderables(console, options, self.texts)
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        first = self.text.wrap(console, options.max_width, overflow="fold")[0]
-        yield first
-        if rest := self.text.plain[len(first.plain) :].strip():
-            width = max(1, options.max_width - len(_HANGING_INDENT))
-            for line in Text(rest, self.text.style).wrap(console, width, overflow="fold"):
-                yield Text(_HANGING_INDENT) + line
+        for text in self.texts:
+            first = text.wrap(console, options.max_width, overflow="fold")[0]
+            yield first
+            if rest := text.plain[len(first.plain) :].strip():
+                width = max(1, options.max_width - len(_HANGING_INDENT))
+                for line in Text(rest, text.style).wrap(console, width, overflow="fold"):
+                    yield Text(_HANGING_INDENT) + line
 
 
 def columns_of(interleaving: Interleaving) -> Table:
@@ -45,20 +48,23 @@ def columns_of(interleaving: Interleaving) -> Table:
     table = Table(box=box.MINIMAL, show_edge=False)
     for name in interleaving.threads:
         table.add_column(Text(one_line(name)), overflow="fold")
-    for column, text in interleaving.rows:
-        cells = [Text() for _ in range(column)]
-        table.add_row(*cells, _Cell(Text(one_line(text), _style_of(text))))
+    for column, cell in _turns(interleaving):
+        table.add_row(*(Text() for _ in range(column)), cell)
     return table
 
 
 def _as_list(interleaving: Interleaving) -> Table:
     """One row under another, with the thread's name wherever it changes."""
-    table, previous = Table("thread", "what it does", box=box.MINIMAL, show_edge=False), None
-    for column, text in interleaving.rows:
-        name = "" if column == previous else interleaving.threads[column]
-        table.add_row(Text(one_line(name)), _Cell(Text(one_line(text), _style_of(text))))
-        previous = column
+    table = Table("thread", "what it does", box=box.MINIMAL, show_edge=False)
+    for column, cell in _turns(interleaving):
+        table.add_row(Text(one_line(interleaving.threads[column])), cell)
     return table
+
+
+def _turns(interleaving: Interleaving) -> Iterator[tuple[int, _Cell]]:
+    """The rows that one thread has in a row, with its column."""
+    for column, rows in itertools.groupby(interleaving.rows, lambda row: row[0]):
+        yield column, _Cell([Text(one_line(text), _style_of(text)) for _, text in rows])
 
 
 def columns_as_text(interleaving: Interleaving, width: int = 110) -> str:

@@ -7,8 +7,8 @@ from typing import Any
 
 from ortstress.cases.layout import Kind, Layout, Part, lay_out, session_folder
 from ortstress.engine.subject import Subject
-from ortstress.explain.reduction.requests import has_requests
 from ortstress.model.tensors import NUMPY_TYPES, STRING
+from ortstress.scenario.requests import has_requests
 from ortstress.text import plural
 
 _TITLES = {

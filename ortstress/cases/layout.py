@@ -16,10 +16,8 @@ from ortstress.model.code import CodePlan, Inventory
 from ortstress.model.providers import names_a_library
 from ortstress.model.sites import noted_libraries
 from ortstress.scenario.harness import Harness
-from ortstress.scenario.inputs.maker import picked_samples
-from ortstress.scenario.model import inspect_model
+from ortstress.scenario.model_info import MODEL_SUFFIXES
 from ortstress.scenario.sources import scenario_data
-from ortstress.scenario.suite import MODEL_SUFFIXES
 from ortstress.text import file_name
 
 _SYSTEM_FOLDERS = ("/opt", "/usr/local", "/var")
@@ -117,6 +115,8 @@ def _add_session(layout: Layout, subject: Subject, name: str, home: str) -> None
             source = subject.variant.file("file", spec["file"])
             spec["file"] = add(Kind.REQUEST, source, f"given-{index}{source.suffix.lower()}")
     if "samples" in session:
+        from ortstress.scenario.inputs.maker import picked_samples
+
         session["samples"] = []
         for index, sample in enumerate(picked_samples(subject.variant, name, model)[0]):
             if sample.is_file():
@@ -180,6 +180,8 @@ def _files_of(plan: CodePlan, inventory: Inventory) -> dict[Path, Kind]:
     kinds |= dict.fromkeys(map(Path, inventory.models), Kind.MODEL)
     # A session may also be made of bytes that the code read itself.
     for model in [file for file, kind in kinds.items() if kind is Kind.MODEL or file.suffix.lower() in MODEL_SUFFIXES]:
+        from ortstress.scenario.model import inspect_model
+
         with contextlib.suppress(BadInput, OSError):
             kinds |= {model.parent / name: Kind.SIDE_FILE for name in inspect_model(model).external_files}
             kinds[model] = Kind.MODEL

@@ -21,14 +21,13 @@ from ortstress.cases.origin import find_origin
 from ortstress.engine.prepare import Preparer, StoredInputs
 from ortstress.engine.results import Finding
 from ortstress.engine.runner import Runner
-from ortstress.engine.subject import Subject
+from ortstress.engine.subject import Subject, samples_of
 from ortstress.errors import BadInput
-from ortstress.explain.reduction.requests import takes_input_of, without_requests
-from ortstress.explain.reduction.substitutes import samples_of
 from ortstress.model.plan import Build
 from ortstress.model.steps import Idle
 from ortstress.model.tensors import read_arrays
 from ortstress.model.trial import Step, Trial
+from ortstress.scenario.requests import takes_input_of, without_requests
 from ortstress.scenario.sources import read_source, variants_of
 from ortstress.scenario.variant import Variant
 

@@ -15,10 +15,8 @@ import msgspec
 from ortstress.cases.confinement import flags_needed
 from ortstress.cases.contents import Contents, holdings, omissions, private_contents, sources_of, usual_contents
 from ortstress.cases.hit_rate import measure_repro
-from ortstress.cases.issue import render_issue
 from ortstress.cases.layout import Kind, Part, session_folder
 from ortstress.cases.machine_paths import MachinePaths, map_texts, short_path
-from ortstress.cases.model_notes import change_notes
 from ortstress.cases.modes import mode_for, narrow
 from ortstress.cases.origin import Origin, Origins
 from ortstress.cases.packing import Packer
@@ -61,11 +59,18 @@ class CaseWriter:
         self._origins = Origins()
         self._lock = threading.Lock()
 
-    def save(self, finding: Finding, cause: str, outcome: Outcome, provenance: Provenance | None = None) -> None:
+    def save(
+        self,
+        finding: Finding,
+        cause: str,
+        outcome: Outcome,
+        provenance: Provenance | None = None,
+        repro_seconds: float = 0,
+    ) -> None:
         """Gives the finding its `case` and its `command`, and says in it what the case holds."""
         folder = new_folder(self._out / "cases", finding.kind, always_number=True)
         with self._lock, _removed_on_failure(folder, blamed=folder):
-            self._fill(folder, Told(finding, cause, outcome, provenance or Provenance(outcome.subject)))
+            self._fill(folder, Told(finding, cause, outcome, provenance or Provenance(outcome.subject), repro_seconds))
         runtime = [short_path(Path(each)) if os.path.isabs(each) else each for each in self._runtime.arguments]
         words = ["ortstress", "replay", short_path(folder), *runtime, *self._flags_needed(outcome.subject)]
         finding.case = folder.relative_to(self._out).as_posix()
@@ -74,15 +79,16 @@ class CaseWriter:
     def rewrite(
         self, finding: Finding, cause: str, outcome: Outcome, provenance: Provenance, repro_seconds: float = 0
     ) -> None:
-        """Puts a better trial in the finding's case. If that fails, the earlier case stays."""
+        """Puts a better trial in the finding's case, or gives it one. If that fails, the earlier case stays."""
         if finding.case is None:
-            return
-        folder = self._out / finding.case
-        draft = new_folder(folder.parent, f".{folder.name}")
-        with self._lock, _removed_on_failure(draft, blamed=folder):
-            self._fill(draft, Told(finding, cause, outcome, provenance, repro_seconds))
-        shutil.rmtree(folder, ignore_errors=True)
-        draft.rename(folder)
+            self.save(finding, cause, outcome, provenance, repro_seconds)
+        else:
+            folder = self._out / finding.case
+            draft = new_folder(folder.parent, f".{folder.name}")
+            with self._lock, _removed_on_failure(draft, blamed=folder):
+                self._fill(draft, Told(finding, cause, outcome, provenance, repro_seconds))
+            shutil.rmtree(folder, ignore_errors=True)
+            draft.rename(folder)
         for sighting in finding.variants:
             if sighting.variant == outcome.subject.variant.label:
                 sighting.case = finding.case
@@ -174,6 +180,8 @@ class CaseWriter:
             finding.left_out = [f"{each} (to be copied in for a replay: no cache)" for each in finding.left_out]
         replace_file(folder / "scenario.yaml", to_yaml(scenario).encode())
         if finding.kind not in _NOT_ABOUT_ORT and finding.contract != USER_CODE:
+            from ortstress.cases.issue import render_issue  # its tables and templates are slow to import
+
             replace_file(folder / "ISSUE.md", render_issue(record, told.outcome, scenario).encode())
         # Last, since this file is what makes a folder a case.
         replace_file(folder / "case.json", record.encoded())
@@ -185,6 +193,8 @@ def _still_names_paths(folder: Path, part: Part, paths: MachinePaths) -> bool:
     if part.kind in (Kind.ARRAYS, Kind.SIDE_FILE) or not paths.are_named_in(copy):
         return False
     if part.kind is Kind.MODEL:
+        from ortstress.cases.model_notes import change_notes
+
         change_notes(copy, paths.without_paths)
     return paths.are_named_in(copy)
 

@@ -34,10 +34,10 @@ from ortstress.report.files import ReportFiles
 from ortstress.report.log import EventLog
 from ortstress.report.output import open_output
 from ortstress.scenario.apps import named_app, request_settings, scenario_for
+from ortstress.scenario.model_info import MODEL_SUFFIXES
 from ortstress.scenario.rules import provider_name
 from ortstress.scenario.schema import LogLevel, Seconds
 from ortstress.scenario.sources import Setting, parse_setting, read_source, tree_as_yaml, tree_of, variants_of
-from ortstress.scenario.suite import MODEL_SUFFIXES
 from ortstress.scenario.tree import Node
 from ortstress.text import indented
 

@@ -24,6 +24,8 @@ class Outcome:
     files: dict[str, bytes] = field(default_factory=dict)
     load: LoadResult | None = None
     gave_up: list[GaveUp] = field(default_factory=list)
+    # For a survey that failed: the same schedule with no survey, if that failed too.
+    unsurveyed: "Outcome | None" = None
 
     def symptom(self, key: tuple[str, str]) -> Symptom | None:
         return next((symptom for symptom in self.symptoms if symptom.key == key), None)

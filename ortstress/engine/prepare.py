@@ -1,61 +1,33 @@
-"""Set-up: makes a variant ready to test. What variants share is measured once."""
+"""Set-up: makes a variant ready to test."""
 
-import contextlib
 import dataclasses
+import functools
 import hashlib
-import tempfile
+import os
 from collections.abc import Callable, Mapping
-from pathlib import Path
-
-import msgspec
+from typing import TYPE_CHECKING
 
 from ortstress.engine.code import with_code
 from ortstress.engine.runner import Runner
-from ortstress.engine.setup.asking import Asker
-from ortstress.engine.setup.choosing import InputsRefused
 from ortstress.engine.setup.faults import serial_fault
-from ortstress.engine.setup.providers import (
-    blame_provider,
-    plugin_home,
-    resolved_provider,
-    with_fixed_dims,
-    with_identity_of,
-    with_libraries,
-)
-from ortstress.engine.setup.references import ModelRefused, ReferenceMaker
-from ortstress.engine.setup.session import ReadySession, SessionSetup
-from ortstress.engine.setup.support import require_features, require_types
+from ortstress.engine.setup.support import require_features
 from ortstress.engine.subject import Subject
-from ortstress.errors import BadInput, suggest
 from ortstress.model.coverage import Setup
 from ortstress.model.plan import (
-    LARGE_MODEL_BYTES,
     LOG_LEVELS,
-    MANY_NODES,
-    SERIAL_OPTIONS,
-    GraphPlan,
+    Build,
     Plan,
     ProcessPlan,
     SessionPlan,
-    StreamPlan,
 )
-from ortstress.model.providers import provider_of
-from ortstress.model.tensors import NUMPY_TYPES, Value
-from ortstress.scenario.builtin import MODELS, build_model
-from ortstress.scenario.carry import checked_carry
-from ortstress.scenario.inputs.shapes import dim_ranges
-from ortstress.scenario.model import ModelInfo, inspect_model
+from ortstress.model.sites import note_libraries
+from ortstress.model.tensors import Value
 from ortstress.scenario.program import expand_actors, lanes_of
-from ortstress.scenario.reader import fold
-from ortstress.scenario.rules import provider_name
 from ortstress.scenario.variant import Variant
 
-# These change neither a serial run's outputs nor the events that it records.
-_NOT_IN_REFERENCE = ("enable_profiling", "profile_file_prefix")
-_INPUT_ADVICE = (
-    "Give real inputs with `samples` or --samples, or say what the model expects in `dims` or `inputs`, as in\n  "
-    "--set sessions.{0}.inputs.{1}.file=sample.npy  (or .low and .high, .value, .choices, .shape)"
-)
+if TYPE_CHECKING:
+    from ortstress.engine.setup.models import ModelSetups
+
 StoredInputs = Mapping[str, list[list[Value]]]
 
 
@@ -65,22 +37,25 @@ class Preparer:
         self._runner = runner
         self._starts_template = starts_template
         self._tell = tell
-        self._setups: dict[str, SessionSetup] = {}
+
+    @functools.cached_property
+    def _setups(self) -> "ModelSetups":
+        from ortstress.engine.setup.models import ModelSetups  # a race of plain code does without onnx
+
+        return ModelSetups(self._runner, self._tell)
 
     def prepare(self, variant: Variant, stored: StoredInputs | None = None) -> Subject:
         """With `stored`, a session gets exactly those inputs."""
-        models = {name: self._model(variant, name) for name in variant.scenario.sessions}
-        plans = {name: _session_plan(variant, name, model) for name, model in models.items()}
-        plans = {
-            name: with_fixed_dims(variant, plan, models[name], (stored or {}).get(name)) for name, plan in plans.items()
-        }
+        models = {name: self._setups.model(variant, name) for name in variant.scenario.sessions}
+        inputs = stored or {}
+        plans = {name: self._setups.plan(variant, name, model, inputs.get(name)) for name, model in models.items()}
         process = _process_plan(variant, plans)
         if self._starts_template:
             self._runner.start_early(process, is_template=True)
         build = self._runner.build_of(process, is_template=variant.scenario.has_only_code)
         require_features(variant, build)
         ready = {
-            name: self._make_ready(variant, process, plan, models[name], (stored or {}).get(name))
+            name: self._setups.make_ready(variant, process, plan, models[name], inputs.get(name))
             for name, plan in plans.items()
         }
         threads = expand_actors(variant)
@@ -98,7 +73,7 @@ class Preparer:
         subject = Subject(
             variant=variant,
             plan=Plan(process, sessions, max((each.run_seconds for each in ready.values()), default=0.0)),
-            build=with_identity_of(build, loaded),
+            build=_with_identity_of(build, loaded),
             threads=threads,
             models=models,
             input_folders={name: each.plan.folder for name, each in ready.items()},
@@ -108,58 +83,7 @@ class Preparer:
         )
         subject = with_code(self._runner, subject, self._tell)
         loaded |= subject.inventory.loaded if subject.inventory else {}
-        return dataclasses.replace(subject, build=with_libraries(subject.build, loaded))
-
-    def _model(self, variant: Variant, name: str) -> ModelInfo:
-        written, key = variant.scenario.sessions[name].model, f"sessions.{name}.model"
-        if written.lower().startswith("builtin:"):
-            builtin = fold(written.partition(":")[2])
-            if builtin not in MODELS:
-                variant.fail(key, f"no built-in model '{builtin}'. {suggest(builtin, MODELS)}")
-            path = self._runner.scratch / f"{builtin}.onnx"
-            if not path.exists():
-                path.write_bytes(build_model(builtin).SerializeToString())
-        else:
-            path = variant.file(key, written)
-        try:
-            return inspect_model(path)
-        except BadInput as error:
-            variant.fail(key, str(error))
-
-    def _make_ready(
-        self,
-        variant: Variant,
-        process: ProcessPlan,
-        plan: SessionPlan,
-        model: ModelInfo,
-        stored: list[list[Value]] | None,
-    ) -> ReadySession:
-        key = f"sessions.{plan.name}"
-        require_types(variant, plan.name, model)
-        setup = self._setup_for(process.binaries, plan, model)
-        try:
-            with contextlib.closing(setup):
-                return setup.make_ready(variant, process, plan, stored)
-        except BadInput as error:
-            blame_provider(variant, plan.name, error)
-            raise
-        except ModelRefused as error:
-            variant.fail(f"{key}.model", f"ORT refuses it, with these options.\n  {error}")
-        except InputsRefused as error:
-            advice = _INPUT_ADVICE.format(plan.name, next(iter(plan.input_types), "NAME"))
-            variant.fail(f"{key}.inputs", f"{error}\n  {advice}")
-
-    def _setup_for(self, binaries: ProcessPlan, plan: SessionPlan, model: ModelInfo) -> SessionSetup:
-        options = {key: value for key, value in plan.options.items() if key not in _NOT_IN_REFERENCE}
-        serial = dataclasses.replace(
-            plan, options=options | SERIAL_OPTIONS, guard="none", ranges=(), streams=StreamPlan()
-        )
-        essence = [binaries, dataclasses.replace(serial, name=""), model.sha256]
-        key = hashlib.sha256(msgspec.json.encode(essence, order="sorted")).hexdigest()
-        if key not in self._setups:
-            asker = Asker(self._runner, binaries, Path(tempfile.mkdtemp(prefix="setup-", dir=self._runner.scratch)))
-            self._setups[key] = SessionSetup(ReferenceMaker(asker, serial, model), self._tell)
-        return self._setups[key]
+        return dataclasses.replace(subject, build=_with_libraries(subject.build, loaded))
 
 
 def _process_plan(variant: Variant, plans: Mapping[str, SessionPlan]) -> ProcessPlan:
@@ -176,59 +100,18 @@ def _process_plan(variant: Variant, plans: Mapping[str, SessionPlan]) -> Process
     )
 
 
-def _session_plan(variant: Variant, name: str, model: ModelInfo) -> SessionPlan:
-    """All but its inputs."""
-    scenario, session = variant.scenario, variant.scenario.sessions[name]
-    for output in session.ignore_outputs:
-        if output not in model.output_types:
-            problem = f"the model has no output '{output}'. {suggest(output, model.output_types)}"
-            variant.fail(f"sessions.{name}.ignore_outputs", problem)
-    options = msgspec.to_builtins(session.options)
-    has_windows = any(action.profiles for action in variant.actions_on(name))
-    if variant.profiling.active and not has_windows and not scenario.load:
-        options.setdefault("enable_profiling", True)
-    return SessionPlan(
-        name=name,
-        model=str(model.path),
-        folder="",
-        input_count=0,
-        input_types={each: info.element_type for each, info in model.inputs.items()},
-        output_types=model.output_types,
-        provider=resolved_provider(variant, name),
-        plugin_home=plugin_home(provider_name(session)),
-        provider_options=_flags_as_digits(session.provider_options),
-        options=options,
-        config=_flags_as_digits(session.config),
-        # In a load, rotation and `attach` open windows of their own, and must not cause a race.
-        guard=session.guard or ("drain" if scenario.load and not has_windows else "none"),
-        custom_ops=tuple(str(variant.file(f"sessions.{name}.custom_ops", each)) for each in session.custom_ops),
-        uncompared=tuple(sorted({*model.random_outputs, *session.ignore_outputs})),
-        unchecked=tuple(sorted(set(session.ignore_outputs))),
-        rtol=session.tolerance.rtol,
-        atol=session.tolerance.atol,
-        large=model.size > LARGE_MODEL_BYTES,
-        is_expensive=model.size > LARGE_MODEL_BYTES or model.node_count > MANY_NODES,
-        graph=_graph_plan(variant, name, model) if variant.has_lanes_on(name) else None,
-        ranges=dim_ranges(session, model),
-        streams=StreamPlan(checked_carry(variant, name, model)),
-    )
+def _with_libraries(build: Build, libraries: Mapping[int, str]) -> Build:
+    """With those that came under control as they were loaded."""
+    if not libraries:
+        return build
+    note_libraries(libraries)
+    names = sorted(set(map(os.path.basename, libraries.values())) - set(build.modules))
+    return dataclasses.replace(build, modules=(*build.modules, *names))
 
 
-def _flags_as_digits(entries: Mapping[str, str]) -> dict[str, str]:
-    """ORT spells its flags "1" and "0"."""
-    digits = {"true": "1", "yes": "1", "false": "0", "no": "0"}
-    return {key: digits.get(value.lower(), value) for key, value in entries.items()}
-
-
-def _graph_plan(variant: Variant, name: str, model: ModelInfo) -> GraphPlan:
-    session, key = variant.scenario.sessions[name], f"sessions.{name}.model"
-    if model.control_flow and session.graph.capture:
-        problem = f"a captured graph would freeze the branch that {model.control_flow[0]} takes."
-        variant.fail(key, f"{problem} Use a model without If, Loop or Scan, or `run` in place of `replay`.")
-    kinds = [info.element_type if info.is_tensor and not info.is_optional else 0 for info in model.inputs.values()]
-    if any(kind not in NUMPY_TYPES for kind in [*kinds, *model.output_types.values()]):
-        variant.fail(key, "lanes need inputs and outputs that are tensors of a numpy number type.")
-    graph = session.graph
-    usual = provider_of(provider_name(session)).needs_device_lock
-    device_lock = usual if graph.device_lock is None else graph.device_lock
-    return GraphPlan(graph.capture, device_lock, graph.racing_captures, graph.shared_session)
+def _with_identity_of(build: Build, libraries: Mapping[int, str]) -> Build:
+    """A schedule's positions mean nothing in another build of a provider."""
+    if not libraries:
+        return build
+    identity = hashlib.sha256(repr((build.identity, sorted(libraries))).encode()).hexdigest()[: len(build.identity)]
+    return dataclasses.replace(build, identity=identity)

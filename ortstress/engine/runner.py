@@ -1,6 +1,7 @@
 """Runs trials in a supervised worker, and checks them."""
 
 import contextlib
+import functools
 import itertools
 import os
 import threading
@@ -82,12 +83,13 @@ class Runner:
         """
         batch = _leading_batch(subject, trials)
         self._before_batch(subject, batch)
-
-        def run_again(trial: Trial) -> Outcome:
-            self._before_batch(subject, [trial])
-            return self._run_batch(subject, [trial], _NOBODY)[0]
-
+        run_again = functools.partial(self.look_at, subject)
         return [unless_survey_caused(outcome, run_again) for outcome in self._run_batch(subject, batch, observers)]
+
+    def look_at(self, subject: Subject, trial: Trial) -> Outcome:
+        """For a survey whose symptoms are known already, and so need not be told from those that it causes."""
+        self._before_batch(subject, [trial])
+        return self._run_batch(subject, [trial], _NOBODY)[0]
 
     def _run_batch(self, subject: Subject, batch: Sequence[Trial], observers: Observers) -> list[Outcome]:
         for _ in range(_KILLS_TOLERATED if batch[0].load is None else 0):

@@ -3,7 +3,6 @@
 import contextlib
 import fcntl
 import functools
-import importlib.metadata
 import importlib.util
 import os
 import platform
@@ -121,6 +120,8 @@ def cached_releases() -> list[str]:
 
 
 def _installed_version(distribution: str = "onnxruntime") -> str | None:
+    import importlib.metadata
+
     try:
         return importlib.metadata.version(distribution)
     except importlib.metadata.PackageNotFoundError:

@@ -6,13 +6,15 @@ import functools
 import random
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
 from ortstress.checks.evidence import Expectation
 from ortstress.model.code import Inventory
 from ortstress.model.coverage import Setup
 from ortstress.model.plan import LARGE_MODEL_BYTES, SERIAL_OPTIONS, Build, Plan
+from ortstress.model.tensors import Array, read_arrays
 from ortstress.model.trial import Step, Thread, Trial
-from ortstress.scenario.model import ModelInfo
+from ortstress.scenario.model_info import ModelInfo
 from ortstress.scenario.variant import Variant
 
 
@@ -127,3 +129,8 @@ class Subject:
         return any(self.plan.sessions[name].profiles_from_start for name in trial.sessions) or any(
             step.action.profiles or step.action.writes_own_trace for step in trial.steps
         )
+
+
+def samples_of(subject: Subject, session: str) -> list[list[Array]]:
+    folder = Path(subject.input_folders[session])
+    return [read_arrays(folder / f"inputs-{n}.npz") for n in range(len(list(folder.glob("inputs-*.npz"))))]

@@ -22,8 +22,10 @@ def unless_survey_caused(outcome: Outcome, run_again: Callable[[Trial], Outcome]
         return outcome
     suspects = outcome.symptoms
     for _ in range(_ROUNDS):
-        if not suspects or run_again(trial.without_survey()).symptoms:
+        if not suspects:
             return outcome
+        if (unsurveyed := run_again(trial.without_survey())).symptoms:
+            return replace(outcome, unsurveyed=unsurveyed)
         again = run_again(trial)
         suspects = [symptom for symptom in suspects if again.symptom(symptom.key)]
     standing = [symptom for symptom in outcome.symptoms if symptom not in suspects]

@@ -27,7 +27,9 @@ class WarmWorker:
         self._cleanup = contextlib.ExitStack()
         scratch = Path(self._cleanup.enter_context(scratch_folder()))
         stop = threading.Event()
-        worker = Worker(self.runtime.python, ProcessPlan(), scratch, stop, is_template=True)
+        worker = Worker(
+            self.runtime.python, ProcessPlan(), scratch, stop, is_template=True, imports=["ortstress.targets.host"]
+        )
         # Only now, since this takes as long as the worker's own imports.
         from ortstress.engine.runner import Runner
 

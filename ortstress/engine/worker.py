@@ -9,7 +9,7 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import msgspec
@@ -43,9 +43,15 @@ class Ended(Exception):
 
 class Worker:
     def __init__(
-        self, python: str, binaries: ProcessPlan, scratch: Path, stop: threading.Event, is_template: bool = False
+        self,
+        python: str,
+        binaries: ProcessPlan,
+        scratch: Path,
+        stop: threading.Event,
+        is_template: bool = False,
+        imports: Sequence[str] = (),
     ) -> None:
-        """Returns at once, while the zygote imports ORT. Call `await_start` before anything but `close`."""
+        """Returns at once, while the zygote imports ORT and `imports`. Only `close` may precede `await_start`."""
         self._python = python
         self._stop = stop
         self.folder = Path(tempfile.mkdtemp(prefix="worker-", dir=scratch))
@@ -62,6 +68,7 @@ class Worker:
             "process": binaries,
             "folder": str(self.folder),
             "is_template": is_template,
+            "imports": imports,
             "scratch": str(scratch),
         }
         boot = Path(__file__).parent.parent / "workers" / "boot.py"

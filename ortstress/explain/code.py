@@ -8,6 +8,7 @@ from ortstress.checks.evidence import Symptom
 from ortstress.engine.outcome import Outcome
 from ortstress.engine.results import FAILS
 from ortstress.model import code
+from ortstress.model.history import History
 from ortstress.model.sites import STEP_ENTRY
 from ortstress.model.steps import Idle, UsersCall
 from ortstress.model.trial import Position, Step, Trial
@@ -65,8 +66,16 @@ def _folded(rows: list[tuple[int, str]]) -> list[tuple[int, str]]:
     return [*rows[:half], *folded, *rows[-half:]]
 
 
-def code_notes(reproducer: Reproducer, outcome: Outcome) -> list[str]:
-    notes = _gil_notes(reproducer, outcome)
+def closer_look(reproducer: Reproducer, outcome: Outcome) -> Outcome | None:
+    """The trial once more, surveyed and with its accesses logged."""
+    if outcome.subject.inventory is None or outcome.trial.schedule is None or outcome.history.code is None:
+        return None
+    trial = dataclasses.replace(outcome.trial.without_survey(), survey=True, logs_accesses=True)
+    return reproducer.runner.look_at(outcome.subject, trial)
+
+
+def code_notes(reproducer: Reproducer, outcome: Outcome, closer: Outcome | None) -> list[str]:
+    notes = _gil_notes(reproducer, outcome, closer.history) if closer else []
     if name := outcome.history.code and outcome.history.code.differing_field:
         notes.append(
             f"Only `{name}` differs. If it may depend on how calls overlap, leave it out: "
@@ -79,13 +88,10 @@ def code_notes(reproducer: Reproducer, outcome: Outcome) -> list[str]:
     return notes
 
 
-def _gil_notes(reproducer: Reproducer, outcome: Outcome) -> list[str]:
+def _gil_notes(reproducer: Reproducer, outcome: Outcome, history: History) -> list[str]:
     """Moves each preemption that the GIL would not allow to the nearest places where it would, on both sides."""
     subject, trial = outcome.subject, outcome.trial
-    if subject.inventory is None or not subject.inventory.has_gil or trial.schedule is None:
-        return []
-    history = reproducer.attempt(subject, dataclasses.replace(trial, survey=True)).history
-    if history.code is None:
+    if subject.inventory is None or not subject.inventory.has_gil or history.code is None:
         return []
     where = {switch.preemption: switch.where for switch in history.switches}
     for detour in history.code.detours:

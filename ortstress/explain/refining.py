@@ -5,10 +5,12 @@ import itertools
 import math
 import time
 
+from ortstress.engine.outcome import Outcome
 from ortstress.engine.results import Rate
 from ortstress.engine.subject import Subject
 from ortstress.explain.findings import raced_write, stops_beneath_code
 from ortstress.explain.shrink import shrink, size_of
+from ortstress.model.sites import PYTHON_MODULE, module_of
 from ortstress.model.trial import Mode, Schedule, Trial
 from ortstress.search.hunt import Catch, Reproducer, narrowed_to
 from ortstress.search.rounds import along_walk
@@ -150,6 +152,16 @@ class Refiner:
             return all(results) if steady else any(results)
 
         return shrink(trial, fails, lambda: time.monotonic() > deadline)
+
+
+def is_least_race(outcome: Outcome) -> bool:
+    """Two calls, one of them stopped at a line. Any part of that is a serial run, and those have been compared."""
+    trial, history = outcome.trial, outcome.history
+    if trial.schedule is None or history.code is None or history.started:
+        return False
+    stops = trial.schedule.preemptions
+    is_at_a_line = len(stops) == 1 and module_of(stops[0].at.site) == PYTHON_MODULE and not stops[0].timeouts
+    return is_at_a_line and len(trial.threads) == len(trial.steps) == 2
 
 
 def has_free_pool(subject: Subject, trial: Trial) -> bool:

@@ -3,25 +3,29 @@
 import math
 import re
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from ortstress.checks.evidence import Symptom
 from ortstress.engine.outcome import Outcome
 from ortstress.engine.results import Rate, Sighting
 from ortstress.engine.runner import Runner
 from ortstress.explain.ablations import find_needs
-from ortstress.explain.code import code_notes
+from ortstress.explain.code import closer_look, code_notes
 from ortstress.explain.findings import Entry, Provenance, describe
 from ortstress.explain.memory_options import explain_memory_options
 from ortstress.explain.places import Places
-from ortstress.explain.reduction.disguise import KEPT
-from ortstress.explain.reduction.reducer import Reducer, Reduction, can_reduce
-from ortstress.explain.reduction.requests import Requests, has_requests
-from ortstress.explain.refining import Refiner, has_free_pool, share_of
+from ortstress.explain.refining import Refiner, has_free_pool, is_least_race, share_of
 from ortstress.explain.shared import name_what_is_shared
 from ortstress.model.contract import PROMISED
 from ortstress.model.trial import Mode
+from ortstress.scenario.requests import has_requests
 from ortstress.search.hunt import Catch, Reproducer
 from ortstress.text import plural
+
+# What reduces a model or its inputs needs onnx, which is slow to import and of no use to a race of plain code.
+if TYPE_CHECKING:
+    from ortstress.explain.reduction.reducer import Reducer, Reduction
+    from ortstress.explain.reduction.requests import Requests
 
 # Each other variant gets a case of its own, with a rough rate.
 _MOST_OTHER_VARIANTS = 3
@@ -50,12 +54,14 @@ class Triage:
     def explain(self) -> Outcome:
         """Fills in the finding, and returns the trial that it now describes. That may be on a smaller model."""
         finding, outcome = self._finding, self._entry.best
-        if outcome.trial.load is None:
+        if least := self._least_race():
+            outcome = least
+        elif outcome.trial.load is None:
             catch = Refiner(self._reproducer, outcome.subject, self._seconds, self._is_brief).refine(outcome.trial)
             catch = self._on_generated_inputs(catch)
             self._describe(catch.outcome or outcome)
             # A try at a leak takes seconds, and a reduction takes dozens.
-            if outcome.trial.mode is not Mode.LEAK:
+            if outcome.subject.models and outcome.trial.mode is not Mode.LEAK:
                 catch = self._on_smaller_model(catch)
             outcome, finding.replay = catch.outcome or outcome, catch.rate
             if not self._is_brief:
@@ -70,9 +76,21 @@ class Triage:
             finding.notes.append(
                 "A thread waited in a way that ortstress cannot see, so this may not replay every time."
             )
-        finding.notes += code_notes(self._reproducer, outcome)
-        name_what_is_shared(self._reproducer, outcome, finding)
+        closer = closer_look(self._reproducer, outcome)
+        finding.notes += code_notes(self._reproducer, outcome, closer)
+        symptom = self._reproducer.target_fault_in(closer) if closer else None
+        if least:
+            finding.replay = Rate(2 if symptom else 1, 2)  # that one, and the closer look
+        if closer is not None and symptom is not None:
+            name_what_is_shared(closer, symptom, finding)
         return outcome
+
+    def _least_race(self) -> Outcome | None:
+        """For a brief triage: the run that confirmed the survey's failure, if nothing could be taken out of it."""
+        replayed = self._entry.best.unsurveyed
+        if self._is_brief and replayed and self._reproducer.target_fault_in(replayed) and is_least_race(replayed):
+            return replayed
+        return None
 
     def elsewhere(self) -> list[tuple[Sighting, Outcome, Provenance]]:
         """The other variants' schedules, each with its own rate. They are on the original model."""
@@ -86,7 +104,7 @@ class Triage:
                 provenance = Provenance(sample.subject)
                 for name in _sessions_with_requests(sample):
                     if name not in self.provenance.needing_requests:
-                        sample = Requests(reproducer, sample, name, _OTHER_VARIANT_TRIES).generated() or sample
+                        sample = _requests(reproducer, sample, name, _OTHER_VARIANT_TRIES).generated() or sample
                 catch = reproducer.repeat(sample.subject, sample.trial, _OTHER_VARIANT_TRIES, self._seconds * 0.05)
                 sighting.replay = catch.rate
                 others.append((sighting, sample, provenance))
@@ -96,7 +114,7 @@ class Triage:
         """Before the model is cut, since a cut is fed values that are computed from the inputs."""
         original = outcome = catch.outcome or self._entry.best
         for name in _sessions_with_requests(original):
-            requests = Requests(self._reproducer, outcome, name, _tries_to_see(catch.rate))
+            requests = _requests(self._reproducer, outcome, name, _tries_to_see(catch.rate))
             found = requests.generated()
             # A failure that did not come again on the real ones either says nothing about them.
             if found is None and catch.outcome is not None:
@@ -124,6 +142,8 @@ class Triage:
 
     def _on_smaller_model(self, catch: Catch) -> Catch:
         """Also names the node, where what is left of the model shows it."""
+        from ortstress.explain.reduction.reducer import Reducer, can_reduce
+
         finding, outcome = self._finding, catch.outcome or self._entry.best
         session = _session_of(outcome, self._symptom_in(outcome))
         if not can_reduce(outcome.subject, session):
@@ -154,7 +174,9 @@ class Triage:
             return self._disguised(reproducer, reducer, catch)
         return catch
 
-    def _disguised(self, reproducer: Reproducer, reducer: Reducer, catch: Catch) -> Catch:
+    def _disguised(self, reproducer: Reproducer, reducer: "Reducer", catch: Catch) -> Catch:
+        from ortstress.explain.reduction.disguise import KEPT
+
         found = reducer.disguised()
         confirmed = None if isinstance(found, str) else self._confirmed(reproducer, found, catch.rate)
         if confirmed is None:
@@ -181,6 +203,12 @@ class Triage:
         return catch
 
 
+def _requests(reproducer: Reproducer, outcome: Outcome, session: str, tries: int) -> "Requests":
+    from ortstress.explain.reduction.requests import Requests
+
+    return Requests(reproducer, outcome, session, tries)
+
+
 def _sessions_with_requests(outcome: Outcome) -> list[str]:
     return [name for name, session in outcome.subject.variant.scenario.sessions.items() if has_requests(session)]
 
@@ -204,7 +232,7 @@ def _session_of(outcome: Outcome, symptom: Symptom) -> str:
     return next(iter([*(call.session for call in failed), *(step.session for step in running)]), "")
 
 
-def _reduction_sentence(left: Reduction) -> str:
+def _reduction_sentence(left: "Reduction") -> str:
     operators = ", ".join(dict.fromkeys(node.op_type for node in left.nodes))
     sentence = f"The model was cut from {left.original_count} nodes to {plural(len(left.nodes), 'node')} ({operators})"
     return f"{sentence}." if left.is_minimal else f"{sentence}, before time ran out."

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 
 from ortstress.errors import suggest
 from ortstress.model.tensors import RAW_BITS
-from ortstress.scenario.model import ModelInfo, TensorInfo
+from ortstress.scenario.model_info import ModelInfo, TensorInfo
 from ortstress.scenario.variant import Variant
 
 # By input: the output that feeds it.

@@ -7,7 +7,7 @@ import inspect
 import math
 import sys
 from pathlib import Path, PurePath
-from types import CellType, FunctionType, MethodType, ModuleType
+from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -118,9 +118,8 @@ class Harness:
         if module is None or not Path(code.co_filename).is_file():
             raise BadInput(f"{title} has no source file for a worker to import. Define it in a module.")
         # pytest rewrites the body of a function, but only lambdas can share a line and a name.
-        alike = [
-            list(each.co_positions()) for each in functions_at(code.co_filename, code.co_name, code.co_firstlineno)
-        ]
+        whole = _compiled(Path(code.co_filename).read_bytes())
+        alike = [list(each.co_positions()) for each in functions_at(whole, code.co_name, code.co_firstlineno)]
         nth = alike.index(list(code.co_positions())) if list(code.co_positions()) in alike else 0
         cells = [
             f"{name!r}: {self._expression(cell, f'`{name}`, which {title} captures,')}"
@@ -147,6 +146,12 @@ class Harness:
             names = parts[-1:]
         self.roots.append(Path(*parts[: -len(names)]))
         return ".".join(names)
+
+
+@functools.lru_cache(maxsize=4)
+def _compiled(source: bytes) -> CodeType:
+    """By its text, since the file may be edited while this process lives."""
+    return compile(source, "", "exec", dont_inherit=True)
 
 
 def _title(function: Any) -> str:

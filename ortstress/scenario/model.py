@@ -1,4 +1,4 @@
-"""What ortstress needs to know about a model, read with onnx and without ORT."""
+"""Reads a model, with onnx and without ORT."""
 
 import dataclasses
 import functools
@@ -15,7 +15,6 @@ from ortstress.model.outline.parts import Outline
 from ortstress.model.outline.reading import read_outline
 from ortstress.model.outline.side_files import is_inside, side_files
 from ortstress.scenario.model_graph import (
-    Usage,
     Uses,
     all_nodes,
     needs_unique_indices,
@@ -23,60 +22,10 @@ from ortstress.scenario.model_graph import (
     random_outputs,
     subgraphs,
 )
+from ortstress.scenario.model_info import ModelInfo, TensorInfo, Usage
 from ortstress.scenario.model_ort import is_ort_format, outline_of
 
 _CONTROL_FLOW = frozenset({"If", "Loop", "Scan"})
-
-
-@dataclass(frozen=True)
-class TensorInfo:
-    """An input or an output. For a sequence or a map, the type and shape are those of its values."""
-
-    # 0 for what holds no plain tensors.
-    element_type: int
-    # A size, or a symbolic name ("" if it has none). None if even the rank is unknown.
-    shape: tuple[int | str, ...] | None
-    usage: Usage
-    is_optional: bool = False
-    is_sequence: bool = False
-    # Not 0 for a map.
-    key_type: int = 0
-
-    @property
-    def is_tensor(self) -> bool:
-        return not (self.is_sequence or self.key_type)
-
-
-@dataclass(frozen=True)
-class ModelInfo:
-    path: Path
-    # Of the file, followed by its side files.
-    sha256: str
-    is_ort_format: bool
-    inputs: dict[str, TensorInfo]
-    outputs: dict[str, TensorInfo]
-    output_types: dict[str, int]
-    optional_outputs: tuple[str, ...]
-    random_outputs: tuple[str, ...]
-    # The inputs that scale the noise of a random operator, or switch it on.
-    noise_inputs: tuple[str, ...]
-    needs_unique_indices: bool
-    # "If node 'name'", at any depth.
-    control_flow: tuple[str, ...]
-    node_names: frozenset[str]
-    node_count: int
-    nodes_in_branches: int
-    # Its side files: external data and compiled graphs. Relative to the model.
-    external_files: tuple[str, ...]
-
-    @property
-    def size(self) -> int:
-        return sum(path.stat().st_size for path in [self.path, *(self.path.parent / n for n in self.external_files)])
-
-    @property
-    def packed_name(self) -> str:
-        """ORT knows its own format by the file's name."""
-        return "model.ort" if self.is_ort_format else "model.onnx"
 
 
 @dataclass(frozen=True)

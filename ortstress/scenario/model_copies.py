@@ -7,8 +7,9 @@ from pathlib import Path
 import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
-from ortstress.scenario.model import ModelInfo, load_model, nodes_of
+from ortstress.scenario.model import load_model, nodes_of
 from ortstress.scenario.model_graph import all_nodes, draws, subgraphs
+from ortstress.scenario.model_info import ModelInfo
 
 # Enough to make a rare effect of noise a common one, and within float16.
 _LOUDER = 1000.0

@@ -3,13 +3,13 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import TypeVar
 
 import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, numpy_helper
 
 from ortstress.model.outline.chance import RANDOM, TRAINING_MODE
+from ortstress.scenario.model_info import Usage
 
 T = TypeVar("T")
 # Each value that these give out is one of their first input's.
@@ -22,15 +22,6 @@ _SCATTERS = frozenset({"Scatter", "ScatterElements", "ScatterND"})
 _COMPARISONS = frozenset({"Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"})
 # A constant with more values than this is data, not something that an input is tested for.
 _MOST_CONSTANT_VALUES = 8
-
-
-@dataclass(frozen=True)
-class Usage:
-    # The rows of a table that the input indexes.
-    table_rows: int | None = None
-    # Those of a Conv that takes it.
-    channels: int | None = None
-    compared_with: tuple[float, ...] = ()
 
 
 def subgraphs(node: NodeProto) -> Iterator[GraphProto]:

@@ -32,6 +32,7 @@ _UNITS = {
 _LONGEST_SECONDS = 366 * 86400
 
 
+@functools.lru_cache(maxsize=1024)
 def fold(name: str) -> str:
     """Equal for the spellings of one name."""
     return re.sub(r"[\s-]", "_", name.strip().lower())

@@ -17,11 +17,11 @@ from ruamel.yaml import YAML
 from ortstress.errors import BadInput, suggest
 from ortstress.scenario import limits
 from ortstress.scenario.catalog import bundled_scenarios
+from ortstress.scenario.model_info import MODEL_SUFFIXES
 from ortstress.scenario.paths import assign, find, place_of
 from ortstress.scenario.reader import fold, read
 from ortstress.scenario.rules import check_rules
 from ortstress.scenario.schema import Known, Scenario
-from ortstress.scenario.suite import MODEL_SUFFIXES, suite_for
 from ortstress.scenario.tree import NEEDS_MAPPING, Node, parse_tree, read_tree
 from ortstress.scenario.variant import Variant
 
@@ -37,7 +37,17 @@ def parse_setting(text: str, option: str = "--set") -> Setting:
 
 def tree_of(data: Any, source: str) -> Node:
     """For a scenario, or one value, that is given in Python."""
-    return parse_tree(to_yaml(msgspec.to_builtins(data, enc_hook=os.fspath)), source)
+
+    def node_of(value: Any) -> Node:
+        if isinstance(value, dict):
+            return Node({key: node_of(item) for key, item in value.items()}, source)
+        if isinstance(value, list | tuple):
+            return Node([node_of(item) for item in value], source)
+        if value is None or isinstance(value, str):
+            return Node(value, source, quoted=True)
+        return Node(str(value).lower(), source)
+
+    return node_of(msgspec.to_builtins(data, str_keys=True, enc_hook=os.fspath))
 
 
 def read_source(source: str | Path) -> tuple[Node, Path]:
@@ -52,6 +62,8 @@ def read_source(source: str | Path) -> tuple[Node, Path]:
             )
         path = bundled[str(source)]
     if path.suffix.lower() in MODEL_SUFFIXES:
+        from ortstress.scenario.suite import suite_for
+
         return tree_of(suite_for(path), str(path)), path
     return read_tree(path), path
 

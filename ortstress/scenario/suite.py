@@ -7,8 +7,7 @@ from typing import Any
 from ortstress.scenario.carry import usual_carry
 from ortstress.scenario.inputs.finding import TEST_DATA
 from ortstress.scenario.model import inspect_model
-
-MODEL_SUFFIXES = (".onnx", ".ort")
+from ortstress.scenario.model_info import MODEL_SUFFIXES
 
 
 def suite_for(path: Path) -> dict[str, Any]:

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NoReturn
 
-import yaml
 from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
@@ -74,9 +73,12 @@ def read_tree(path: Path) -> Node:
 def parse_tree(text: str, source: str, is_file: bool = False) -> Node:
     text = io.StringIO(text, newline=None).read().rstrip("\x1a")
     plain = _with_plain_spaces(text)
-    if len(plain) > _LONG_TEXT and yaml.__with_libyaml__:
-        with contextlib.suppress(yaml.YAMLError, UnicodeError):
-            return _Builder(source, is_file).build(yaml.parse(plain, yaml.CBaseLoader))
+    if len(plain) > _LONG_TEXT:
+        import yaml
+
+        if yaml.__with_libyaml__:
+            with contextlib.suppress(yaml.YAMLError, UnicodeError):
+                return _Builder(source, is_file).build(yaml.parse(plain, yaml.CBaseLoader))
     builder = _Builder(source, is_file)
     try:
         return builder.build(YAML(typ="safe", pure=True).parse(plain))

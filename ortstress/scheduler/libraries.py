@@ -2,14 +2,17 @@
 
 import contextlib
 import ctypes
+import functools
 import mmap
 import os
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from ortstress.scheduler.binding import CoreUnavailable, api, core_path, open_core
 
 _MAPS = Path("/proc/self/maps")
+_CODE_MAPPING = re.compile(rb"^\S+ ..x. \S+ \S+ \S+ +(\S.*)", re.MULTILINE)
 # The path of each controlled library. A site's module number is its place here, plus one.
 attached: list[str] = []
 # These are controlled as soon as anything has loaded them.
@@ -80,15 +83,20 @@ def numbered_by_build_id() -> dict[int, str]:
 
 
 def mapped_libraries() -> list[str]:
-    lines = _MAPS.read_text(errors="surrogateescape").splitlines() if _MAPS.exists() else []
-    return sorted({fields[5] for line in lines if len(fields := line.split(maxsplit=5)) == 6 and "x" in fields[1]})
+    return sorted(map(os.fsdecode, set(_CODE_MAPPING.findall(_MAPS.read_bytes() if _MAPS.exists() else b""))))
 
 
-def users_of_c_api() -> list[str]:
+@functools.cache
+def libraries_at_start() -> frozenset[str]:
+    """Those that were mapped at the first call, which a worker makes before it runs any of the user's code."""
+    return frozenset(mapped_libraries())
+
+
+def users_of_c_api(mapped: Iterable[str]) -> list[str]:
     """The loaded libraries that hold a copy of ORT, link to one, or look one up. Those attached by name are not."""
     # The core has that entry too, for `exec`.
     named = set(map(os.path.realpath, [*attached, core_path()]))
-    others = [path for path in mapped_libraries() if path not in named and _handle_of(path) is not None]
+    others = [path for path in mapped if path not in named and _handle_of(path) is not None]
     linked = [path for path in others if hasattr(_handle_of(path), _ENTRY)]
     # Reading every library takes a while, and none can have looked ORT up unless a copy is loaded.
     return [path for path in others if path in linked or _mentions_entry(path)] if linked else []

@@ -6,6 +6,7 @@ import functools
 import linecache
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 from types import CodeType
 
 from ortstress.model.sites import Site, python_site
@@ -56,6 +57,11 @@ def sites_of(code: CodeType, label: str) -> Sites:
 
 def is_known(code: CodeType) -> bool:
     return (code.co_filename, code) in _known
+
+
+@functools.cache
+def compiled(path: str) -> CodeType:
+    return compile(Path(path).read_bytes(), path, "exec", dont_inherit=True)
 
 
 @functools.cache

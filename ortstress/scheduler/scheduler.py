@@ -20,9 +20,11 @@ from ortstress.scheduler.python_points import start_tracing, stop_tracing
 _LOCK_SITE = python_site("taking a guard's lock")
 _UNLOCK_SITE = python_site("releasing a guard's lock")
 _IS_IN_PYTHON = ctypes.cast(ctypes.pythonapi.PyGILState_Check, c_void_p)
-_CALLBACK = ctypes.CFUNCTYPE(None)
 _CHOICE_KINDS = {api.WHO_RUNS: "runs", api.WHO_WAKES: "wakes", api.WHOSE_TIME_IS_UP: "times out"}
 _CHOICE_KINDS |= {api.WHO_COMES_BACK: "comes back", api.WHO_TAKES_GIL: "takes the GIL"}
+# The scheduler of a process that ends with its trial. Its callback is made here once, since a fork's first is slow.
+_owners: list["Scheduler"] = []
+_ON_DEADLOCK = ctypes.CFUNCTYPE(None)(lambda: _owners[-1].on_deadlock())
 
 
 @dataclass(frozen=True)
@@ -116,11 +118,12 @@ class Scheduler:
         self.core.sched_begin(settings)
 
     def _own_process(self, process: OwnProcess) -> None:
-        settings, self._callback = self._settings, _CALLBACK(lambda: self.on_deadlock())
+        settings = self._settings
+        _owners.append(self)
         settings.owns_process, settings.is_parallel = True, process.is_parallel
         settings.numbers_native_apart = process.numbers_native_apart
         settings.sequence_length, settings.sequence = len(process.sequence), _array(process.sequence)
-        settings.on_deadlock = ctypes.cast(self._callback, c_void_p)
+        settings.on_deadlock = ctypes.cast(_ON_DEADLOCK, c_void_p)
         settings.waits_outside = ctypes.pointer(c_int64.from_buffer(process.waits_outside))
         self.core.sched_release_threads(self.controlled)
         self.core.sched_hook_waits()

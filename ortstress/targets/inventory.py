@@ -10,14 +10,14 @@ from types import CodeType
 from ortstress.adapters import loops
 from ortstress.errors import BadInput
 from ortstress.model.code import CodePlan, FoundPackages, Inventory, every_call
-from ortstress.scheduler.libraries import control_when_loaded, mapped_libraries, numbered_by_build_id, users_of_c_api
-from ortstress.scheduler.python_sites import PLACES, functions_in, sites_of
+from ortstress.scheduler.libraries import control_when_loaded, libraries_at_start, numbered_by_build_id, users_of_c_api
+from ortstress.scheduler.python_sites import PLACES, compiled, functions_in, sites_of
 from ortstress.targets.accesses.packages import NEVER_CONTROLLED
 from ortstress.targets.judging.observations import Conditions, Request, Seen
 from ortstress.targets.judging.oracle import Oracle
 from ortstress.targets.judging.values import ROOT, Opaque, Result
 from ortstress.targets.judging.wording import gaps_of, thread_failure
-from ortstress.targets.loading.loader import Loader, compiled
+from ortstress.targets.loading.loader import Loader
 from ortstress.targets.loading.uses import Uses, is_users_file
 
 # Raised by every call of a function, these are slips, where another may be what the function is there for.
@@ -39,12 +39,13 @@ def every_request(plan: CodePlan, times: int = 1) -> list[Request]:
     return requests
 
 
-def describe_uses(loader: Loader, uses: Uses) -> Inventory:
-    """In the process that has run the code."""
+def describe_uses(loader: Loader, uses: Uses, mapped: Sequence[str]) -> Inventory:
+    """In the process that has run the code, and has those libraries mapped."""
     inventory = Inventory(sorted(loader.sources), _existing(uses.models), has_pool=uses.has_pool)
     inventory.model_bytes, inventory.starts_programs = uses.model_bytes, uses.starts_programs
-    inventory.libraries = _libraries(loader, uses.libraries)
-    inventory.ort_users = [path for path in users_of_c_api() if path not in inventory.libraries]
+    inventory.libraries = _libraries(loader, mapped, uses.libraries)
+    new_libraries = [path for path in mapped if path not in libraries_at_start()]
+    inventory.ort_users = [path for path in users_of_c_api(new_libraries) if path not in inventory.libraries]
     control_when_loaded(inventory.ort_users)  # only to learn their numbers
     inventory.loaded = numbered_by_build_id()
     # By the name under which it was loaded, a copy of ORT beside the code is a file that a replay needs.
@@ -144,9 +145,8 @@ def _texts_in(constant: object) -> Iterator[str]:
             yield from _texts_in(each)
 
 
-def _libraries(loader: Loader, loaded: Sequence[str]) -> list[str]:
+def _libraries(loader: Loader, mapped: Sequence[str], loaded: Sequence[str]) -> list[str]:
     """Those in the controlled folders, and those that controlled code loaded by name."""
-    mapped = mapped_libraries()
     names = tuple(os.path.basename(os.path.realpath(name)) for name in loaded)
     wanted = [path for path in mapped if loader.owns_library(path) or os.path.basename(path).startswith(names)]
     # One of custom operators has been unloaded with its last session.

@@ -1,5 +1,6 @@
 """The script that starts a worker in any interpreter, lending it ortstress without installing it."""
 
+import gc
 import importlib.machinery
 import json
 import sys
@@ -20,6 +21,8 @@ class _Lender:
 
 
 if __name__ == "__main__":
+    # For good: a collection inside a trial would run destructors at moments that no schedule names.
+    gc.disable()
     settings = json.loads(sys.argv[1])
     if tuple(sys.version_info) < (3, 11):
         sys.exit(f"it is Python {sys.version.split()[0]}, and ortstress needs 3.11 or later")

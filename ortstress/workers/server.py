@@ -57,7 +57,6 @@ def prepare_server(
         with contextlib.suppress(ImportError):
             importlib.import_module(module)  # or else every new worker would
     import_steps()
-    gc.collect()
     gc.freeze()
     channel.send("build", build)
     channel.send("libraries", libraries.attached)
@@ -65,8 +64,6 @@ def prepare_server(
     def serve(own_channel: Channel) -> NoReturn:
         try:
             die_with_parent()
-            # A collection inside a trial would run destructors at moments that no schedule names.
-            gc.disable()
             own_channel.send("ready", os.getpid())
             template = Template(folder) if is_template else None
             anyio.run(_Server(own_channel, driver, build, journal, folder, template).serve)

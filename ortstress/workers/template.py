@@ -4,6 +4,7 @@ So a trial pays for no session, and is the first to run anything in its process.
 held back in the template and started anew in each trial, under the scheduler. The user's code always runs here.
 """
 
+import functools
 import hashlib
 import os
 import signal
@@ -12,7 +13,7 @@ from pathlib import Path
 from ortstress.model.channel import encode
 from ortstress.model.history import History
 from ortstress.model.journal import UNFORKABLE_STATUS
-from ortstress.model.plan import SessionPlan
+from ortstress.model.plan import Plan, SessionPlan
 from ortstress.model.trial import Mode, Trial
 from ortstress.profiling.windows import Session
 from ortstress.scheduler.binding import open_core
@@ -35,6 +36,7 @@ class Template:
         self._core = open_core()
         self._core.sched_hold_threads(PROCESS_GROUP)
         self._forks = Forks(folder)
+        self._forks.hand_down(self)
         # By plan and twin: each session with the number of its held threads. Most recently used last.
         self._sessions: dict[str, tuple[Session, int]] = {}
         # In a hang only the trial's stacks are wanted.
@@ -46,19 +48,8 @@ class Template:
         if context.plan.code is not None:
             self._core.sched_hook_waits()  # or else each fork would
 
-        def run_here(code: RunningCode | None) -> History:
-            context.threads = PlainThreads(linger=code is not None and trial.mode is not Mode.LEAK)
-            context.held_thread_groups = [PROCESS_GROUP]
-            for place, key in wanted.items():
-                context.ready_sessions[place], group = self._sessions[key]
-                context.held_thread_groups.append(group)
-            # Otherwise a session is left as it is: destroying it costs more than most trials.
-            if any(step.action.changes_lifetime for step in trial.steps):
-                for key in wanted.values():
-                    del self._sessions[key]
-            run = run_audit if trial.audit else run_leak_trial if trial.mode is Mode.LEAK else run_trial
-            return finished(run(context, trial, code))
-
+        self._context = context
+        run_here = functools.partial(self._run_in_fork, context.plan, wanted, trial)
         if context.plan.code is not None and trial.uses_code:
             from ortstress.targets.host import host_for  # a third of a worker's start, so only where needed
 
@@ -71,6 +62,24 @@ class Template:
 
         again = None if trial.audit else lambda: context.journal.reset(len(trial.threads))
         return self._forks.run(without_code, again=again)
+
+    def _run_in_fork(
+        self, plan: Plan, wanted: dict[tuple[str, bool], str], trial: Trial, code: RunningCode | None
+    ) -> History:
+        # In a keeper's process, the context may be that of an earlier plan.
+        context = self._context
+        context.plan = plan
+        context.threads = PlainThreads(linger=code is not None and trial.mode is not Mode.LEAK)
+        context.held_thread_groups = [PROCESS_GROUP]
+        for place, key in wanted.items():
+            context.ready_sessions[place], group = self._sessions[key]
+            context.held_thread_groups.append(group)
+        # Otherwise a session is left as it is: destroying it costs more than most trials.
+        if any(step.action.changes_lifetime for step in trial.steps):
+            for key in wanted.values():
+                del self._sessions[key]
+        run = run_audit if trial.audit else run_leak_trial if trial.mode is Mode.LEAK else run_trial
+        return finished(run(context, trial, code))
 
     def _create_sessions(self, context: PlanContext, trial: Trial) -> dict[tuple[str, bool], str]:
         """Returns the keys of those that the trial can be given, by name and twin."""
@@ -90,6 +99,7 @@ class Template:
         return wanted
 
     def _create(self, context: PlanContext, plan: SessionPlan) -> tuple[Session, int]:
+        self._forks.forget_keeper()
         group = PROCESS_GROUP if context.plan.process.global_pool else next(thread_groups)
         self._core.sched_hold_threads(group)
         before = threads_and_files()

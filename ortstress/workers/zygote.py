@@ -1,6 +1,7 @@
 """Imports ORT once and forks a worker whenever the last one has died, so a crash costs no import."""
 
 import contextlib
+import importlib
 import json
 import os
 import select
@@ -41,6 +42,8 @@ def _warm_up(channel: Channel, process: ProcessPlan, settings: dict[str, Any]) -
     try:
         from ortstress.workers.server import prepare_server
 
+        for module in settings["imports"]:
+            importlib.import_module(module)
         return prepare_server(channel, process, Path(settings["folder"]), settings["is_template"])
     except ImportError as error:
         raise CannotRun(f"{sys.executable} cannot import what a worker needs: {error}") from error

@@ -1,5 +1,6 @@
 """The search of every schedule: that it misses no outcome, and that it claims to be complete only when it is."""
 
+import re
 import subprocess
 
 import pytest
@@ -39,7 +40,7 @@ def test_it_finds_the_outcomes_of_a_brute_force_enumeration(lab, tmp_path_factor
 
 def test_a_locked_counter_passes_completely_whatever_the_budget(lab, tmp_path):
     report = report_on(lab, tmp_path, LOCKED, budget="10m")
-    assert report.reason.startswith("all ") and report.reason.endswith("with up to 2 preemptions") and not report.gaps
+    assert re.fullmatch("all (1 schedule|2 schedules) with up to 2 preemptions", report.reason) and not report.gaps
     assert report.search.complete and report.trials < 5 and "one step" in report.search.assumes[0]
 
 

@@ -28,6 +28,10 @@ def calling(file, setup, *threads, **code):
     return {"code": {"file": str(file), "setup": setup, "folder": str(Path(file).parent), **code}, "actors": actors}
 
 
+def hunt(lab, data, trials=25):
+    return lab.hunt(lab.prepare(data), trials=trials, strategy="shared_state")
+
+
 def written(folder, source, name="service.py"):
     (folder / name).parent.mkdir(parents=True, exist_ok=True)
     (folder / name).write_text(textwrap.dedent(source))

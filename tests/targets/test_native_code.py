@@ -13,10 +13,6 @@ from ortstress.scenario.builtin import build_model
 from ortstress.search.portfolio import Portfolio, make_searchers
 
 
-def hunt(lab, data, trials=25):
-    return lab.hunt(lab.prepare(data), trials=trials, strategy="shared_state")
-
-
 def test_a_custom_operator_in_the_codes_own_session_is_preempted_inside(lab, tmp_path, planted):
     session = planted("LostUpdate")
     source = f"""

@@ -1,7 +1,7 @@
 """What is a finding in the user's code, what is a gap, and what is their mistake."""
 
 import pytest
-from support.code import calling, written
+from support.code import calling, hunt, written
 from support.lab import kinds, schedule
 
 from ortstress.errors import BadInput
@@ -72,10 +72,6 @@ def service(tmp_path_factory):
 
 def calls(*names):
     return [{"call": name} for name in names]
-
-
-def hunt(lab, data, trials=25):
-    return lab.hunt(lab.prepare(data), trials=trials, strategy="shared_state")
 
 
 def test_a_check_finds_what_no_result_shows(lab, service):

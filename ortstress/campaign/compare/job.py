@@ -20,10 +20,9 @@ from ortstress.cases.writer import CaseWriter
 from ortstress.engine.results import Finding, Gap, Report
 from ortstress.engine.runner import Runner
 from ortstress.engine.runtime import Runtime
-from ortstress.engine.subject import Subject
+from ortstress.engine.subject import Subject, samples_of
 from ortstress.errors import BadInput, CannotRun
 from ortstress.explain.findings import Entry
-from ortstress.explain.reduction.substitutes import samples_of
 from ortstress.scenario.variant import Variant
 from ortstress.search.hunt import Reproducer, narrowed_to
 

@@ -18,8 +18,9 @@ from ortstress.errors import BadInput, OrtStressError, Unavailable, suggest
 from ortstress.model.scratch import scratch_folder
 from ortstress.scenario.corpus.building import Corpus, CorpusModel
 from ortstress.scenario.corpus.example import Operator
+from ortstress.scenario.model_info import MODEL_SUFFIXES
 from ortstress.scenario.sources import Setting, read_source, tree_of, variants_of
-from ortstress.scenario.suite import MODEL_SUFFIXES, suite_for
+from ortstress.scenario.suite import suite_for
 from ortstress.scenario.tree import Node
 from ortstress.scenario.variant import Variant
 from ortstress.text import plural

@@ -3,9 +3,6 @@
 import mmap
 import os
 
-from elftools.common.exceptions import ELFError
-from elftools.elf.elffile import ELFFile
-
 from ortstress.scheduler.exchange import OrtUser
 
 # By how the name of one of its libraries begins.
@@ -25,6 +22,9 @@ _GO_SECTION = ".go.buildinfo"
 
 def runtime_of(user: OrtUser) -> str:
     """Empty for a native program."""
+    from elftools.common.exceptions import ELFError
+    from elftools.elf.elffile import ELFFile
+
     for library in map(os.path.basename, user.loaded):
         if found := next((name for start, name in _BY_LIBRARY.items() if library.startswith(start)), None):
             return found

@@ -1,8 +1,6 @@
-"""What set-up does for a provider: its name, the shapes that it takes, its libraries and its share of the nodes."""
+"""What set-up does for a provider: its name, the shapes that it takes and its share of the nodes."""
 
 import dataclasses
-import hashlib
-import os
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from importlib.machinery import PathFinder
@@ -12,13 +10,12 @@ import numpy as np
 
 from ortstress.engine.setup.references import Attempt
 from ortstress.errors import BadInput, CannotRun
-from ortstress.model.plan import Build, SessionPlan
+from ortstress.model.plan import SessionPlan
 from ortstress.model.providers import CPU, names_a_library, provider_of
-from ortstress.model.sites import note_libraries
 from ortstress.model.tensors import Value
 from ortstress.scenario.inputs.maker import InputMaker, Recipe
 from ortstress.scenario.inputs.shapes import axes_of
-from ortstress.scenario.model import ModelInfo
+from ortstress.scenario.model_info import ModelInfo
 from ortstress.scenario.rules import provider_name, unknown_provider
 from ortstress.scenario.variant import Variant
 from ortstress.text import plural
@@ -69,23 +66,6 @@ def with_fixed_dims(
 
 def libraries_of(attempts: Sequence[Attempt]) -> dict[int, str]:
     return {number: path for each in attempts for number, path in each.observation.answer.libraries.items()}
-
-
-def with_libraries(build: Build, libraries: Mapping[int, str]) -> Build:
-    """With those that came under control as they were loaded."""
-    if not libraries:
-        return build
-    note_libraries(libraries)
-    names = sorted(set(map(os.path.basename, libraries.values())) - set(build.modules))
-    return dataclasses.replace(build, modules=(*build.modules, *names))
-
-
-def with_identity_of(build: Build, libraries: Mapping[int, str]) -> Build:
-    """A schedule's positions mean nothing in another build of a provider."""
-    if not libraries:
-        return build
-    identity = hashlib.sha256(repr((build.identity, sorted(libraries))).encode()).hexdigest()[: len(build.identity)]
-    return dataclasses.replace(build, identity=identity)
 
 
 def _nodes_of(attempts: Sequence[Attempt]) -> dict[str, list[str]] | None:

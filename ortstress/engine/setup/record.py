@@ -10,8 +10,8 @@ from ortstress.engine.setup.references import Attempt
 from ortstress.model.coverage import SessionRecord, SetupGap
 from ortstress.model.plan import SessionPlan
 from ortstress.model.tensors import BFLOAT16
-from ortstress.scenario.model import ModelInfo
 from ortstress.scenario.model_copies import Branch
+from ortstress.scenario.model_info import ModelInfo
 from ortstress.workers.comparison import relative_tolerance
 
 # A message names this many outputs, branches or files, and counts the rest.

@@ -18,7 +18,7 @@ from ortstress.model.plan import SessionPlan
 from ortstress.model.serial import SerialRequest
 from ortstress.model.tensors import Value, digest_of, save_arrays
 from ortstress.scenario.inputs.conversion import type_name
-from ortstress.scenario.model import ModelInfo
+from ortstress.scenario.model_info import ModelInfo
 from ortstress.workers.reference import Answer, read_answer
 
 # Added to the patience with a first run.

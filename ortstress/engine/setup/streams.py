@@ -19,7 +19,7 @@ from ortstress.model.tensors import Value, digest_of, read_arrays
 from ortstress.scenario import limits
 from ortstress.scenario.carry import Carry, left_behind
 from ortstress.scenario.inputs.maker import InputMaker, Recipe
-from ortstress.scenario.model import ModelInfo
+from ortstress.scenario.model_info import ModelInfo
 from ortstress.scenario.program import expand_actors
 from ortstress.scenario.variant import Variant
 

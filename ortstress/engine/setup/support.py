@@ -4,7 +4,7 @@ from ortstress.errors import Unavailable
 from ortstress.model.plan import Build
 from ortstress.model.steps import KIND_OF, Action, RunIoBinding
 from ortstress.model.tensors import RAW_BITS, STRING
-from ortstress.scenario.model import ModelInfo
+from ortstress.scenario.model_info import ModelInfo
 from ortstress.scenario.variant import Variant
 
 _SINCE = {

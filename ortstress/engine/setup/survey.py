@@ -15,7 +15,7 @@ from ortstress.errors import CannotRun
 from ortstress.model.plan import SessionPlan
 from ortstress.model.serial import SerialRequest
 from ortstress.profiling.trace import Trace, read_trace
-from ortstress.scenario.model import ModelInfo
+from ortstress.scenario.model_info import ModelInfo
 
 # Enough for a drift of a millionth a run to pass float32's tolerance.
 _CREEP_RUNS = 2000

@@ -1,7 +1,6 @@
 """Names the addresses of one library: from its symbols where it has them, and otherwise by guessing."""
 
 import functools
-from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from elftools.common.exceptions import ELFError
@@ -12,45 +11,14 @@ from symbolic.symcache import SourceLocation, SymCache
 from ortstress.explain.names.binary import Binary
 from ortstress.explain.names.guesses import Guess, guesses_for
 from ortstress.explain.names.landmarks import next_landmark
+from ortstress.explain.names.place import Place
 from ortstress.explain.names.spelling import demangled, shortened
 
 # Inlined code from here is the compiler's library at work, and the line that called it says more.
 _SYSTEM_HEADERS = ("/include/c++/", "/lib/gcc/", "/lib/clang/", "/usr/include/", "onnxruntime_cxx_")
 
 
-@dataclass(frozen=True)
-class Place:
-    # The library's file name, up to its first dot.
-    module: str
-    offset: int
-    # Empty if nothing is known. Where a guess has several candidates, they are joined by " or ".
-    function: str = ""
-    is_guess: bool = False
-    # "file.cc:12", or the file alone.
-    source: str = ""
-    # "before a call to f": said only of a library that has no source lines.
-    landmark: str = ""
-
-    @property
-    def address(self) -> str:
-        return f"{self.module}+{self.offset:#x}"
-
-    @property
-    def name(self) -> str:
-        return f"{self.function} (guess)" if self.is_guess else self.function
-
-    def __str__(self) -> str:
-        words = ", ".join(filter(None, [self.name, self.source, self.landmark]))
-        return f"{words} [{self.address}]" if words else self.address
-
-
-def locate(library: str | Path, offset: int, returned_to: bool = False) -> Place:
-    """A library that is gone, or is no ELF file, gives the bare offset.
-
-    `returned_to` is for a frame of a stack: its address lies after the call, on the next line or in the next function.
-    """
-    path = Path(library)
-    bare = Place(path.name.partition(".")[0], offset)
+def name_in(path: Path, bare: Place, returned_to: bool) -> Place:
     try:
         status = path.stat()
         return _open(path, status.st_mtime_ns, status.st_size).name(bare, returned_to)

@@ -10,12 +10,12 @@ import onnx
 import onnx.parser
 
 from ortstress.engine.outcome import Outcome
-from ortstress.engine.subject import Subject
+from ortstress.engine.subject import Subject, samples_of
 from ortstress.explain.reduction.cutting import Cutter, bypassed
 from ortstress.explain.reduction.disguise import CannotDisguise, Disguise
 from ortstress.explain.reduction.loading import load_whole
 from ortstress.explain.reduction.minimizing import Nodes, fewest
-from ortstress.explain.reduction.substitutes import Samples, Substitutes, failure_on, samples_of
+from ortstress.explain.reduction.substitutes import Samples, Substitutes, failure_on
 from ortstress.model.tensors import Array
 from ortstress.search.hunt import Reproducer
 from ortstress.workers.reference import References

@@ -8,36 +8,16 @@ from msgspec.structs import replace
 
 from ortstress.engine.outcome import Outcome
 from ortstress.engine.prepare import Preparer
-from ortstress.engine.subject import Subject
+from ortstress.engine.subject import Subject, samples_of
 from ortstress.errors import BadInput, OrtStressError
-from ortstress.explain.reduction.substitutes import failure_on, samples_of
+from ortstress.explain.reduction.substitutes import failure_on
 from ortstress.model.tensors import Value
 from ortstress.model.trial import Step, Trial
 from ortstress.scenario.inputs.maker import InputMaker, Recipe
-from ortstress.scenario.program import lanes_of
-from ortstress.scenario.schema import Input, Session
+from ortstress.scenario.requests import takes_input_of, with_session, without_requests
+from ortstress.scenario.schema import Input
 from ortstress.scenario.variant import Variant
 from ortstress.search.hunt import Reproducer
-
-
-def has_requests(session: Session) -> bool:
-    return bool(session.samples) or any(hint.file for hint in session.inputs.values())
-
-
-def without_requests(variant: Variant, name: str) -> Variant:
-    session = variant.scenario.sessions[name]
-    hints = {key: hint for key, hint in session.inputs.items() if not hint.file}
-    return _with_session(variant, name, replace(session, samples=[], inputs=hints))
-
-
-def _with_session(variant: Variant, name: str, session: Session) -> Variant:
-    scenario = replace(variant.scenario, sessions=variant.scenario.sessions | {name: session})
-    return dataclasses.replace(variant, scenario=scenario)
-
-
-def takes_input_of(step: Step, variant: Variant, name: str) -> bool:
-    names = {name, *lanes_of(variant, name).values()}
-    return step.action.takes_input and step.action.uses_session and step.session in names
 
 
 class Requests:
@@ -82,7 +62,7 @@ class Requests:
                 for name, value in zip(model.inputs, self._real[number], strict=True)
                 if isinstance(value, np.ndarray)
             }
-            shaped = _with_session(variant, self._session, replace(session, dims={}, inputs=session.inputs | hints))
+            shaped = with_session(variant, self._session, replace(session, dims={}, inputs=session.inputs | hints))
             try:
                 inputs.append(InputMaker(shaped, self._session, model).make(Recipe(number)))
             except BadInput:

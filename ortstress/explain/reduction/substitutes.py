@@ -11,9 +11,9 @@ from msgspec.structs import replace
 from ortstress.engine.outcome import Outcome
 from ortstress.engine.prepare import Preparer
 from ortstress.engine.runner import Runner
-from ortstress.engine.subject import Subject
+from ortstress.engine.subject import Subject, samples_of
 from ortstress.errors import OrtStressError
-from ortstress.model.tensors import Array, read_arrays
+from ortstress.model.tensors import Array
 from ortstress.model.trial import Trial
 from ortstress.search.hunt import Reproducer, narrowed_to
 from ortstress.workers.reference import References
@@ -22,11 +22,6 @@ Samples = Sequence[Sequence[Array]]
 # For one substitute. Its places may differ from the original's, so the schedule is searched for again.
 _SEARCH_TRIALS = 80
 _SEARCH_SECONDS = 2.0
-
-
-def samples_of(subject: Subject, session: str) -> list[list[Array]]:
-    folder = Path(subject.input_folders[session])
-    return [read_arrays(folder / f"inputs-{n}.npz") for n in range(len(list(folder.glob("inputs-*.npz"))))]
 
 
 def failure_on(reproducer: Reproducer, subject: Subject, trial: Trial, tries: int) -> Outcome | None:

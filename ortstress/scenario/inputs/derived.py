@@ -4,7 +4,7 @@ import numpy as np
 
 from ortstress.model.tensors import STRING, Array, Value
 from ortstress.scenario.inputs.conversion import is_whole
-from ortstress.scenario.model import TensorInfo
+from ortstress.scenario.model_info import TensorInfo
 
 # A tensor of whole numbers that is this short is more likely a shape or a list of axes than data.
 _SETTINGS_SIZE = 8

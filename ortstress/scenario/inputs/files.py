@@ -21,7 +21,7 @@ from ortstress.scenario.inputs.finding import in_natural_order
 from ortstress.scenario.inputs.footprint import ENTRY_BYTES, ITEM_BYTES, check_set, check_texts, tensor_bytes
 from ortstress.scenario.inputs.numpy_files import StoredArray, holds_one_array, open_arrays
 from ortstress.scenario.inputs.unfit import Unfit
-from ortstress.scenario.model import TensorInfo
+from ortstress.scenario.model_info import TensorInfo
 
 Sample = dict[str, Value]
 # One input in a .npz file: a tensor, a sequence's tensors, or a map's keys and values.

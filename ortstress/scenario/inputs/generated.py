@@ -11,7 +11,7 @@ from ortstress.model.tensors import RAW_BITS, STRING, Array
 from ortstress.scenario import limits
 from ortstress.scenario.inputs.conversion import convert, dtype_of, is_narrow, is_whole, type_name
 from ortstress.scenario.inputs.unfit import Unfit
-from ortstress.scenario.model import TensorInfo
+from ortstress.scenario.model_info import TensorInfo
 from ortstress.scenario.reader import FALSE, TRUE
 from ortstress.scenario.schema import Input
 

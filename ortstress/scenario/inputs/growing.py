@@ -7,7 +7,7 @@ import numpy as np
 from ortstress.model.tensors import Value, resized
 from ortstress.scenario.carry import Carry
 from ortstress.scenario.inputs.shapes import Role, axes_of
-from ortstress.scenario.model import ModelInfo
+from ortstress.scenario.model_info import ModelInfo
 
 
 class Growth:

@@ -30,7 +30,7 @@ from ortstress.scenario.inputs.generated import USUAL, Style, check_hint, genera
 from ortstress.scenario.inputs.growing import Growth
 from ortstress.scenario.inputs.shapes import Dim, Sizes, axes_of, listed_sizes, usual_dims
 from ortstress.scenario.inputs.unfit import Unfit
-from ortstress.scenario.model import ModelInfo, TensorInfo
+from ortstress.scenario.model_info import ModelInfo, TensorInfo
 from ortstress.scenario.schema import Input, SizeRange
 from ortstress.scenario.variant import Variant
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from ortstress.model.plan import DimRange
-from ortstress.scenario.model import ModelInfo, TensorInfo
+from ortstress.scenario.model_info import ModelInfo, TensorInfo
 from ortstress.scenario.schema import Session, SizeRange
 
 

@@ -208,6 +208,11 @@ EXPORT void sched_hold_threads(int64_t group);
 EXPORT void sched_release_threads(int64_t adopts);
 EXPORT void sched_start_held_threads(int64_t group);
 EXPORT int64_t sched_plant_marks(void);
+// The next fork returns in one child after another, where the system allows: see linux/rewind/rewind.h. When one has
+// ended, the negative of one of these is written to the pipe. The second has that child's wait status added.
+// `to_close` is a descriptor that neither the children nor their keeper get.
+enum { NEXT_HAS_STARTED = 1, KEEPER_ENDS = 2 };
+EXPORT void sched_keep_next_fork(int64_t report_pipe, int64_t to_close);
 EXPORT void stacks_install(void);
 EXPORT void stacks_prepare_thread(void);
 

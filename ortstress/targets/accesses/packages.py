@@ -23,6 +23,24 @@ _MOST_CALLS = 16
 _MOST_ROUNDS = 8
 
 
+class EntryTracer(Tracer):
+    """Only notes whether the calls enter any package that `PackageTracer` might find."""
+
+    def __init__(self, loader: Loader) -> None:
+        super().__init__(loader.label_of, None, None)
+        self.has_entered_a_package = False
+
+    def start(self, thread: UserThread, makes_points: bool = True) -> None:
+        keep_from_spinning = self._trace_function(thread, makes_points=False)
+
+        def on_call(frame: FrameType, event: str, argument: object) -> Any:
+            if not (self.has_entered_a_package or world.is_setting_up or _package_of(frame) in NEVER_CONTROLLED):
+                self.has_entered_a_package = self._label_of(frame.f_code.co_filename) is None
+            return keep_from_spinning(frame, event, argument)
+
+        set_trace(on_call)
+
+
 class PackageTracer(Tracer):
     """It makes no points. A package is followed only beneath controlled code: a web framework is no part of its app."""
 

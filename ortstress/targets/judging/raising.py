@@ -18,7 +18,7 @@ def result_of_raised(error: BaseException) -> Result:
 
 def users_traceback(error: BaseException) -> str:
     """Without ortstress's own frames."""
-    summary = traceback.TracebackException.from_exception(error)
+    summary = traceback.TracebackException.from_exception(error, lookup_lines=False)
     link: traceback.TracebackException | None = summary
     while link is not None:
         link.stack[:] = [frame for frame in link.stack if not frame.filename.startswith(_PLUMBING)]

@@ -9,6 +9,7 @@ from ortstress.targets.judging.oracle import Oracle
 from ortstress.targets.judging.values import RAISING, ROOT, Layout, Result, describe_difference
 
 _LAST_FIELD = re.compile(r"(?:\.(\w+)|\['([^'\\]+)'\])$")
+CHECK_FAILS = "the check fails"
 NO_SERIAL_ORDER = (
     "some calls return only while another is in progress, so no serial order exists to compare their results with. "
     "Assert them in your functions, or in `check`."
@@ -91,7 +92,7 @@ def check_failure(check: str | None, result: Result, also_serially: bool = False
     if reason == "AssertionError":
         reason = next((line.strip() for line in reversed(result.traceback.splitlines()) if "assert" in line), reason)
     also = "; it also fails when the calls are made one at a time" if also_serially else ""
-    return Failure("assertion", "the check fails", f"{check} fails: {reason}{also}")
+    return Failure("assertion", CHECK_FAILS, f"{check} fails: {reason}{also}")
 
 
 def thread_failure(error: ThreadError) -> Failure:

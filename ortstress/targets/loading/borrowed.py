@@ -2,11 +2,10 @@
 
 import functools
 import importlib
-from pathlib import Path
 from types import CellType, CodeType, FunctionType
 from typing import Any
 
-from ortstress.scheduler.python_sites import functions_in
+from ortstress.scheduler.python_sites import compiled, functions_in
 
 
 def named(module: str, qualified_name: str) -> Any:
@@ -24,13 +23,11 @@ def inner(
 ) -> FunctionType:
     """A lambda, or a function defined inside another: the `nth` of that name that begins on the line."""
     home = importlib.import_module(module)
-    code = functions_at(home.__file__ or "", name, line)[nth]
+    code = functions_at(compiled(home.__file__ or ""), name, line)[nth]
     function = FunctionType(code, vars(home), name, defaults, tuple(cells[each] for each in code.co_freevars))
     function.__kwdefaults__ = keyword_defaults
     return function
 
 
-@functools.cache
-def functions_at(file: str, name: str, line: int) -> list[CodeType]:
-    whole = compile(Path(file).read_bytes(), file, "exec", dont_inherit=True)
-    return [code for code in functions_in(whole) if (code.co_name, code.co_firstlineno) == (name, line)]
+def functions_at(module: CodeType, name: str, line: int) -> list[CodeType]:
+    return [code for code in functions_in(module) if (code.co_name, code.co_firstlineno) == (name, line)]

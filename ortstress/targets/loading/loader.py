@@ -14,17 +14,13 @@ from types import CodeType, ModuleType
 
 import ortstress
 from ortstress.model.code import CodePlan, FoundPackages
+from ortstress.scheduler.python_sites import compiled
 from ortstress.targets.loading import borrowed
 
 _NEVER_OWN = tuple(Path(path).resolve() for path in (sysconfig.get_path("stdlib"), *ortstress.__path__))
 # The cases that `race` has stored import it by this name.
 _BORROWED_IN_FORMAT_1 = "ortstress.worker.code.borrowed"
 _INSTALLED = {"site-packages", "dist-packages"}
-
-
-@functools.cache
-def compiled(path: str) -> CodeType:
-    return compile(Path(path).read_bytes(), path, "exec", dont_inherit=True)
 
 
 class _OwnSourceLoader(SourceFileLoader):
@@ -45,7 +41,7 @@ class Loader:
         # Every file of the user's own that has been imported.
         self.sources: set[str] = set()
         # Told of each module that is about to be imported, and whether it is the user's own.
-        self.on_import: Callable[[str, bool], None] = lambda name, is_own: None
+        self.on_import: Callable[[str, bool], None] | None = None
         self.labels: dict[str, str | None] = {}
         self._is_name_taken = plan.file is not None and plan.module in {*sys.modules, *sys.stdlib_module_names}
         # The controlled packages' folders, and the names of those not found yet: the code may extend sys.path itself.
@@ -110,7 +106,8 @@ class Loader:
             return None
         places = [spec.origin] if spec.has_location else list(spec.submodule_search_locations or ())
         is_own = any(place and self.is_own(place) for place in places)
-        self.on_import(name, is_own)
+        if self.on_import is not None:
+            self.on_import(name, is_own)
         if is_own and spec.origin and type(spec.loader) is SourceFileLoader:
             spec.loader = _OwnSourceLoader(name, spec.origin, self)
         return spec

@@ -52,7 +52,7 @@ def _watching(loader: Loader, on_library: Callable[[str], None], on_harm: Callab
             yield
     finally:
         threads.listeners.remove(on_harm)
-        loader.on_import = lambda name, is_own: None
+        loader.on_import = None
 
 
 @contextlib.contextmanager

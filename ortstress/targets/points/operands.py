@@ -4,6 +4,7 @@ Python offers no way to read them, so they are read from the frame's memory. Whe
 known object in a frame of our own, and how many there are follows from the bytecode.
 """
 
+import _ctypes
 import ctypes
 import dis
 import functools
@@ -17,6 +18,7 @@ _INNER_FRAME = object.__basicsize__ + _WORD
 # From Python 3.14, the lowest bits of a reference are flags. With both set, it is a plain number.
 _FLAGS = 3
 _LONGEST_HEADER = 24
+_object_at = _ctypes.PyObj_FromPtr
 _NEVER_FALL_THROUGH = ("JUMP_FORWARD", "JUMP_BACKWARD", "RETURN_VALUE", "RETURN_CONST", "RAISE_VARARGS", "RERAISE")
 
 
@@ -53,8 +55,8 @@ def objects_in(frame: FrameType, first: int, end: int) -> list[Any]:
     """Those in a range of its slots. None stands for an empty one."""
     address = _slots_of(frame) + (_FIRST_SLOT or 0) + first * _WORD
     return [
-        ctypes.cast(word & ~_FLAGS, ctypes.py_object).value if word > _FLAGS and word & _FLAGS != _FLAGS else None
-        for word in (ctypes.c_size_t * (end - first)).from_address(address)
+        _object_at(word & ~_FLAGS) if word > _FLAGS and word & _FLAGS != _FLAGS else None
+        for word in map(_word_at, range(address, address + (end - first) * _WORD, _WORD))
     ]
 
 

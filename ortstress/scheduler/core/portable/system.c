@@ -86,5 +86,6 @@ EXPORT void sched_hold_threads(int64_t group) {}
 EXPORT void sched_release_threads(int64_t adopts) {}
 EXPORT void sched_start_held_threads(int64_t group) {}
 EXPORT int64_t sched_plant_marks(void) { return 0; }
+EXPORT void sched_keep_next_fork(int64_t report_pipe, int64_t to_close) {}
 EXPORT void stacks_install(void) {}
 EXPORT void stacks_prepare_thread(void) {}
