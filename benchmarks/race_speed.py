@@ -1,11 +1,11 @@
-"""The wall time of a whole `ortstress.race` on a small class: inside a pytest run, and from a cold script.
+"""The wall time of a whole `ortstress.race` on small classes: inside a pytest run, and from a cold script.
 
 Inside a pytest run the baseline is frontrun's `explore` on the same class. From a cold script it is a process that
 imports ORT and pytest.
 """
 
 import json
-import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -14,66 +14,31 @@ import time
 from pathlib import Path
 
 from common import header, row
+from small_classes import CLASSES
 
-REPEATS = 7
-COUNTERS = """
-import threading
-
-class Racy:
-    def __init__(self):
-        self.value = 0
-
-    def add(self):
-        value = self.value
-        self.value = value + 1
-
-class Locked(Racy):
-    def __init__(self):
-        self.value, self.lock = 0, threading.Lock()
-
-    def add(self):
-        with self.lock:
-            value = self.value
-            self.value = value + 1
-
-def add(counter):
-    counter.add()
-
-def is_two(counter):
-    return counter.value == 2
-
-def with_ortstress(kind):
-    import ortstress
-    try:
-        return ortstress.race(kind, add, add, check=is_two).complete
-    except AssertionError:
-        return False
-
-def with_frontrun(kind):
-    import frontrun
-    return frontrun.explore(kind, [add, add], is_two, strategy="dpor").property_holds
-"""
+ROUNDS, REPEATS = 3, 3
 TESTS = """
 import json, time
-import counters
+import small_classes
 
 def test_times():
-    times = {{"Racy": [], "Locked": []}}
-    for _ in range({repeats} + 1):
-        for name, own in times.items():
-            began = time.monotonic()
-            assert counters.with_{tool}(getattr(counters, name)) == (name == "Locked")
-            own.append(time.monotonic() - began)
+    times = []
+    for repeat in range({repeats} + 1):
+        for kind in small_classes.CLASSES:
+            for is_locked in (False, True):
+                began = time.monotonic()
+                assert small_classes.with_{tool}(kind, is_locked) == is_locked
+                times += [(kind.__name__, is_locked, time.monotonic() - began)] * (repeat > 0)
     with open("times.json", "w") as file:
-        json.dump({{name: own[1:] for name, own in times.items()}}, file)
+        json.dump(times, file)
 """
 
 
 def in_pytest(folder, tool):
     (folder / "test_times.py").write_text(TESTS.format(tool=tool, repeats=REPEATS))
     launcher = [str(Path(sys.executable).with_name("frontrun"))] if tool == "frontrun" else []
-    subprocess.run([*launcher, sys.executable, "-m", "pytest", "-q"], cwd=folder, check=True, stdout=subprocess.DEVNULL)
-    return {name: statistics.median(own) for name, own in json.loads((folder / "times.json").read_text()).items()}
+    subprocess.run([*launcher, sys.executable, "-m", "pytest", "-q"], cwd=folder, check=True, capture_output=True)
+    return [(tool, *each) for each in json.loads((folder / "times.json").read_text())]
 
 
 def cold(folder, source):
@@ -83,21 +48,35 @@ def cold(folder, source):
     return time.monotonic() - began
 
 
+def report_warm(times, is_locked, verb, target):
+    ratios = []
+    for name in (kind.__name__ for kind in CLASSES):
+        own, theirs = (
+            statistics.median(each[3] for each in times if each[:3] == (tool, name, is_locked))
+            for tool in ("ortstress", "frontrun")
+        )
+        ratios.append(own / theirs)
+        row(f"{name} {verb}", f"{own / theirs:.1f}", "", f"{1000 * own:.0f} ms against {1000 * theirs:.0f} ms")
+    row(f"A race that {verb}, in pytest, over frontrun", f"{statistics.median(ratios):.1f}", target, "the median")
+
+
+def report_cold(folder, is_locked, verb):
+    scripts = [f"from small_classes import *\nwith_ortstress({kind.__name__}, {is_locked})" for kind in CLASSES]
+    pairs = [(cold(folder, script), cold(folder, "import onnxruntime, pytest")) for script in ROUNDS * scripts]
+    own, imports = map(statistics.median, zip(*pairs, strict=True))
+    detail = f"{own:.2f} s against {imports:.2f} s"
+    row(f"A race that {verb}, cold, over importing ORT and pytest", f"{own / imports:.1f}", "3", detail)
+
+
 def main():
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     header()
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        (folder / "counters.py").write_text(COUNTERS)
-        ours, theirs = in_pytest(folder, "ortstress"), in_pytest(folder, "frontrun")
-        for name, verb, target in (("Racy", "fails", "5"), ("Locked", "passes completely", "10")):
-            detail = f"{1000 * ours[name]:.0f} ms against {1000 * theirs[name]:.0f} ms"
-            row(f"A race that {verb}, in pytest, over frontrun", f"{ours[name] / theirs[name]:.1f}", target, detail)
-            script = f"import counters\ncounters.with_ortstress(counters.{name})"
-            pairs = [(cold(folder, script), cold(folder, "import onnxruntime, pytest")) for _ in range(REPEATS)]
-            own, imports = map(statistics.median, zip(*pairs, strict=True))
-            detail = f"{own:.2f} s against {imports:.2f} s"
-            row(f"A race that {verb}, cold, over importing ORT and pytest", f"{own / imports:.1f}", "3", detail)
+        shutil.copy(Path(__file__).with_name("small_classes.py"), folder)
+        times = [each for tool in ROUNDS * ["ortstress", "frontrun"] for each in in_pytest(folder, tool)]
+        for is_locked, verb, target in ((False, "fails", "5"), (True, "passes completely", "10")):
+            report_warm(times, is_locked, verb, target)
+            report_cold(folder, is_locked, verb)
 
 
 if __name__ == "__main__":

@@ -13,19 +13,20 @@ from common import PROFILED, bare_session, builtin, header, row, run, scenario, 
 MODEL, FEED = builtin("mlp"), {"x": np.ones((16, 16), np.float32)}
 ACTORS = {"caller": {"steps": ["run"]}, "profiler": {"steps": ["end_profiling"]}}
 RACE = scenario(ACTORS, options=PROFILED, session={"dims": {"batch": 16}})
-PLAIN_SECONDS, PLAIN_THREADS = 60, 3
+SHAPES = {"mlp": (16, 16), "conv": (16, 3, 12, 12)}
+ROUNDS, PLAIN_SECONDS, PLAIN_THREADS = 10, 50, 3
 
 
-def plain_trial(prefix):
+def plain_trial(model, feed, prefix):
     """Callers loop until an end, at a random moment, has returned. True if one of them failed."""
-    session, errors = bare_session(MODEL, prefix), []
+    session, errors = bare_session(model, prefix), []
     barrier, ended = threading.Barrier(PLAIN_THREADS + 1), threading.Event()
 
     def call():
         barrier.wait()
         while not ended.is_set():
             try:
-                session.run(None, FEED)
+                session.run(None, feed)
             except Exception as error:
                 errors.append(error)
 
@@ -43,16 +44,30 @@ def plain_trial(prefix):
 
 
 def first_failure():
-    finds = [run(RACE, "--strategy=explore", f"--seed={seed}", "--set=search.stop_at=run_error") for seed in range(5)]
-    controlled = statistics.mean(report["findings"][0]["first_seconds"] for report in finds)
+    for name in SHAPES:
+        first_failure_on(name)
+
+
+def plain_results(name):
+    model, feed = builtin(name), {"x": np.ones(SHAPES[name], np.float32)}
     with tempfile.TemporaryDirectory() as folder:
-        deadline, results = time.monotonic() + PLAIN_SECONDS, []
+        deadline = time.monotonic() + PLAIN_SECONDS
         while time.monotonic() < deadline:
-            results.append(plain_trial(f"{folder}/trace"))
-    hits = sum(results)
-    ratio = f"{'over ' * (not hits)}{PLAIN_SECONDS / max(1, hits) / controlled:.0f}x"
-    detail = f"{controlled:.3f} s; plain threads failed {hits} times in {len(results):,} trials and {PLAIN_SECONDS} s"
-    row("First failure, sooner than plain threads", ratio, "200x", detail)
+            yield plain_trial(model, feed, f"{folder}/trace")
+
+
+def first_failure_on(name):
+    """The two take turns, so that they meet the same noise."""
+    race, times, results = scenario(ACTORS, f"builtin:{name}", PROFILED, {"dims": {"batch": 16}}), [], []
+    for seed in range(ROUNDS):
+        times.append(run(race, f"--seed={seed}", "--set=search.stop_at=run_error")["findings"][0]["first_seconds"])
+        results += plain_results(name)
+    hits, seconds = sum(results), ROUNDS * PLAIN_SECONDS
+    ratio = f"{'over ' * (not hits)}{seconds / max(1, hits) / statistics.mean(times):.0f}x"
+    detail = (
+        f"{with_interval(times, 3)} s; plain threads failed {hits} times in {len(results):,} trials and {seconds} s"
+    )
+    row(f"First failure on {name}, sooner than plain threads", ratio, "200x", detail)
 
 
 def trial_rate(jobs):

@@ -1,4 +1,4 @@
-"""Prints every speed ratio. Run it on an otherwise idle machine; it takes about half an hour."""
+"""Prints every speed ratio. Run it on an otherwise idle machine; it takes about 45 minutes."""
 
 from common import header
 from diagnostics_cost import diagnostics_cost
